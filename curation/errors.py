@@ -7,3 +7,13 @@ class PairloomError(Exception):
 
 class UsageError(PairloomError):
     """A mistake in a command or its settings, found before any work starts. The command exits 2."""
+
+
+class RowFailure(Exception):
+    """One input row could not be read, fetched or decoded. The job goes on, and the ledger says why."""
+
+    def __init__(self, reason: str, detail: str = "", *, size: tuple[int, int] | None = None) -> None:
+        super().__init__(reason, detail)
+        self.reason = reason
+        self.detail = detail
+        self.size = size

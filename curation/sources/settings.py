@@ -1,0 +1,5 @@
+from pairloom.curation.config import Section
+
+
+class SourceSettings(Section):
+    pass

@@ -1,0 +1,158 @@
+"""A folder at any fsspec URL, in which a file is either whole or absent."""
+
+import hashlib
+import json
+import os
+import posixpath
+import tempfile
+import uuid
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Self
+
+import fsspec
+import pyarrow as pa
+import pyarrow.parquet as pq
+from fsspec.implementations.local import LocalFileSystem
+from pydantic import BaseModel
+
+NAME_LENGTH = 24
+
+
+class Blob(BaseModel, frozen=True):
+    """A stored file, by its path inside the store."""
+
+    path: str
+    size: int
+    sha256: str
+
+
+def digest(*parts: Any) -> str:
+    """A name for whatever is made from these JSON values and settings."""
+    text = json.dumps(parts, sort_keys=True, default=lambda model: model.model_dump(mode="json"))
+    return hashlib.sha256(text.encode()).hexdigest()[:NAME_LENGTH]
+
+
+class Store:
+    def __init__(self, url: str | os.PathLike[str]) -> None:
+        self.fs, self.root = fsspec.url_to_fs(os.fspath(url), use_listings_cache=False)
+        self.is_local = isinstance(self.fs, LocalFileSystem)
+
+    def __reduce__(self) -> tuple[type[Self], tuple[str]]:
+        return type(self), (self.url(),)
+
+    def path(self, name: str = "") -> str:
+        return posixpath.join(self.root, name) if name else self.root
+
+    def url(self, name: str = "") -> str:
+        return self.path(name) if self.is_local else self.fs.unstrip_protocol(self.path(name))
+
+    def exists(self, name: str = "") -> bool:
+        return self.fs.exists(self.path(name))
+
+    def holds(self, blob: Blob) -> bool:
+        return self.exists(blob.path) and self.fs.size(self.path(blob.path)) == blob.size
+
+    def names(self, folder: str = "") -> list[str]:
+        """The entries of a folder, in order, as paths inside the store."""
+        try:
+            entries = self.fs.ls(self.path(folder), detail=False)
+        except FileNotFoundError:
+            return []
+        return sorted(posixpath.join(folder, posixpath.basename(entry.rstrip("/"))) for entry in entries)
+
+    def read(self, name: str) -> bytes:
+        return self.fs.cat_file(self.path(name))
+
+    def read_json(self, name: str) -> Any:
+        return json.loads(self.read(name))
+
+    def read_table(self, name: str, columns: Sequence[str] | None = None) -> pa.Table:
+        with self.fs.open(self.path(name)) as file:
+            return pq.ParquetFile(file).read(columns=columns, use_threads=False)
+
+    def read_ranges(self, ranges: Sequence[tuple[str, int, int]]) -> list[bytes]:
+        """The bytes at each (name, offset, length). Neighbours in one file share its read-ahead."""
+        pieces = [b""] * len(ranges)
+        by_name: dict[str, list[int]] = {}
+        for index in sorted(range(len(ranges)), key=ranges.__getitem__):
+            by_name.setdefault(ranges[index][0], []).append(index)
+        for name, indices in by_name.items():
+            with self.fs.open(self.path(name)) as file:
+                for index in indices:
+                    _, offset, length = ranges[index]
+                    file.seek(offset)
+                    pieces[index] = file.read(length)
+                    if len(pieces[index]) != length:
+                        raise OSError(f"{self.url(name)} is cut short: it ends before byte {offset + length:,}")
+        return pieces
+
+    def write(self, name: str, content: bytes, *, exclusive: bool = False) -> Blob:
+        """With `exclusive`, only one of several writers succeeds; the others get FileExistsError."""
+        with Upload(self) as upload:
+            upload.write(content)
+            return upload.commit(name, exclusive=exclusive)
+
+    def write_json(self, name: str, value: Any) -> None:
+        self.write(name, json.dumps(value).encode())
+
+    def put(self, folder: str, suffix: str, content: bytes) -> Blob:
+        """Stores content under a name made from it, so equal content is shared and no writer damages another's."""
+        with Upload(self) as upload:
+            upload.write(content)
+            return upload.commit_by_content(folder, suffix)
+
+    def put_table(self, folder: str, table: pa.Table) -> Blob:
+        return self.put(folder, ".parquet", parquet_bytes(table))
+
+    def remove(self, name: str) -> None:
+        with suppress(FileNotFoundError):
+            self.fs.rm(self.path(name), recursive=True)
+
+
+def parquet_bytes(table: pa.Table) -> bytes:
+    sink = pa.BufferOutputStream()
+    # One chunk, so that the bytes depend on the rows and not on how they arrived.
+    pq.write_table(table.combine_chunks(), sink, compression="zstd")
+    return sink.getvalue().to_pybytes()
+
+
+class Upload:
+    """A file that is written aside and enters the store on `commit`."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        # Inside a local store, so that committing is a rename on one disk.
+        folder = Path(store.path(".incomplete") if store.is_local else tempfile.gettempdir())
+        folder.mkdir(parents=True, exist_ok=True)
+        self._temporary = folder / uuid.uuid4().hex
+        self._file = self._temporary.open("xb", buffering=1 << 20)
+        self._hash = hashlib.sha256()
+        self.size = 0
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._temporary.unlink(missing_ok=True)
+        self._file.close()
+
+    def write(self, content: bytes) -> int:
+        self._hash.update(content)
+        self.size += len(content)
+        return self._file.write(content)
+
+    def commit_by_content(self, folder: str, suffix: str) -> Blob:
+        return self.commit(f"{folder}/{self._hash.hexdigest()[:NAME_LENGTH]}{suffix}")
+
+    def commit(self, name: str, *, exclusive: bool = False) -> Blob:
+        self._file.flush()
+        target = self._store.path(name)
+        if self._store.is_local:
+            os.fsync(self._file.fileno())
+            os.makedirs(os.path.dirname(target), exist_ok=True)
+            (os.link if exclusive else os.replace)(self._temporary, target)
+        else:
+            self._store.fs.put_file(str(self._temporary), target, mode="create" if exclusive else "overwrite")
+        return Blob(path=name, size=self.size, sha256=self._hash.hexdigest())
