@@ -1,0 +1,59 @@
+"""Any of Pillow's pixel formats as 8-bit sRGB, with transparency on white."""
+
+import io
+from functools import lru_cache
+from typing import TYPE_CHECKING
+
+import numpy as np
+from PIL import Image
+
+if TYPE_CHECKING:
+    from PIL.ImageCms import ImageCmsTransform
+
+GREY_MODES = ("1", "L", "LA", "La")
+DEEP_GREY_MODES = ("I", "I;16", "I;16B", "I;16L", "I;16N", "F")
+
+
+def to_srgb(image: Image.Image, profile: bytes | None) -> np.ndarray:
+    if image.mode in DEEP_GREY_MODES:
+        image = _to_eight_bits(image)
+    mode = "L" if image.mode in GREY_MODES else "CMYK" if image.mode == "CMYK" else "RGB"
+    alpha = None
+    if image.has_transparency_data:
+        image = image.convert("RGBA")
+        alpha = image.getchannel("A")
+    transform = srgb_transform(profile, mode)
+    image = transform.apply(image.convert(mode)) if transform else image.convert("RGB")
+    if alpha is not None:
+        image = Image.composite(image, Image.new("RGB", image.size, "white"), alpha)
+    return np.array(image)
+
+
+@lru_cache(maxsize=32)
+def srgb_transform(profile: bytes | None, mode: str) -> "ImageCmsTransform | None":
+    """None if there is no profile, if it is sRGB, or if it is unusable: browsers show all three as sRGB."""
+    if not profile:
+        return None
+    from PIL import ImageCms
+
+    try:
+        transform = ImageCms.buildTransform(io.BytesIO(profile), ImageCms.createProfile("sRGB"), mode, "RGB")
+    except (ImageCms.PyCMSError, OSError):
+        return None
+    # sRGB goes by many names, so it is recognised by its effect.
+    probe = Image.fromarray(np.stack(np.meshgrid(*[np.arange(0, 256, 17, np.uint8)] * 3), -1).reshape(64, 64, 3))
+    probe = probe.convert(mode)
+    change = np.asarray(transform.apply(probe), np.int16) - np.asarray(probe.convert("RGB"))
+    return transform if np.abs(change).max() > 2 else None
+
+
+def _to_eight_bits(image: Image.Image) -> Image.Image:
+    """Pillow's own conversion clips at 255, which turns most deep images white."""
+    values = np.nan_to_num(np.asarray(image, np.float32), posinf=0, neginf=0)
+    peak = float(values.max())
+    # Floats and 32-bit integers do not state their range, and TIFFs often hold 8-bit values in 16 bits.
+    white = 65535 if image.format == "PNG" else next((top for top in (1, 255, 4095, 65535) if peak <= top), peak)
+    grey = Image.fromarray(np.rint(values.clip(0) * (255 / white)).astype(np.uint8))
+    if "transparency" in image.info:
+        grey.putalpha(Image.fromarray(values != image.info["transparency"]))
+    return grey

@@ -1,0 +1,100 @@
+"""Image files as upright sRGB pixels. The format is told from the bytes."""
+
+import io
+import warnings
+from typing import NamedTuple
+
+import numpy as np
+import simplejpeg
+from PIL import ExifTags, Image, UnidentifiedImageError
+
+from pairloom.curation.errors import RowFailure
+from pairloom.curation.images.colour import srgb_transform, to_srgb
+
+MAX_PIXELS = 80_000_000
+MAX_JPEG_SIDE = 65_500
+# Named, because some of Pillow's other readers start outside programs.
+FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "ICO", "JPEG2000", "PPM")
+# EXIF orientation: whether to swap the axes, then the direction of rows and of columns.
+ORIENTATIONS = {
+    2: (False, 1, -1),
+    3: (False, -1, -1),
+    4: (False, -1, 1),
+    5: (True, 1, 1),
+    6: (True, 1, -1),
+    7: (True, -1, -1),
+    8: (True, -1, 1),
+}
+UPRIGHT = (False, 1, 1)
+
+
+class Decoded(NamedTuple):
+    pixels: np.ndarray
+    width: int
+    height: int
+    reduction: int
+    """`pixels` is this many times smaller than `width` by `height`, rounded up."""
+
+
+def decode(original: bytes) -> np.ndarray:
+    """The first frame at full size, as height x width x 3 bytes. Raises RowFailure."""
+    return decode_reduced(original, 0).pixels
+
+
+def decode_reduced(original: bytes, short_side: int) -> Decoded:
+    """Like `decode`, but a large JPEG may come out as small as `short_side`, which is much quicker."""
+    size = None
+    try:
+        with warnings.catch_warnings(action="ignore"), Image.open(io.BytesIO(original), formats=FORMATS) as image:
+            size = image.size
+            if image.width * image.height > MAX_PIXELS or max(size) > MAX_JPEG_SIDE:
+                raise RowFailure("too_many_pixels", f"{image.width} x {image.height}", size=size)
+            if image.format in ("JPEG", "MPO"):
+                reduction = next((n for n in (8, 4, 2) if 0 < n * short_side <= min(size)), 1)
+                pixels = _jpeg_pixels(original, image, reduction)
+            else:
+                # Loading turns a TIFF upright and removes its tag, so it comes before the size and the tag are read.
+                image.load()
+                reduction, pixels = 1, to_srgb(image, image.info.get("icc_profile"))
+            swap, rows, columns = _orientation(image)
+            width, height = image.size[::-1] if swap else image.size
+    except (RowFailure, MemoryError):
+        raise
+    except UnidentifiedImageError:
+        raise RowFailure("not_an_image", f"starts with {original[:16]!r}" if original else "empty") from None
+    except Image.DecompressionBombError as error:
+        raise RowFailure("too_many_pixels", str(error)) from None
+    except Exception as error:  # Decoders meet damage with errors of many types.
+        cut = any(word in str(error).lower() for word in ("truncated", "premature end"))
+        raise RowFailure("truncated_image" if cut else "corrupt_image", str(error), size=size) from None
+    upright = (pixels.swapaxes(0, 1) if swap else pixels)[::rows, ::columns]
+    return Decoded(np.ascontiguousarray(upright), width, height, reduction)
+
+
+def _jpeg_pixels(original: bytes, image: Image.Image, reduction: int) -> np.ndarray:
+    profile = image.info.get("icc_profile")
+    width, height = (-(-side // reduction) for side in image.size)
+    try:
+        # Unlike Pillow, this reports data that ends early even when an end marker follows it.
+        pixels = simplejpeg.decode_jpeg(
+            original, "CMYK" if image.mode == "CMYK" else "RGB", min_width=width, min_height=height
+        )
+    except ValueError as error:
+        if any(word in str(error).lower() for word in ("premature end", "bad huffman code", "instead of rst")):
+            raise
+        # Stray bytes between segments and rare chroma layouts leave the picture whole.
+        pixels = None
+    if pixels is None or pixels.shape != (height, width, 3):
+        image = Image.open(io.BytesIO(original), formats=["JPEG"])
+        image.draft(None, (image.width // reduction, image.height // reduction))
+        return to_srgb(image, profile)
+    if srgb_transform(profile, image.mode):
+        return to_srgb(Image.fromarray(pixels).convert(image.mode), profile)
+    return pixels
+
+
+def _orientation(image: Image.Image) -> tuple[bool, int, int]:
+    try:
+        return ORIENTATIONS.get(image.getexif().get(ExifTags.Base.Orientation, 1), UPRIGHT)
+    except Exception:  # Damaged metadata does not spoil the picture.
+        return UPRIGHT
