@@ -31,9 +31,8 @@ UPRIGHT = (False, 1, 1)
 class Decoded(NamedTuple):
     pixels: np.ndarray
     width: int
+    """Of the original, upright; `pixels` may be smaller."""
     height: int
-    reduction: int
-    """`pixels` is this many times smaller than `width` by `height`, rounded up."""
 
 
 def decode(original: bytes) -> np.ndarray:
@@ -55,7 +54,7 @@ def decode_reduced(original: bytes, short_side: int) -> Decoded:
             else:
                 # Loading turns a TIFF upright and removes its tag, so it comes before the size and the tag are read.
                 image.load()
-                reduction, pixels = 1, to_srgb(image, image.info.get("icc_profile"))
+                pixels = to_srgb(image, image.info.get("icc_profile"))
             swap, rows, columns = _orientation(image)
             width, height = image.size[::-1] if swap else image.size
     except (RowFailure, MemoryError):
@@ -68,7 +67,7 @@ def decode_reduced(original: bytes, short_side: int) -> Decoded:
         cut = any(word in str(error).lower() for word in ("truncated", "premature end"))
         raise RowFailure("truncated_image" if cut else "corrupt_image", str(error), size=size) from None
     upright = (pixels.swapaxes(0, 1) if swap else pixels)[::rows, ::columns]
-    return Decoded(np.ascontiguousarray(upright), width, height, reduction)
+    return Decoded(np.ascontiguousarray(upright), width, height)
 
 
 def _jpeg_pixels(original: bytes, image: Image.Image, reduction: int) -> np.ndarray:

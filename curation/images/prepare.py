@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
-import cv2
 import numpy as np
 import simplejpeg
+from cykooz_resizer import FilterType, ImageData, PixelType, ResizeAlg, ResizeOptions, Resizer
 
 from pairloom.curation.images.decode import Decoded, decode_reduced
 from pairloom.curation.images.settings import ImageSettings
@@ -33,8 +33,11 @@ def shrink(image: Decoded, short_side: int) -> np.ndarray:
     scale = short_side / min(image.width, image.height)
     if not 0 < scale < 1:
         return image.pixels
-    size = round(image.width * scale), round(image.height * scale)
-    return cv2.resize(image.pixels, size, interpolation=cv2.INTER_AREA)
+    rows, columns, _ = image.pixels.shape
+    source = ImageData(columns, rows, PixelType.U8x3, image.pixels.tobytes())
+    target = ImageData(round(image.width * scale), round(image.height * scale), PixelType.U8x3)
+    Resizer().resize(source, target, ResizeOptions(ResizeAlg.convolution(FilterType.catmull_rom)))
+    return np.frombuffer(target.get_buffer(), np.uint8).reshape(target.height, target.width, 3)
 
 
 def is_blank(pixels: np.ndarray) -> bool:
