@@ -1,6 +1,7 @@
 """Typed settings from defaults, a YAML file and KEY=VALUE overrides."""
 
 import difflib
+import os
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, TypeVar
 
@@ -62,7 +63,7 @@ def resolve(section: type[SectionT], *layers: Mapping[str, Any]) -> SectionT:
         raise UsageError(where + message[0].lower() + message[1:]) from None
 
 
-def read_config(url: str | None) -> dict[str, Any]:
+def read_config(url: str | os.PathLike[str] | None) -> dict[str, Any]:
     if url is None:
         return {}
     try:
@@ -72,7 +73,7 @@ def read_config(url: str | None) -> dict[str, Any]:
         raise UsageError(f"cannot read the settings file {url}: {error.strerror or error}") from None
     if len(content) > MAX_CONFIG_BYTES:
         raise UsageError(f"the settings file {url} is larger than {MAX_CONFIG_BYTES:,} bytes")
-    settings = _parse_yaml(content, url) or {}
+    settings = _parse_yaml(content, str(url)) or {}
     if not isinstance(settings, dict):
         raise UsageError(f"the settings file {url} must hold lines such as 'key: value'")
     return settings

@@ -97,6 +97,15 @@ class Store:
     def write_json(self, name: str, value: Any) -> None:
         self.write(name, json.dumps(value).encode())
 
+    def write_note(self, name: str, text: str) -> None:
+        """Writes a file that need not outlast a power cut."""
+        with Upload(self) as upload:
+            upload.write(text.encode())
+            upload.commit(name, durable=False)
+
+    def read_notes(self, folder: str) -> list[bytes]:
+        return [self.read(name) for name in self.names(folder)]
+
     def put(self, folder: str, suffix: str, content: bytes) -> Blob:
         """Stores content under a name made from it, so equal content is shared and no writer damages another's."""
         with Upload(self) as upload:
@@ -146,11 +155,12 @@ class Upload:
     def commit_by_content(self, folder: str, suffix: str) -> Blob:
         return self.commit(f"{folder}/{self._hash.hexdigest()[:NAME_LENGTH]}{suffix}")
 
-    def commit(self, name: str, *, exclusive: bool = False) -> Blob:
+    def commit(self, name: str, *, exclusive: bool = False, durable: bool = True) -> Blob:
         self._file.flush()
         target = self._store.path(name)
         if self._store.is_local:
-            os.fsync(self._file.fileno())
+            if durable:
+                os.fsync(self._file.fileno())
             os.makedirs(os.path.dirname(target), exist_ok=True)
             (os.link if exclusive else os.replace)(self._temporary, target)
         else:

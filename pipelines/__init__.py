@@ -1,0 +1,1 @@
+"""The Beam jobs that wire the rules of curation together."""

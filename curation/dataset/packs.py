@@ -6,29 +6,13 @@ from typing import Any, Self
 
 import pyarrow as pa
 
+from pairloom.curation.dataset.schemas import IMAGE_FACTS
 from pairloom.curation.errors import RowFailure
 from pairloom.curation.images.prepare import prepare
 from pairloom.curation.images.settings import ImageSettings
 from pairloom.curation.storage import NAME_LENGTH, Store, Upload
 
 FOLDER = "staging/packs"
-
-# What is known of one input image. Either `failure` is set, or `key` and the address are.
-IMAGE_FACTS = pa.schema(
-    [
-        ("key", pa.string()),
-        ("sha256", pa.string()),
-        ("width", pa.int32()),
-        ("height", pa.int32()),
-        ("blank", pa.bool_()),
-        ("ocr", pa.string()),
-        ("failure", pa.string()),
-        ("detail", pa.string()),
-        ("pack", pa.string()),
-        ("offset", pa.int64()),
-        ("length", pa.int64()),
-    ]
-)
 
 
 def image_key(jpeg: bytes) -> str:

@@ -1,0 +1,65 @@
+"""The reference's embeddings: cached in staging as they are computed, and published beside each shard."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from pairloom.curation.dataset.manifest import Reference
+from pairloom.curation.storage import Store, digest
+from pairloom.curation.tables import vector_column, vector_matrix
+
+
+class EmbeddingCache:
+    """One home's vectors of one kind: images by key, or texts by their words."""
+
+    def __init__(self, store: Store, reference: Reference, home: str, kind: str) -> None:
+        self._store = store
+        self._folder = f"staging/embeddings/{digest(reference.revision, reference.preprocessing)}/{home}/{kind}"
+        self._vectors: dict[str, np.ndarray] = {}
+        for name in store.names(self._folder):
+            table = store.read_table(name)
+            self._vectors.update(zip(table["name"].to_pylist(), vector_matrix(table["vector"]), strict=True))
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        return self._vectors[name]
+
+    def missing(self, names: Sequence[str], chunk: int) -> Iterator[list[str]]:
+        """In chunks that fall the same way after a crash, so that the same batches give the same vectors."""
+        names = [name for name in dict.fromkeys(names) if name not in self._vectors]
+        return (names[start : start + chunk] for start in range(0, len(names), chunk))
+
+    def add(self, names: list[str], vectors: np.ndarray) -> None:
+        # Half precision moves a cosine by less than 0.001, and halves what scorers read.
+        vectors = vectors.astype(np.float16)
+        self._store.put_table(self._folder, pa.table({"name": names, "vector": vector_column(vectors)}))
+        self._vectors.update(zip(names, vectors, strict=True))
+
+
+def cosine(image: np.ndarray, text: np.ndarray) -> float:
+    return float(np.multiply(image, text, dtype=np.float64).sum())
+
+
+def embeddings_table(store: Store, reference: Reference, samples: list[dict[str, Any]]) -> pa.Table:
+    """Row for row with the samples. `text_embeddings` follows those of a sample's texts that have a score."""
+    homes = {sample["home"] for sample in samples}
+    images, texts = (
+        {home: EmbeddingCache(store, reference, home, kind) for home in homes} for kind in ("image", "text")
+    )
+    image_vectors = np.stack([images[sample["home"]][sample["sample"]] for sample in samples])
+    by_sample = [
+        [texts[sample["home"]][text["text"]] for text in sample["texts"] if text["score"] is not None]
+        for sample in samples
+    ]
+    text_vectors = np.array([vector for vectors in by_sample for vector in vectors], np.float16)
+    offsets = np.cumsum([0, *map(len, by_sample)], dtype=np.int32)
+    return pa.table(
+        {
+            "sample": [sample["sample"] for sample in samples],
+            "image_embedding": vector_column(image_vectors),
+            "text_embeddings": pa.ListArray.from_arrays(
+                offsets, vector_column(text_vectors.reshape(-1, image_vectors.shape[1]))
+            ),
+        }
+    )

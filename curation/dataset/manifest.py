@@ -1,0 +1,113 @@
+"""A version of a dataset exists once its manifest does."""
+
+import json
+import re
+from datetime import datetime
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+
+from pairloom.curation.errors import PairloomError
+from pairloom.curation.sources.settings import SourceSettings
+from pairloom.curation.storage import Blob, Store
+
+FORMAT = 1
+_FOLDER = "versions"
+
+
+class StagedSplit(BaseModel, frozen=True):
+    records: str
+    """Path of a table with the RECORDS schema."""
+    rows: int
+    pairs: int
+    urls: int
+
+
+class Source(BaseModel, frozen=True):
+    location: str
+    settings: SourceSettings
+    stored_with: str
+    """Digest of the image settings under which it was staged."""
+    splits: list[StagedSplit]
+
+
+class Reference(BaseModel, frozen=True):
+    model: str
+    revision: str
+    preprocessing: str
+    scale: float
+    bias: float
+
+
+class Part(BaseModel, frozen=True):
+    """One shard with its tables. A part whose pairs were all turned away has only a ledger."""
+
+    homes: list[str]
+    pair_count: int
+    sample_count: int
+    ledger: Blob
+    shard: Blob | None = None
+    samples: Blob | None = None
+    embeddings: Blob | None = None
+
+    @property
+    def blobs(self) -> list[Blob]:
+        return [blob for blob in (self.ledger, self.shard, self.samples, self.embeddings) if blob]
+
+
+class Content(BaseModel, frozen=True):
+    settings: dict[str, Any]
+    sources: list[Source]
+    excluded: list[Source]
+    """Evaluation sources, whose images are kept out."""
+    parts: list[Part]
+    reference: Reference | None
+    dedup: dict[str, Any]
+    """What the near-duplicate stage froze and stored for later versions."""
+    matches: list[str]
+    """Paths of tables with the MATCHES schema."""
+
+    def same_as(self, other: "Content") -> bool:
+        """Whether a reader could tell them apart. How they were staged does not count."""
+        return self._visible() == other._visible()
+
+    def _visible(self) -> tuple[Any, ...]:
+        locations = [[source.location for source in sources] for sources in (self.sources, self.excluded)]
+        return self.settings, locations, self.parts, self.reference, self.matches
+
+
+class Manifest(Content, frozen=True):
+    format: int = FORMAT
+    version: int
+    created: datetime
+    report: Blob
+    report_page: Blob
+
+
+def versions(store: Store) -> list[int]:
+    return [int(match[1]) for name in store.names(_FOLDER) if (match := re.fullmatch(rf"{_FOLDER}/(\d+)\.json", name))]
+
+
+def read_manifest(store: Store, version: int) -> Manifest:
+    name = _name(version)
+    try:
+        content = json.loads(store.read(name))
+        if content["format"] > FORMAT:
+            raise PairloomError(f"{store.url()} has format {content['format']}; upgrade pairloom to open it")
+        return Manifest.model_validate(content)
+    except (ValidationError, ValueError, KeyError, TypeError):
+        raise PairloomError(f"the manifest {store.url(name)} is damaged") from None
+
+
+def newest_manifest(store: Store) -> Manifest | None:
+    existing = versions(store)
+    return read_manifest(store, max(existing)) if existing else None
+
+
+def publish_manifest(store: Store, manifest: Manifest) -> None:
+    """Raises FileExistsError if another writer has published this version."""
+    store.write(_name(manifest.version), manifest.model_dump_json(indent=1).encode(), exclusive=True)
+
+
+def _name(version: int) -> str:
+    return f"{_FOLDER}/{version:06}.json"

@@ -1,0 +1,62 @@
+"""Checks that a version is whole, and that its files agree with each other."""
+
+import hashlib
+import tarfile
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+
+import pyarrow.compute as pc
+
+from pairloom.curation.dataset.manifest import Part
+from pairloom.curation.dataset.reader import Dataset
+from pairloom.curation.progress import progress_bar
+from pairloom.curation.storage import Blob, Store
+
+_THREADS = 8
+
+
+def problems(dataset: Dataset) -> list[str]:
+    """What is wrong with the version; empty if nothing is."""
+    store, manifest = dataset.store, dataset.manifest
+    found = [problem for blob in (manifest.report, manifest.report_page) for problem in _damage(store, blob)]
+    with ThreadPoolExecutor(_THREADS) as pool, progress_bar("Verifying", len(manifest.parts), "shards") as bar:
+        for in_part in pool.map(lambda part: _problems_in(store, part), manifest.parts):
+            found += in_part
+            bar.update()
+    read = sum(split.pairs for source in manifest.sources for split in source.splits)
+    recorded = sum(part.pair_count for part in manifest.parts)
+    if read != recorded:
+        found.append(f"the sources held {read:,} pairs but the ledger has {recorded:,} rows")
+    return found
+
+
+def _problems_in(store: Store, part: Part) -> list[str]:
+    return [problem for blob in part.blobs for problem in _damage(store, blob)] or list(_disagreements(store, part))
+
+
+def _damage(store: Store, blob: Blob) -> Iterator[str]:
+    try:
+        with store.fs.open(store.path(blob.path)) as file:
+            checksum = hashlib.file_digest(file, "sha256").hexdigest()
+    except FileNotFoundError:
+        yield f"{blob.path} is missing"
+        return
+    if checksum != blob.sha256:
+        yield f"{blob.path} does not match its checksum"
+
+
+def _disagreements(store: Store, part: Part) -> Iterator[str]:
+    ledger = store.read_table(part.ledger.path, ["sample"])
+    if len(ledger) != part.pair_count:
+        yield f"{part.ledger.path} has {len(ledger):,} rows, not {part.pair_count:,}"
+    samples = store.read_table(part.samples.path, ["sample", "offset", "length"]).to_pylist() if part.samples else []
+    keys = [sample["sample"] for sample in samples]
+    if len(keys) != part.sample_count or set(keys) != set(pc.drop_null(ledger["sample"]).to_pylist()):
+        yield f"{part.ledger.path} and its samples table name different samples"
+    if part.embeddings and store.read_table(part.embeddings.path, ["sample"])["sample"].to_pylist() != keys:
+        yield f"{part.embeddings.path} and its samples table name different samples"
+    if part.shard:
+        with store.fs.open(store.path(part.shard.path)) as file, tarfile.open(fileobj=file, mode="r:") as tar:
+            stored = {(member.name, member.offset_data, member.size) for member in tar if member.name.endswith(".jpg")}
+        if stored != {(f"{sample['sample']}.jpg", sample["offset"], sample["length"]) for sample in samples}:
+            yield f"{part.shard.path} does not hold the images that its samples table lists"

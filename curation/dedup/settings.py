@@ -1,0 +1,6 @@
+from pairloom.curation.config import Section
+
+
+class DedupSettings(Section):
+    near: bool = True
+    """Look for near duplicates."""

@@ -1,0 +1,68 @@
+"""The shape of a SigLIP model, and the open_clip towers that have it."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import open_clip
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tower:
+    width: int
+    depth: int
+    heads: int
+    mlp_width: int
+
+    @property
+    def mlp_ratio(self) -> float:
+        # The libraries truncate width * ratio; the half keeps So400m's 4304 from becoming 4303.
+        return (self.mlp_width + 0.5) / self.width
+
+
+@dataclass(frozen=True, kw_only=True)
+class Architecture:
+    vision: Tower
+    text: Tower
+    image_size: int
+    patch_size: int
+    vocabulary: int
+    context_length: int
+
+    def open_clip_config(self) -> dict[str, Any]:
+        return {
+            "embed_dim": self.vision.width,
+            "init_logit_scale": math.log(10),
+            "init_logit_bias": -10.0,
+            "vision_cfg": {
+                "image_size": self.image_size,
+                "timm_model_name": "vit_base_patch16_siglip_224",
+                "timm_pool": "map",
+                "timm_proj": "none",
+                "timm_model_kwargs": {
+                    "img_size": self.image_size,
+                    "patch_size": self.patch_size,
+                    "embed_dim": self.vision.width,
+                    "depth": self.vision.depth,
+                    "num_heads": self.vision.heads,
+                    "mlp_ratio": self.vision.mlp_ratio,
+                    "act_layer": "gelu_tanh",
+                },
+            },
+            "text_cfg": {
+                "context_length": self.context_length,
+                "vocab_size": self.vocabulary,
+                "width": self.text.width,
+                "layers": self.text.depth,
+                "heads": self.text.heads,
+                "mlp_ratio": self.text.mlp_ratio,
+                "no_causal_mask": True,
+                "pool_type": "last",
+                "proj_bias": True,
+                "norm_kwargs": {"eps": 1e-6},
+                "act_kwargs": {"approximate": "tanh"},
+            },
+        }
+
+    def build(self) -> open_clip.CustomTextCLIP:
+        return open_clip.CustomTextCLIP(**self.open_clip_config())

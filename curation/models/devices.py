@@ -1,0 +1,92 @@
+"""The one place that knows about CPU, CUDA and XLA."""
+
+import importlib.util
+import os
+from contextlib import AbstractContextManager
+from typing import Any
+
+import torch
+
+from pairloom.curation.errors import UsageError
+
+
+def available_kind(kind: str) -> str:
+    """Turns the `device` setting into cpu, cuda or xla."""
+    if kind == "auto":
+        if os.environ.get("PJRT_DEVICE") == "TPU":
+            return available_kind("xla")
+        return "cuda" if torch.cuda.is_available() else "cpu"
+    if kind == "cuda" and not torch.cuda.is_available():
+        raise UsageError("device=cuda, but torch finds no GPU here")
+    if kind == "xla" and not importlib.util.find_spec("torch_xla"):
+        raise UsageError("device=xla needs torch_xla: install pairloom with its `xla` extra")
+    return kind
+
+
+def cpu_has_fast_int8() -> bool:
+    return torch.cpu._is_vnni_supported()
+
+
+class Device:
+    def __init__(self, kind: str = "auto") -> None:
+        self.kind = available_kind(kind)
+        self._xla = _start_xla() if self.kind == "xla" else None
+        self.torch = self._xla.device() if self._xla else torch.device(self.kind)
+        self._mesh = _data_mesh() if self._xla else None
+
+    @property
+    def gains_from_bfloat16(self) -> bool:
+        """Without hardware for it, bfloat16 is slower than float32."""
+        if self.kind == "cuda":
+            return torch.cuda.is_bf16_supported(including_emulation=False)
+        if self._xla:
+            return self._xla.runtime.device_type() == "TPU"
+        return torch.cpu._is_avx512_bf16_supported()
+
+    @property
+    def batch_multiple(self) -> int:
+        """A batch is split evenly over this many devices."""
+        return self._mesh.size() if self._mesh else 1
+
+    def autocast(self, precision: str) -> AbstractContextManager[Any]:
+        return torch.autocast(self.kind, torch.bfloat16, enabled=precision == "bfloat16")
+
+    def put_batch(self, tensor: torch.Tensor) -> torch.Tensor:
+        tensor = tensor.to(self.torch, non_blocking=self.kind == "cuda")
+        if self._mesh:
+            from torch_xla.distributed import spmd
+
+            spmd.mark_sharding(tensor, self._mesh, ("data", *[None] * (tensor.dim() - 1)))
+        return tensor
+
+    def end_step(self) -> None:
+        """XLA runs the graph traced so far; the others have been running it all along."""
+        if self._xla:
+            self._xla.sync()
+
+    def compilations(self) -> int:
+        if not self._xla:
+            return 0
+        from torch_xla.debug import metrics
+
+        compile_times = metrics.metric_data("CompileTime")
+        return compile_times[0] if compile_times else 0
+
+
+def _start_xla() -> Any:
+    """Must come before the process's first backward pass."""
+    if os.environ.setdefault("PJRT_DEVICE", "CPU") != "TPU":
+        os.environ.setdefault("TPU_SKIP_MDS_QUERY", "1")
+    import torch_xla
+    import torch_xla.runtime
+
+    torch_xla.runtime.use_spmd()
+    return torch_xla
+
+
+def _data_mesh() -> Any:
+    from torch_xla import runtime
+    from torch_xla.distributed import spmd
+
+    count = runtime.global_runtime_device_count()
+    return spmd.Mesh(list(range(count)), (count,), ("data",)) if count > 1 else None

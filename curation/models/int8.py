@@ -1,0 +1,31 @@
+"""Eight-bit matrix products, for CPUs that have them but lack bfloat16."""
+
+import torch
+from torch import nn
+
+
+class Int8Linear(nn.Module):
+    """Each token and each output has its own scale, so a result does not depend on the rest of the batch."""
+
+    def __init__(self, linear: nn.Linear) -> None:
+        super().__init__()
+        quantized, scales = _quantized(linear.weight.detach())
+        self.int8_weight, self.scales, self.bias = quantized.T.contiguous(), scales.T, linear.bias.detach()
+        # open_clip reads a block's working type from this attribute.
+        self.int8_original_dtype = linear.weight.dtype
+
+    def forward(self, tokens: torch.Tensor) -> torch.Tensor:
+        quantized, scales = _quantized(tokens.flatten(0, -2))
+        product = torch._int_mm(quantized, self.int8_weight).mul(scales)
+        return torch.addcmul(self.bias, product, self.scales, out=product).unflatten(0, tokens.shape[:-1])
+
+
+def _quantized(rows: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    scales = rows.abs().amax(1, keepdim=True).clamp_min(1e-8) / 127
+    return (rows / scales).round_().to(torch.int8), scales
+
+
+def quantize_blocks(towers: nn.Module) -> None:
+    for name, module in list(towers.named_modules()):
+        if isinstance(module, nn.Linear) and "blocks." in name:
+            towers.set_submodule(name, Int8Linear(module))

@@ -1,0 +1,70 @@
+"""Finds a released model's files, without loading any model library."""
+
+import hashlib
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+from pairloom.curation.errors import PairloomError
+from pairloom.curation.progress import say
+from pairloom.curation.storage import NAME_LENGTH
+
+DEFAULT_REFERENCE = "google/siglip2-base-patch16-224"
+_DESCRIPTIONS = ("config.json", "preprocessor_config.json", "tokenizer_config.json", "tokenizer.json")
+
+
+def model_folder(name: str, revision: str | None = None) -> Path:
+    """A local folder, or a Hugging Face model. The network is used only if the model is not cached."""
+    if Path(name).is_dir():
+        return _complete(Path(name).resolve(), name)
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    import huggingface_hub as hub
+
+    try:
+        cached = hub.try_to_load_from_cache(name, "config.json", revision=revision)
+        if isinstance(cached, str) and not _missing(Path(cached).parent):
+            return Path(cached).parent
+        say(f"Downloading {name} from Hugging Face.")
+        patterns = [*_DESCRIPTIONS, "model*.safetensors"]
+        return _complete(Path(hub.snapshot_download(name, revision=revision, allow_patterns=patterns)), name)
+    except PairloomError:
+        raise
+    except Exception as error:
+        cause = (str(error).strip().splitlines() or [type(error).__name__])[0]
+        raise PairloomError(f"{name} is neither a folder nor a Hugging Face model within reach: {cause}") from None
+
+
+def siglip_config(folder: Path) -> dict[str, Any]:
+    config = json.loads((folder / "config.json").read_bytes())
+    if config.get("model_type") != "siglip":
+        raise PairloomError(
+            f"{folder} holds a model of type {config.get('model_type')!r}; "
+            "only fixed-resolution SigLIP and SigLIP 2 models can be loaded"
+        )
+    return config
+
+
+def revision_of(folder: Path) -> str:
+    """A hub snapshot's commit, or the checksum of a folder's files."""
+    if folder.parent.name == "snapshots":
+        return folder.name
+    checksum = hashlib.sha256()
+    for path in [*(folder / name for name in _DESCRIPTIONS), *sorted(folder.glob("model*.safetensors"))]:
+        with path.open("rb") as file:
+            checksum.update(hashlib.file_digest(file, "sha256").digest())
+    return checksum.hexdigest()[:NAME_LENGTH]
+
+
+def _missing(folder: Path) -> list[str]:
+    missing = [name for name in _DESCRIPTIONS if not (folder / name).exists()]
+    files = [path.stem for path in folder.glob("model*.safetensors")]
+    # Large models come as model-00001-of-00002 and so on.
+    expected = int(files[0].rpartition("-of-")[2]) if files and "-of-" in files[0] else 1
+    return missing if len(files) >= expected else [*missing, "model.safetensors"]
+
+
+def _complete(folder: Path, name: str) -> Path:
+    if missing := _missing(folder):
+        raise PairloomError(f"{name} is not a SigLIP model in Transformers' format: it has no {', '.join(missing)}")
+    return folder

@@ -1,0 +1,82 @@
+"""A version's report as JSON."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import pyarrow.compute as pc
+
+from pairloom.curation.dataset.manifest import Content, Manifest
+from pairloom.curation.errors import PairloomError
+from pairloom.curation.report.reasons import MEANINGS
+from pairloom.curation.report.summary import MAX_GROUPS, VERDICTS, Summary, largest_first
+from pairloom.curation.storage import Store
+
+FORMAT = 1
+MAX_LISTED = 50
+
+
+def check_not_empty(counts: dict[str, Any]) -> None:
+    if counts.get("samples"):
+        return
+    losses = [
+        f"{sum(verdicts.values()):,} {next(iter(verdicts))} as {reason}"
+        + (f" ({MEANINGS[reason]})" if reason in MEANINGS else "")
+        for reason, verdicts in largest_first(counts.get("reasons", {})).items()
+    ]
+    raise PairloomError(f"nothing was published, because no sample is left: {'; '.join(losses) or 'there are no rows'}")
+
+
+def report_of(store: Store, content: Content, summary: Summary, previous: Manifest | None) -> dict[str, Any]:
+    counts = summary["counts"]
+    earlier = previous.parts if previous else []
+    earlier_sources = {source.location for source in previous.sources} if previous else set()
+    pairs = sum(counts["verdicts"].values())
+    return {
+        "format": FORMAT,
+        "dataset": store.url(),
+        "pairs": pairs,
+        "samples": counts["samples"],
+        "shards": sum(part.shard is not None for part in content.parts),
+        "verdicts": _funnel(counts["verdicts"]),
+        "reasons": {reason: sum(by.values()) for reason, by in largest_first(counts["reasons"]).items()},
+        "reason_verdicts": {reason: next(iter(by)) for reason, by in counts["reasons"].items()},
+        "text_issues": counts["text_issues"],
+        "languages": _funnels(counts["languages"], None),
+        "sources": _funnels(counts["sources"], MAX_LISTED),
+        "hosts": _funnels(counts["hosts"], MAX_LISTED),
+        "eval_overlaps": {source.location: 0 for source in content.excluded} | counts["eval_overlaps"],
+        "histograms": {name: counts[name] for name in ("scores", "short_sides")},
+        "duplicates": {"groups": counts["groups"], "copies": counts["copies"], "shown": summary["groups"]},
+        "doubtful": _doubtful(store, content.matches),
+        "examples": summary["examples"],
+        "changes": {
+            "since": previous.version if previous else None,
+            "pairs": pairs - sum(part.pair_count for part in earlier),
+            "samples_added": counts["samples_added"],
+            "samples_removed": sum(part.sample_count for part in earlier) + counts["samples_added"] - counts["samples"],
+            "sources_added": [s.location for s in content.sources if s.location not in earlier_sources][:MAX_LISTED],
+            "settings": {
+                key: [previous.settings[key], value]
+                for key, value in content.settings.items()
+                if previous and previous.settings.get(key, value) != value
+            },
+        },
+        "reference": content.reference and content.reference.model_dump(),
+    }
+
+
+def _funnel(verdicts: dict[str, int]) -> dict[str, int]:
+    return {verdict: verdicts.get(verdict, 0) for verdict in VERDICTS}
+
+
+def _funnels(funnels: dict[str, dict[str, int]], limit: int | None) -> dict[str, dict[str, int]]:
+    return {name: _funnel(verdicts) for name, verdicts in largest_first(funnels, limit).items()}
+
+
+def _doubtful(store: Store, matches: Iterable[str]) -> dict[str, Any]:
+    count, shown = 0, []
+    for path in matches:
+        doubtful = store.read_table(path).filter(pc.field("verdict") == "doubtful")
+        count += len(doubtful)
+        shown += doubtful.slice(0, MAX_GROUPS - len(shown)).to_pylist()
+    return {"pairs": count, "shown": shown}

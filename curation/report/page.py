@@ -1,0 +1,51 @@
+"""A version's report as one HTML page that needs no network."""
+
+import base64
+import io
+import json
+from typing import Any
+
+import jinja2
+from PIL import Image
+
+from pairloom.curation.dataset.packs import pack_path
+from pairloom.curation.report import content, reasons, summary
+from pairloom.curation.storage import Store
+
+_THUMBNAIL = (240, 168)
+
+
+def render_page(store: Store, report: dict[str, Any]) -> str:
+    def thumbnail(row: dict[str, Any]) -> str | None:
+        if not row.get("pack") or row.get("reason") in reasons.NEVER_SHOWN:
+            return None
+        (jpeg,) = store.read_ranges([(pack_path(row["pack"]), row["offset"], row["length"])])
+        image, small = Image.open(io.BytesIO(jpeg)), io.BytesIO()
+        image.thumbnail(_THUMBNAIL)
+        image.save(small, "JPEG", quality=80)
+        return "data:image/jpeg;base64," + base64.b64encode(small.getvalue()).decode()
+
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__, "."), autoescape=True, undefined=jinja2.StrictUndefined
+    )
+    environment.filters.update(thumbnail=thumbnail, evidence=evidence, number="{:,}".format, tail=_tail)
+    return environment.get_template("report.html").render(
+        report=report,
+        meanings=reasons.MEANINGS,
+        never_shown=reasons.NEVER_SHOWN,
+        verdicts=summary.VERDICTS,
+        limits={"listed": content.MAX_LISTED, "examples": summary.MAX_EXAMPLES, "copies": summary.MAX_COPIES_SHOWN},
+    )
+
+
+def evidence(detail: str | None) -> str:
+    """A row's `detail` in words. That of a comparison is a JSON object."""
+    try:
+        return ", ".join(f"{name.replace('_', ' ')} {value}" for name, value in json.loads(detail or "{}").items())
+    except (ValueError, AttributeError):
+        return detail or ""
+
+
+def _tail(location: str, length: int) -> str:
+    """Locations differ at their end."""
+    return location if len(location) <= length else "…" + location[1 - length :]

@@ -1,0 +1,45 @@
+"""Every setting of a curation job."""
+
+from typing import Literal
+
+from pydantic import PositiveInt
+
+from pairloom.curation.config import Section
+from pairloom.curation.dedup.settings import DedupSettings
+from pairloom.curation.fetching.settings import FetchSettings
+from pairloom.curation.filters.settings import FilterSettings
+from pairloom.curation.images.settings import ImageSettings
+from pairloom.curation.models.locating import DEFAULT_REFERENCE
+from pairloom.curation.sources.settings import SourceSettings
+from pairloom.curation.text.settings import TextSettings
+
+
+class EmbedSettings(Section):
+    enabled: bool = False
+    """Cache the reference's embeddings and score every pair (`--embed`)."""
+    model: str = DEFAULT_REFERENCE
+    """The reference: a SigLIP or SigLIP 2 model, by Hugging Face name or folder."""
+    texts_per_language: PositiveInt | None = None
+    """Embed at most this many of a sample's texts in each language. Training then draws from those."""
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    """Where each worker runs the reference."""
+    precision: Literal["auto", "float32", "bfloat16", "int8"] = "auto"
+    """`auto` takes bfloat16 where the hardware has it, else int8 where it has that, else float32."""
+
+
+class PublishSettings(Section):
+    max_texts: PositiveInt = 64
+    """The most texts that one sample holds."""
+    shard_samples: PositiveInt = 10_000
+    """A new shard is closed once it has about this many samples. Small datasets get smaller shards."""
+
+
+class CurateSettings(Section):
+    source: SourceSettings = SourceSettings()
+    fetch: FetchSettings = FetchSettings()
+    image: ImageSettings = ImageSettings()
+    text: TextSettings = TextSettings()
+    filter: FilterSettings = FilterSettings()
+    dedup: DedupSettings = DedupSettings()
+    embed: EmbedSettings = EmbedSettings()
+    publish: PublishSettings = PublishSettings()

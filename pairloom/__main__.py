@@ -1,0 +1,5 @@
+import sys
+
+from pairloom.cli import main
+
+sys.exit(main())

@@ -1,0 +1,58 @@
+"""The commands and their options."""
+
+from argparse import ArgumentParser, Namespace
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+from pairloom.cli import datasets
+
+
+class _Parser(ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"pairloom: {message} (see `{self.prog} --help`)\n")
+
+
+def parser() -> ArgumentParser:
+    root = _Parser(prog="pairloom", description="Curate image-text data and train SigLIP 2 encoders on it.")
+    commands = root.add_subparsers(required=True, metavar="COMMAND")
+    _add_dataset_commands(commands)
+    return root
+
+
+def _command(commands: Any, name: str, run: Callable[[Namespace], None], *, json: bool = False) -> ArgumentParser:
+    command = commands.add_parser(name, help=run.__doc__, description=run.__doc__, allow_abbrev=False)
+    command.set_defaults(command=run)
+    if json:
+        command.add_argument("--json", action="store_true", help="print one JSON document")
+    return command
+
+
+def _add_settings(command: ArgumentParser) -> None:
+    command.add_argument("--config", metavar="FILE", help="settings in YAML")
+    command.add_argument("--set", metavar="KEY=VALUE", action="append", default=[], help="one setting; may repeat")
+
+
+def _add_dataset(command: ArgumentParser) -> ArgumentParser:
+    command.add_argument("dataset", metavar="DATASET")
+    command.add_argument("--version", type=int, metavar="N", help="default: the newest")
+    return command
+
+
+def _add_dataset_commands(commands: Any) -> None:
+    curate = _command(commands, "curate", datasets.curate, json=True)
+    curate.add_argument("sources", nargs="*", metavar="SOURCE", help="a file, folder, glob or fsspec URL")
+    curate.add_argument("--out", required=True, metavar="DATASET", help="a folder or fsspec URL")
+    _add_settings(curate)
+    curate.add_argument("--embed", action="store_true", help="cache the reference's embeddings and score each pair")
+    curate.add_argument("--ocr", action="store_true", help="read the text in each image")
+    curate.add_argument(
+        "--exclude", metavar="EVAL_SOURCE", action="append", default=[], help="keep this source's images out"
+    )
+    curate.add_argument("--runner", default="local", metavar="NAME", help="a Beam runner (default: local)")
+    curate.add_argument("--workers", type=int, metavar="N", help="default: one for each core")
+    curate.add_argument(
+        "--beam-option", metavar="NAME=VALUE", action="append", default=[], help="an option for that runner"
+    )
+    _add_dataset(_command(commands, "report", datasets.report, json=True))
+    _add_dataset(_command(commands, "verify", datasets.verify))
+    _add_dataset(_command(commands, "shards", datasets.shards))

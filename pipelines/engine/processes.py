@@ -1,0 +1,117 @@
+"""The worker processes that do a local job's tasks.
+
+Beam's own multi-process mode opens unauthenticated ports, starts its workers anew for each pipeline and hangs when one
+dies. These workers talk over pipes, last for the whole job, and are replaced.
+"""
+
+import importlib
+import os
+import queue
+import signal
+import subprocess
+import sys
+import threading
+import traceback
+from collections.abc import Callable
+from multiprocessing.connection import Connection, Pipe
+from typing import Any
+
+from pairloom.curation.errors import PairloomError
+from pairloom.curation.progress import say
+
+ATTEMPTS = 3
+# One thread each: the workers already fill the cores, and sums then do not depend on how many there are.
+_SINGLE_THREADED = dict.fromkeys(
+    ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "OPENCV_FOR_THREADS_NUM", "RAYON_NUM_THREADS"), "1"
+)
+
+
+class WorkerPool:
+    def __init__(self, size: int, preload: str) -> None:
+        self._preload = preload
+        self._closed = False
+        self.failure: Exception | None = None
+        self._workers = [_Worker(preload) for _ in range(size)]
+        # Last in, first out, so that a small job stays on workers that have their models loaded.
+        self._idle: queue.LifoQueue[int] = queue.LifoQueue()
+        for slot in range(size):
+            self._idle.put(slot)
+
+    def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        slot = self._idle.get()
+        try:
+            for _ in range(ATTEMPTS):
+                try:
+                    succeeded, outcome = self._workers[slot].exchange((function, arguments))
+                except (EOFError, OSError):
+                    status = self._workers[slot].stop()
+                    if self._closed:
+                        raise InterruptedError("the job has stopped") from None
+                    say(f"A worker ended with status {status}; its task starts again on a new one.")
+                    self._workers[slot] = _Worker(self._preload)
+                    continue
+                if succeeded:
+                    return outcome
+                raise RuntimeError(outcome)
+            raise PairloomError(f"a worker died {ATTEMPTS} times on one task; if memory ran out, lower --workers")
+        finally:
+            self._idle.put(slot)
+
+    def fail(self, error: Exception) -> None:
+        """Stops every other task, and keeps the first cause."""
+        self.failure = self.failure or error
+        self.close()
+
+    def close(self) -> None:
+        self._closed = True
+        for worker in self._workers:
+            worker.stop()
+
+
+class _Worker:
+    def __init__(self, preload: str) -> None:
+        self._connection, theirs = Pipe()
+        with theirs:
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-m", __name__, str(theirs.fileno()), preload],
+                pass_fds=[theirs.fileno()],
+                stdin=subprocess.PIPE,
+                # Standard output is kept for the command's own result.
+                stdout=2,
+                env=os.environ | _SINGLE_THREADED,
+            )
+
+    def exchange(self, request: Any) -> Any:
+        self._connection.send(request)
+        return self._connection.recv()
+
+    def stop(self) -> int:
+        self._process.kill()
+        assert self._process.stdin
+        self._process.stdin.close()
+        return self._process.wait()
+
+
+def _exit_with_driver() -> None:
+    os.read(sys.stdin.fileno(), 1)
+    os._exit(1)
+
+
+def _serve(connection: Connection, preload: str) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=_exit_with_driver, daemon=True).start()
+    importlib.import_module(preload)
+    while True:
+        try:
+            function, arguments = connection.recv()
+        except (EOFError, ConnectionError):
+            return
+        try:
+            reply = True, function(*arguments)
+        except Exception:
+            reply = False, traceback.format_exc()
+        connection.send(reply)
+
+
+if __name__ == "__main__":
+    _serve(Connection(int(sys.argv[1])), sys.argv[2])

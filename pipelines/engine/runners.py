@@ -1,0 +1,74 @@
+"""Builds the one shape of Beam pipeline that jobs use, and hands it to a runner."""
+
+import logging
+import pickle
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from pairloom.curation.errors import PairloomError, UsageError
+from pairloom.pipelines.engine.processes import WorkerPool
+from pairloom.pipelines.engine.steps import Step, marked
+
+# Importing Beam warns, on the root logger, about cloud clients that no job uses.
+logging.disable(logging.WARNING)
+try:
+    import apache_beam as beam
+    from apache_beam.options.pipeline_options import PipelineOptions
+    from apache_beam.runners import create_runner
+finally:
+    logging.disable(logging.NOTSET)
+
+# The local runner deals elements out in advance. More bundles than workers lets a free worker take the next.
+_BUNDLES_PER_WORKER = 8
+
+# Beam copies a DoFn by pickling it, so a local one finds its job's pool here.
+_pools: dict[str, WorkerPool] = {}
+
+
+class RunStep(beam.DoFn):
+    def __init__(self, step: Step) -> None:
+        self._step = step
+
+    def process(self, element: tuple[str, Iterable[tuple[str, bytes]]]) -> Iterator[tuple[str, tuple[str, bytes]]]:
+        key, values = element[0], list(element[1])
+        pool = _pools.get(self._step.scratch)
+        if pool is None:
+            yield from self._step(key, values)
+            return
+        try:
+            yield from pool.call(self._step, key, values)
+        except (PairloomError, RuntimeError) as error:
+            pool.fail(marked(error) if isinstance(error, PairloomError) else error)
+            raise
+
+
+def check_runner(name: str) -> None:
+    try:
+        create_runner(name)
+    except (ValueError, ImportError) as error:
+        raise UsageError(f"--runner {name} cannot be used: {' '.join(str(error).split())}") from None
+
+
+def run_locally(tasks: Sequence[Any], steps: Sequence[Step], pool: WorkerPool, workers: int) -> None:
+    # Failures are reported once, by us; Beam would log each with its traceback.
+    logging.getLogger("apache_beam").setLevel(logging.CRITICAL)
+    bundles = min(workers * _BUNDLES_PER_WORKER, max(len(tasks), workers))
+    _pools[steps[0].scratch] = pool
+    try:
+        # Named in full: Beam's default runner first tries to download a program.
+        run_on("FnApiRunner", [f"--direct_num_workers={bundles}", "--direct_running_mode=in_memory"], tasks, steps)
+    except Exception as error:
+        raise pool.failure or error from None
+    # After an interrupt the entry stays, so that leftover bundles meet the closed pool and do not run here.
+    del _pools[steps[0].scratch]
+
+
+def run_on(runner: str, options: Sequence[str], tasks: Sequence[Any], steps: Sequence[Step]) -> None:
+    """One line of steps without tags or branches, which some runners get silently wrong."""
+    pipeline = beam.Pipeline(runner=runner, options=PipelineOptions(list(options)))
+    elements = pipeline | beam.Create([(f"{n:09}", [("task", pickle.dumps(task))]) for n, task in enumerate(tasks)])
+    for index, step in enumerate(steps):
+        if index:
+            elements |= f"Shuffle{index}" >> beam.GroupByKey()
+        elements |= f"Step{index}" >> beam.ParDo(RunStep(step))
+    pipeline.run().wait_until_finish()

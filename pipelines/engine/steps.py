@@ -1,0 +1,128 @@
+"""The worker's side of a pipeline: running one step on one element, and reporting how far it is."""
+
+import json
+import os
+import pickle
+import re
+import threading
+import time
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from pairloom.curation.errors import PairloomError
+from pairloom.curation.storage import Store, digest
+from pairloom.curation.tables import stable_hashes
+
+_REPORT_SECONDS = 1.0
+_IPC = pa.ipc.IpcWriteOptions(compression="zstd", use_threads=False)
+
+
+class Block(NamedTuple):
+    """Rows on their way to the next step, which gets all blocks of one `key` as one table for each `tag`."""
+
+    key: str
+    tag: str
+    table: pa.Table
+
+
+def by_value(table: pa.Table, column: str, tag: str) -> Iterator[Block]:
+    """One block for each value in the column."""
+    encoded = table[column].combine_chunks().dictionary_encode()
+    return _blocks(table, encoded.indices.to_numpy(), encoded.dictionary.to_pylist(), tag)
+
+
+def by_hash(table: pa.Table, column: str, buckets: int, tag: str) -> Iterator[Block]:
+    """Spreads rows over buckets so that equal strings meet."""
+    return _blocks(table, stable_hashes(table[column]) % buckets, [f"{bucket:06}" for bucket in range(buckets)], tag)
+
+
+def _blocks(table: pa.Table, groups: np.ndarray, keys: Sequence[str], tag: str) -> Iterator[Block]:
+    order = np.argsort(groups, kind="stable")
+    present, starts = np.unique(groups[order], return_index=True)
+    for group, rows in zip(present, np.split(order, starts[1:]), strict=False):
+        yield Block(keys[group], tag, table.take(rows))
+
+
+@dataclass(frozen=True)
+class Step:
+    function: Callable[..., Any]
+    store: Store
+    scratch: str
+    first: bool
+    last: bool
+
+    def __call__(self, key: str, values: list[tuple[str, bytes]]) -> list[tuple[str, tuple[str, bytes]]]:
+        meter = _Meter(self.store, f"{self.scratch}/progress")
+        _meter.set(meter)
+        try:
+            result = self.function(pickle.loads(values[0][1])) if self.first else self.function(key, _tables(values))
+            blocks = [] if self.last else [(block.key, (block.tag, _packed(block.table))) for block in result]
+            if self.last:
+                self.store.write_note(f"{self.scratch}/results/{digest(key)}", json.dumps([key, result]))
+            meter.report()
+            return blocks
+        except (PairloomError, OSError) as error:
+            raise marked(error) from error
+
+
+def marked(error: Exception) -> RuntimeError:
+    """Runners wrap and retype errors, but keep their text."""
+    return RuntimeError(f"pairloom-failure:{str(error).encode(errors='backslashreplace').hex()}:")
+
+
+def unmarked(error: Exception) -> PairloomError | None:
+    match = re.search(r"pairloom-failure:([0-9a-f]*):", str(error))
+    return PairloomError(bytes.fromhex(match[1]).decode()) if match else None
+
+
+def _packed(table: pa.Table) -> bytes:
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, table.schema, options=_IPC) as writer:
+        writer.write_table(table)
+    return sink.getvalue().to_pybytes()
+
+
+def _tables(values: list[tuple[str, bytes]]) -> dict[str, pa.Table]:
+    pieces: dict[str, list[pa.Table]] = {}
+    for tag, packed in values:
+        pieces.setdefault(tag, []).append(pa.ipc.open_stream(packed).read_all())
+    return {tag: pa.concat_tables(tables) for tag, tables in pieces.items()}
+
+
+def advance(count: int) -> None:
+    """Tells the progress bar, from inside a step, that `count` more units are done."""
+    if meter := _meter.get(None):
+        meter.advance(count)
+
+
+class _Meter:
+    """Keeps one file for each process up to date, because runners give counters only at the end."""
+
+    _process = uuid.uuid4().hex
+    _totals: dict[str, int] = {}  # noqa: RUF012
+    _lock = threading.Lock()
+
+    def __init__(self, store: Store, folder: str) -> None:
+        self._store, self._name = store, f"{folder}/{self._process}-{os.getpid()}"
+        self._unreported, self._due = 0, time.monotonic() + _REPORT_SECONDS
+
+    def advance(self, count: int) -> None:
+        self._unreported += count
+        if time.monotonic() > self._due:
+            self.report()
+
+    def report(self) -> None:
+        if self._unreported:
+            with self._lock:
+                self._totals[self._name] = self._totals.get(self._name, 0) + self._unreported
+                self._store.write_note(self._name, str(self._totals[self._name]))
+        self._unreported, self._due = 0, time.monotonic() + _REPORT_SECONDS
+
+
+_meter: ContextVar[_Meter] = ContextVar("meter")

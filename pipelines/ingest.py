@@ -1,0 +1,80 @@
+"""Reads sources into staging: a pack of stored images and a table of records for each split."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import pyarrow as pa
+
+from pairloom.curation.dataset.manifest import Source, StagedSplit
+from pairloom.curation.dataset.packs import PackWriter, failure_facts, pack_path
+from pairloom.curation.dataset.schemas import RECORDS, conformed
+from pairloom.curation.sources import reading
+from pairloom.curation.sources.records import Split
+from pairloom.curation.sources.settings import SourceSettings
+from pairloom.curation.storage import digest
+from pairloom.curation.tables import with_columns
+from pairloom.pipelines.engine.engine import Engine
+from pairloom.pipelines.engine.steps import advance
+from pairloom.pipelines.job import Job
+
+_COPIED = ("source", "origin", "url", "id", "extra", "page_lang")
+
+
+def ingest(
+    engine: Engine, job: Job, named: Sequence[str], given: SourceSettings, earlier: Sequence[Source]
+) -> list[Source]:
+    """Earlier sources come first. One that is not named again is read only if its staged copy will not do."""
+    stored_with = digest(job.settings.image)
+    sources = {source.location: source for source in earlier}
+    unread = {
+        source.location: source.settings
+        for source in earlier
+        if source.stored_with != stored_with or not all(job.store.exists(split.records) for split in source.splits)
+    }
+    # Column names and the like belong to the sources that they were given with.
+    for location in named:
+        known = sources[location].settings if location in sources else SourceSettings()
+        unread[location] = known.model_copy(update=given.model_dump(exclude_unset=True))
+    tasks = [(split, settings) for location, settings in unread.items() for split in reading.plan(location, settings)]
+    total = sum(split.rows for split, _ in tasks)
+    results = engine.run("Reading", tasks, partial(stage_split, job), total=total, unit="rows")
+    for location, settings in unread.items():
+        sources[location] = Source(location=location, settings=settings, stored_with=stored_with, splits=[])
+    for (split, _), result in zip(tasks, results, strict=True):
+        sources[split.location].splits.append(StagedSplit(**result))
+    return list(sources.values())
+
+
+def stage_split(job: Job, task: tuple[Split, SourceSettings]) -> dict[str, Any]:
+    def is_whole(result: dict[str, Any]) -> bool:
+        whole = all(map(job.store.exists, [result["records"], *map(pack_path, result["packs"])]))
+        advance(result["rows"] if whole else 0)
+        return whole
+
+    split, settings = task
+    inputs = [split.location, split.kind, split.part, reading.stamp(split, settings), settings, job.settings.image]
+    return job.once("ingest", inputs, partial(_read_split, job, split, settings), is_whole)
+
+
+def _read_split(job: Job, split: Split, settings: SourceSettings) -> dict[str, Any]:
+    rows, facts = [], []
+    with PackWriter(job.store, job.settings.image) as pack:
+        for record in reading.read(split, settings):
+            captions = [caption._asdict() for caption in record.captions]
+            rows.append({name: getattr(record, name) for name in _COPIED} | {"captions": captions})
+            if record.failure:
+                facts.append(failure_facts(record.failure))
+            else:
+                facts.append({} if record.image is None else pack.add(record.image))
+            advance(1)
+        images = pack.commit(facts)
+    columns = {name: images[name] for name in images.column_names}
+    records = conformed(with_columns(pa.Table.from_pylist(rows, RECORDS), **columns), RECORDS)
+    return {
+        "records": job.stage_table("records", records),
+        "packs": images["pack"].drop_null().unique().to_pylist(),
+        "rows": len(rows),
+        "pairs": sum(max(1, len(row["captions"])) for row in rows),
+        "urls": len(rows) - records["url"].null_count,
+    }
