@@ -1,38 +1,106 @@
-"""Finding, stamping and reading files on the file system that a source lives on."""
+"""Finding, stamping and opening files on the file system that a source lives on."""
 
+import gzip
+import io
 import os
 import posixpath
+import re
 import stat
-from typing import IO, Any
+import sys
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import IO, Any, cast
 
 import fsspec
 from fsspec.implementations.local import LocalFileSystem
+from fsspec.spec import AbstractBufferedFile
 
-from pairloom.curation.errors import RowFailure
+from pairloom.curation.errors import PairloomError, RowFailure
 
+# Formats that the decoder lacks are listed too: they should fail in the ledger, not be passed over.
 IMAGE_SUFFIXES = frozenset(
     {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".apng", ".webp", ".gif", ".bmp", ".tif", ".tiff", ".avif", ".mpo"}
-    | {".heic", ".heif", ".jxl", ".jp2", ".ico"}
+    | {".heic", ".heif", ".jxl", ".jp2"}
 )
+IMAGE_SIGNATURE = re.compile(rb"\xff\xd8\xff|\x89PNG|GIF8[79]a|RIFF....WEBP|....ftypavi[fs]|II\*\0|MM\0\*", re.DOTALL)
+SIGNATURE_BYTES = 12
 _VERSION_KEYS = ("ETag", "etag", "generation", "mtime", "LastModified", "last_modified", "blob_id", "created")
+_CLUTTER = re.compile(r"(^|/)(\.(?!\.?/)|~\$|__MACOSX(/|$))")
+
+
+class NotASource(PairloomError):
+    """An intact file that holds no images. It is an error to name one, but a folder may contain some."""
 
 
 def suffix_of(name: str) -> str:
     return posixpath.splitext(name)[1].lower()
 
 
+def is_clutter(relative_path: str) -> bool:
+    """Hidden files, and what macOS and Office leave beside real ones."""
+    return bool(_CLUTTER.search(relative_path))
+
+
 class Volume:
     """The file system of one source. What a source refers to is looked for here and nowhere else."""
 
     def __init__(self, location: str) -> None:
-        self.fs, self.path = fsspec.url_to_fs(location, use_listings_cache=False)
+        try:
+            self.fs, self.path = fsspec.url_to_fs(location, use_listings_cache=False)
+        except (ImportError, ValueError, OSError) as error:
+            raise PairloomError(f"cannot open the source {location}: {error}") from None
         self.is_local = isinstance(self.fs, LocalFileSystem)
+        self.is_web = location.lower().startswith(("http://", "https://"))
+        self._chain = "".join(location.partition("::")[1:])
 
     def url(self, path: str) -> str:
-        return path if self.is_local else self.fs.unstrip_protocol(path)
+        return path if self.is_local else self.fs.unstrip_protocol(path) + self._chain
 
-    def open(self, path: str) -> IO[bytes]:
-        return open(path, "rb") if self.is_local else self.fs.open(path)
+    def resolve(self, reference: str, folder: str) -> str:
+        """The path that a table in `folder` means. RowFailure if that is on another file system."""
+        path = reference.replace("\\", "/")
+        scheme, has_scheme, _ = path.partition("://")
+        if has_scheme:
+            protocols = (self.fs.protocol,) if isinstance(self.fs.protocol, str) else self.fs.protocol
+            if scheme not in protocols:
+                raise RowFailure("unsupported_scheme", f"{scheme}:// is not the table's own file system")
+            return self.fs._strip_protocol(path)
+        if path.startswith("/") and not self.is_local:
+            raise RowFailure("path_not_allowed", "a remote table cannot name a local file")
+        return posixpath.normpath(posixpath.join(folder, path))
+
+    def files_under(self, folder: str) -> list[str]:
+        """Paths relative to `folder`, in order. Linked folders are followed once."""
+        if not self.is_local:
+            names = (posixpath.relpath(path, folder or ".") for path in self.fs.find(folder) if not path.endswith("/"))
+            return sorted(name for name in names if not is_clutter(name))
+
+        def refuse(error: OSError) -> None:
+            raise error
+
+        found, seen = [], set()
+        for parent, folders, files in os.walk(folder, onerror=refuse, followlinks=True):
+            if (real := os.path.realpath(parent)) in seen:
+                folders.clear()
+                continue
+            seen.add(real)
+            folders[:] = sorted(name for name in folders if not is_clutter(name))
+            prefix = posixpath.join(parent, "")[len(posixpath.join(folder, "")) :]
+            found += [prefix + name for name in files if not is_clutter(name)]
+        return sorted(found)
+
+    def size(self, path: str) -> int:
+        """Of a regular file; opening a pipe or a device could block for ever."""
+        if self.is_local:
+            status = os.stat(path)
+            is_file, size = stat.S_ISREG(status.st_mode), status.st_size
+        else:
+            info = self.fs.info(path)
+            is_file, size = info["type"] == "file", info["size"] or 0
+        if not is_file:
+            raise RowFailure("not_a_file", "it is not a regular file")
+        return size
 
     def stamp(self, path: str) -> Any:
         try:
@@ -45,21 +113,51 @@ class Volume:
         return info["size"], [str(info[key]) for key in _VERSION_KEYS if key in info]
 
     def content(self, path: str, max_bytes: int) -> bytes:
-        """A whole regular file, or RowFailure."""
+        """A whole file that a row refers to, or RowFailure."""
         try:
-            if self.is_local:
-                status = os.stat(path)
-                is_file, size = stat.S_ISREG(status.st_mode), status.st_size
-            else:
-                info = self.fs.info(path)
-                is_file, size = info["type"] == "file", info["size"] or 0
-            if not is_file:
-                raise RowFailure("not_a_file", path)
-            if size > max_bytes:
-                raise RowFailure("too_large", f"{size:,} bytes")
-            with self.open(path) as file:
+            check_size(size := self.size(path), max_bytes)
+            with open(path, "rb") if self.is_local else self.fs.open(path) as file:
                 return file.read(size)
         except (FileNotFoundError, NotADirectoryError, ValueError):
-            raise RowFailure("file_missing", path) from None
+            raise RowFailure("file_missing", self.url(path)) from None
         except OSError as error:
-            raise RowFailure("file_unreadable", f"{path}: {error.strerror or error}") from None
+            if not self.is_local and not isinstance(error, PermissionError):
+                # A store that is down says nothing about the row, and the failure would be kept as its result.
+                raise PairloomError(f"cannot read {self.url(path)}: {error}") from None
+            raise RowFailure("file_unreadable", f"{self.url(path)}: {error.strerror or error}") from None
+
+    @contextmanager
+    def open(self, path: str) -> Iterator[IO[bytes]]:
+        """A source file, unzipped if its bytes are gzip whatever its name. Failing to read it fails the job."""
+        try:
+            self.size(path)
+            with open(path, "rb") if self.is_local else _to_true_end(self.fs.open(path)) as file:
+                is_gzip = file.read(2) == b"\x1f\x8b"
+                file.seek(0)
+                yield cast(IO[bytes], gzip.GzipFile(fileobj=file)) if is_gzip else file
+        except RowFailure as failure:
+            raise PairloomError(f"cannot read {self.url(path)}: {failure.detail}") from None
+        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+            raise PairloomError(f"{self.url(path)} is cut short or damaged: {error}") from None
+        except OSError as error:
+            raise PairloomError(f"cannot read {self.url(path)}: {error.strerror or error}") from None
+
+
+def check_size(size: int, max_bytes: int) -> None:
+    if size > max_bytes:
+        raise RowFailure("too_large", f"{size:,} bytes; the limit is {max_bytes:,}")
+
+
+def _to_true_end(file: Any) -> IO[bytes]:
+    """fsspec stops at the listed size, but a store that unzips as it serves lists the zipped size."""
+    if not isinstance(file, AbstractBufferedFile):
+        return file
+    try:
+        if file.size is not None and not file._fetch_range(file.size, file.size + 1):
+            return cast(IO[bytes], file)
+    except ValueError:  # A web server without range requests: it, too, can only be read whole.
+        pass
+    except OSError:  # Some stores refuse a range past the end.
+        return cast(IO[bytes], file)
+    with file:
+        return io.BytesIO(file._fetch_range(0, sys.maxsize))

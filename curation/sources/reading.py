@@ -1,82 +1,93 @@
-"""From the arguments of a command to records."""
+"""From the arguments of a command to records: locate, plan on the driver, then stamp and read on the workers."""
 
 import glob
-import json
 import posixpath
 from collections.abc import Iterator, Sequence
-from typing import Any
 
-import pyarrow.parquet as pq
-
+from pairloom.curation.dataset.manifest import versions
 from pairloom.curation.errors import PairloomError, RowFailure
-from pairloom.curation.sources.files import IMAGE_SUFFIXES, Volume, suffix_of
+from pairloom.curation.sources import rows
+from pairloom.curation.sources.files import Volume, is_clutter
+from pairloom.curation.sources.folders import planned_folder
+from pairloom.curation.sources.kinds import TABLE_KINDS, Planned, planned, reader_of
 from pairloom.curation.sources.records import Caption, Record, Split
 from pairloom.curation.sources.settings import SourceSettings
-from pairloom.curation.storage import digest
+from pairloom.curation.sources.splitting import SourceFile
+from pairloom.curation.storage import Store, digest
 
 
 def locate(arguments: Sequence[str]) -> list[str]:
-    locations = set()
+    """Absolute locations without repeats, in the order given; the matches of a glob are sorted."""
+    locations: dict[str, None] = {}
     for argument in arguments:
+        if not argument.strip():
+            raise PairloomError("a source is an empty string")
         volume = Volume(argument)
-        if volume.fs.exists(volume.path):
-            paths = [volume.path]
-        elif not glob.has_magic(volume.path) or not (paths := volume.fs.glob(volume.path)):
-            raise PairloomError(f"the source {argument} does not exist")
-        locations.update(volume.url(posixpath.normpath(path)) for path in paths)
-    return sorted(locations)
+        try:
+            paths = [volume.path] if volume.fs.exists(volume.path) else _matches(volume, argument)
+        except OSError as error:
+            raise PairloomError(f"cannot read the source {argument}: {error}") from None
+        for path in paths:
+            locations[volume.url(posixpath.normpath(path) if volume.is_local else path)] = None
+    return list(locations)
 
 
 def plan(location: str, settings: SourceSettings) -> list[Split]:
     volume = Volume(location)
-    rows = len(_rows(volume))
-    size = min(max(rows // 16, 64), 8192)
+    file = SourceFile(volume, volume.path, settings)
+    try:
+        plans = _planned_directory(file) if not volume.is_web and volume.fs.isdir(file.path) else list(planned(file))
+    except OSError as error:
+        raise PairloomError(f"cannot read {error.filename or location}: {error.strerror or error}") from None
     return [
-        Split(location=location, kind="table", rows=min(size, rows - start), part=[start, start + size])
-        for start in range(0, rows, size)
+        Split(location=location, kind=kind, rows=count, part={"path": path, "address": address})
+        for kind, path, count, address in plans
     ]
 
 
 def stamp(split: Split, settings: SourceSettings) -> str:
-    volume = Volume(split.location)
-    return digest([volume.stamp(path) for path in volume.fs.find(volume.path)])
+    """Changes whenever anything that `read` would open changes."""
+    return digest(reader_of(split.kind).stamp(_file_of(split, settings), split.part["address"]))
 
 
 def read(split: Split, settings: SourceSettings) -> Iterator[Record]:
-    volume = Volume(split.location)
-    start, stop = split.part
-    for number, row in enumerate(_rows(volume)[start:stop], start + 1):
-        row = {name.lower(): value for name, value in row.items()}
-        source = f"{split.location}#{number}"
-        record = Record(source=source, origin=row.get("url") or row.get("id") or source, id=row.get("id"))
-        record.captions = [Caption(item["text"], item.get("lang")) for item in row.get("captions") or ()]
-        if text := row.get("text") or row.get("caption"):
-            record.captions.append(Caption(text, row.get("lang")))
-        image = row.get("image")
-        if isinstance(image, bytes):
-            record.image = image
-        elif image:
-            path = posixpath.join(posixpath.dirname(volume.path), image)
-            record.origin = volume.url(path)
-            try:
-                record.image = volume.content(path, settings.max_image_bytes)
-            except RowFailure as failure:
-                record.failure = failure
-        elif record.origin.startswith(("http://", "https://")):
-            record.url = record.origin
-        else:
-            record.failure = RowFailure("invalid_url")
-        yield record
+    """A bad row is a record with a failure; a source that cannot be read to its end raises PairloomError."""
+    file, reader, address = _file_of(split, settings), reader_of(split.kind), split.part["address"]
+    is_table = split.kind in TABLE_KINDS
+    return map(_storable, rows.records(reader.rows(file, address), file) if is_table else reader.read(file, address))
 
 
-def _rows(volume: Volume) -> list[dict[str, Any]]:
-    if volume.fs.isdir(volume.path):
-        return [
-            {"image": path, "text": posixpath.basename(posixpath.dirname(path))}
-            for path in volume.fs.find(volume.path)
-            if suffix_of(path) in IMAGE_SUFFIXES
-        ]
-    with volume.open(volume.path) as file:
-        if suffix_of(volume.path) == ".parquet":
-            return pq.read_table(file).to_pylist()
-        return [json.loads(line) for line in file]
+def _matches(volume: Volume, argument: str) -> list[str]:
+    if volume.is_web or not glob.has_magic(volume.path):
+        raise PairloomError(f"the source {argument} does not exist{' or cannot be reached' * volume.is_web}")
+    paths = sorted(path for path in volume.fs.glob(volume.path) if not is_clutter(posixpath.basename(path)))
+    if not paths:
+        raise PairloomError(f"the source {argument} matches no file")
+    return paths
+
+
+def _planned_directory(folder: SourceFile) -> list[Planned]:
+    if versions(Store(folder.url)):
+        return [Planned("published", folder.path, *piece) for piece in reader_of("published").plan(folder)]
+    return planned_folder(folder)
+
+
+def _file_of(split: Split, settings: SourceSettings) -> SourceFile:
+    return SourceFile(Volume(split.location), split.part["path"], settings)
+
+
+def _storable(record: Record) -> Record:
+    """JSON escapes and file names can hold half a surrogate pair, which no table can store."""
+    for name in ("source", "origin", "url", "id", "extra", "page_lang"):
+        if (text := getattr(record, name)) and not text.isascii():
+            setattr(record, name, _whole(text))
+    for index, (text, lang, kind) in enumerate(record.captions):
+        if not text.isascii() or (lang and not lang.isascii()):
+            record.captions[index] = Caption(_whole(text), lang and _whole(lang), kind)
+    if record.failure:
+        record.failure = RowFailure(record.failure.reason, _whole(record.failure.detail))
+    return record
+
+
+def _whole(text: str) -> str:
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")

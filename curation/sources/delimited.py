@@ -1,0 +1,133 @@
+"""CSV, TSV and plain lists of URLs."""
+
+import csv
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any
+
+from pairloom.curation.errors import RowFailure
+from pairloom.curation.sources.columns import columns_of
+from pairloom.curation.sources.files import NotASource, suffix_of
+from pairloom.curation.sources.header import (
+    SAMPLE_ROWS,
+    Header,
+    checked_header,
+    inferred_header,
+    named_header,
+    names_an_image,
+)
+from pairloom.curation.sources.lines import MAX_LINE_LENGTH, Lines, file_encoding, opened, pieces, too_long
+from pairloom.curation.sources.rows import WEB_URL, Row, content_stamp
+from pairloom.curation.sources.splitting import Piece, SourceFile
+
+MAX_LINES_IN_ROW = 200
+_DELIMITERS = "\t,;|"
+
+
+def plan(file: SourceFile) -> Iterator[Piece]:
+    encoding = file_encoding(file)
+    with opened(file, encoding) as lines:
+        sample = list(islice(lines, SAMPLE_ROWS))
+    delimiter, header = _layout(sample, file)
+    layout = {"encoding": encoding, "delimiter": delimiter, "names": header.names}
+    holds_images = bool(columns_of(tuple(header.names), file.settings).image)
+    with opened(file, encoding) as lines:
+        for _ in range(header.skip):
+            lines.read()
+        yield from pieces(lines, _split_rows(lines, layout, file), layout, holds_images=holds_images)
+
+
+def stamp(file: SourceFile, address: dict[str, Any]) -> str:
+    return content_stamp(rows(file, address), file)
+
+
+def rows(file: SourceFile, address: dict[str, Any]) -> Iterator[Row]:
+    names = address["names"]
+    with opened(file, address["encoding"], address["mark"]) as lines:
+        for number, cells in islice(_split_rows(lines, address, file), address["rows"]):
+            yield Row(number, cells if isinstance(cells, RowFailure) else dict(zip(names, cells, strict=False)))
+
+
+def _layout(sample: list[str], file: SourceFile) -> tuple[str, Header]:
+    if not any(line.strip() for line in sample):
+        raise NotASource(f"{file.url} is empty")
+    if 4 * sample[0].count("\0") > len(sample[0]):
+        raise NotASource(f"{file.url} is not text, or is UTF-16 without a mark: try --set source.encoding=utf-16-le")
+    grids = {delimiter: [_cells_of(line[:10_000], delimiter) for line in sample] for delimiter in _DELIMITERS}
+    headers = {delimiter: header for delimiter in grids if (header := named_header(grids[delimiter], file.settings))}
+    if not headers:
+        # Addresses may hold commas themselves, so a list of nothing but addresses is not cut at them.
+        addresses = [line.strip() for line in sample if WEB_URL.match(line)]
+        is_plain = addresses and 2 * sum(" " in line for line in addresses) <= len(addresses)
+        is_plain = is_plain and suffix_of(file.path.removesuffix(".gz")) != ".csv"
+        for delimiter in "\t" if is_plain else _DELIMITERS:
+            if header := inferred_header(grids[delimiter]):
+                headers[delimiter] = header
+    if headers:
+        delimiter = max(headers, key=lambda key: (len(headers[key].names), headers[key].evidence))
+    else:
+        delimiter = max(grids, key=lambda key: len(grids[key][0]))
+    return delimiter, checked_header(headers.get(delimiter), grids[delimiter][:3], file.url, file.settings)
+
+
+def _cells_of(line: str, delimiter: str) -> list[str]:
+    return [cell.strip() for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])]
+
+
+def _split_rows(lines: Lines, layout: dict[str, Any], file: SourceFile) -> Iterator[tuple[int, list[str] | RowFailure]]:
+    """Each row with the number of its first line, and with at least as many cells as the header."""
+    delimiter, names = layout["delimiter"], layout["names"]
+    width = len(names)
+    image = names.index(columns_of(tuple(names), file.settings).reference)
+    padding = f'{delimiter} \t\n"\x1a'
+    for line in lines:
+        number = lines.number
+        if len(line) > MAX_LINE_LENGTH:
+            yield number, too_long()
+            continue
+        if not line.strip(padding) or (width == 1 and line.startswith("#")):
+            continue
+        cells = line.rstrip("\n").split(delimiter)
+        if '"' in line:
+            cells = _quoted_cells(line, lines, delimiter, width, image) or cells
+        if len(cells) == width or _fits(cells, width, image):
+            # Files that were joined with `cat` repeat their header.
+            if cells != names:
+                yield number, cells + [""] * (width - len(cells))
+        else:
+            detail = f"line {number} has {len(cells)} values for {width} columns: {line.strip()[:200]}"
+            yield number, RowFailure("malformed_row", detail)
+
+
+def _fits(cells: list[str], width: int, image: int) -> bool:
+    """Editors trim empty cells from the end of a line, and spreadsheets add them."""
+    if len(cells) < width:
+        return image < len(cells) and names_an_image(cells[image])
+    return not "".join(cells[width:]).strip()
+
+
+def _quoted_cells(first: str, lines: Lines, delimiter: str, width: int, image: int) -> list[str] | None:
+    """None if the quotes are part of the text: many lists are written without any quoting."""
+    taken: list[str] = []
+
+    def has_image(line: str) -> bool:
+        cells = line.split(delimiter)
+        return image < len(cells) and names_an_image(cells[image]) and (len(cells) > 1 or width == 1)
+
+    def row_lines() -> Iterator[str]:
+        yield first
+        while len(taken) < MAX_LINES_IN_ROW:
+            taken.append(line := lines.read())
+            # A stray quote must not swallow the rows below it.
+            if not line or (has_image(first) and has_image(line)):
+                return
+            yield line
+
+    try:
+        cells = next(csv.reader(row_lines(), delimiter=delimiter, skipinitialspace=True, strict=True))
+        if _fits(cells, width, image):
+            return cells
+    except csv.Error:
+        pass
+    lines.put_back(taken)
+    return None

@@ -1,0 +1,82 @@
+"""Finding a table's header below titles and notes, or its columns when it has no header."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from pairloom.curation.sources.columns import checked_columns, columns_of, no_image_column
+from pairloom.curation.sources.files import IMAGE_SUFFIXES, suffix_of
+from pairloom.curation.sources.rows import WEB_URL
+from pairloom.curation.sources.settings import SourceSettings
+
+SAMPLE_ROWS = 50
+_ADDRESS = re.compile(r"[a-z][a-z0-9+.-]*://", re.IGNORECASE)
+
+Grid = Sequence[Sequence[str]]
+
+
+class Header(NamedTuple):
+    names: list[str]
+    skip: int
+    """How many rows come before the first row of data."""
+    evidence: int
+    """How many of the first rows have an address or an image's name in the image column."""
+
+
+def names_an_image(cell: str) -> bool:
+    cell = cell.strip(' "\n')
+    return bool(_ADDRESS.match(cell)) or suffix_of(cell) in IMAGE_SUFFIXES
+
+
+def named_header(grid: Grid, settings: SourceSettings) -> Header | None:
+    """The row that names an image column. Of several, the one with most images below it, then the fullest."""
+    headers = []
+    for index, cells in enumerate(grid):
+        names = _distinct(cells)
+        reference = columns_of(tuple(names), settings).reference
+        if reference and not any(map(names_an_image, cells)):
+            position = names.index(reference)
+            below = sum(len(row) > position and names_an_image(row[position]) for row in grid[index + 1 :])
+            above = sum(any(map(names_an_image, row)) for row in grid[:index])
+            # In a list without a header, a caption may well be "photo" or "image".
+            if above <= below and (below or not any(names_an_image(cell) for row in grid for cell in row) or not index):
+                headers.append(Header(names, index + 1, below))
+    return max(headers, key=lambda header: (header.evidence, len(header.names)), default=None)
+
+
+def inferred_header(grid: Grid) -> Header | None:
+    """For a table that starts with data, such as Conceptual Captions or a plain list of URLs."""
+    rows = [row for row in grid if any(row)]
+    if not rows:
+        return None
+    width = Counter(map(len, rows)).most_common(1)[0][0]
+    columns = list(zip(*(row for row in rows if len(row) == width), strict=True))
+    counts = [sum(map(names_an_image, column)) for column in columns]
+    image = counts.index(max(counts))
+    # One column is a list of URLs whatever is in it; with more, a first row without an image is an unknown header.
+    is_list = width == 1 and any(_ADDRESS.match(cell) for cell in columns[0])
+    if not is_list and (width == 1 or 2 * counts[image] <= len(rows) or not names_an_image(columns[image][0])):
+        return None
+    names = [f"column{position}" for position in range(1, width + 1)]
+    names[image] = "url" if is_list or any(WEB_URL.match(cell) for cell in columns[image]) else "image"
+    letters = {position: sum(map(str.isalpha, "".join(columns[position]))) for position in range(width)}
+    if texts := [position for position in letters if letters[position] and 2 * counts[position] <= len(rows)]:
+        names[max(texts, key=letters.__getitem__)] = "text"
+    return Header(names, 0, counts[image])
+
+
+def checked_header(header: Header | None, grid: Grid, where: str, settings: SourceSettings) -> Header:
+    if header is None:
+        raise no_image_column(max(grid, key=lambda row: sum(map(bool, row)), default=[]), where)
+    checked_columns(header.names, where, settings)
+    return header
+
+
+def _distinct(cells: Sequence[str]) -> list[str]:
+    names: dict[str, None] = {}
+    for position, cell in enumerate(cells, 1):
+        name = cell.strip()
+        names[name if name and name not in names else f"{name or 'column'}{position}"] = None
+    filled = max((position for position, cell in enumerate(cells, 1) if cell.strip()), default=0)
+    return list(names)[:filled]

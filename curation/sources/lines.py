@@ -1,0 +1,80 @@
+"""A text file as numbered lines, and its rows cut into splits that each start with a seek."""
+
+import gzip
+import io
+from collections import deque
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from pairloom.curation.errors import RowFailure
+from pairloom.curation.sources.encoding import BYTE_ORDER_MARK, encoding_of
+from pairloom.curation.sources.splitting import Piece, SourceFile, rows_per_split
+
+MAX_LINE_LENGTH = 1 << 20
+# A split of a gzip file unzips all that comes before it, so the total work grows with their number.
+MAX_GZIP_SPLITS = 128
+
+
+class Lines:
+    """Any kind of line end reads as a newline. A line over the limit is cut, to one character more than it."""
+
+    def __init__(self, stream: io.TextIOWrapper, number: int) -> None:
+        self.stream = stream
+        self.number = number
+        """Of the line that was read last."""
+        self._returned: deque[str] = deque()
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.read, "")
+
+    def read(self) -> str:
+        self.number += 1
+        if self._returned:
+            return self._returned.popleft()
+        line = rest = self.stream.readline(MAX_LINE_LENGTH + 1)
+        while len(rest) > MAX_LINE_LENGTH and not rest.endswith("\n"):
+            rest = self.stream.readline(MAX_LINE_LENGTH + 1)
+        # Files that were joined with `cat` have a mark in the middle too.
+        return line.removeprefix(BYTE_ORDER_MARK) if len(line) <= MAX_LINE_LENGTH else line
+
+    def put_back(self, lines: list[str]) -> None:
+        self._returned.extendleft(reversed(lines))
+        self.number -= len(lines)
+
+    def mark(self) -> list[Any] | None:
+        """Where `opened` can resume; there is no such place while lines are waiting to be read again."""
+        return None if self._returned else [str(self.stream.tell()), self.number]
+
+
+def too_long() -> RowFailure:
+    return RowFailure("row_too_long", f"over {MAX_LINE_LENGTH:,} characters")
+
+
+def file_encoding(file: SourceFile) -> str:
+    with file.volume.open(file.path) as stream:
+        return file.settings.encoding or encoding_of(stream)
+
+
+@contextmanager
+def opened(file: SourceFile, encoding: str, mark: list[Any] | None = None) -> Iterator[Lines]:
+    position, number = mark or (0, 0)
+    with file.volume.open(file.path) as stream, io.TextIOWrapper(stream, encoding, "replace") as text:
+        text.seek(int(position))
+        yield Lines(text, number)
+
+
+def pieces(lines: Lines, rows: Iterable[object], layout: dict[str, Any], *, holds_images: bool) -> Iterator[Piece]:
+    """Walks `rows`, which reads from `lines`: only the parser itself knows where a quoted value ends."""
+    is_gzip = isinstance(lines.stream.buffer, gzip.GzipFile)
+    size = due = rows_per_split(0, holds_images=holds_images)
+    marks, count = [(0, lines.mark())], 0
+    for count, _ in enumerate(rows, 1):
+        if count >= due and (mark := lines.mark()):
+            marks.append((count, mark))
+            if rows_per_split(count, holds_images=holds_images) > size or (is_gzip and len(marks) > MAX_GZIP_SPLITS):
+                marks, size = marks[::2], size * 2
+            due = marks[-1][0] + size
+    for (start, mark), (stop, _) in zip(marks, [*marks[1:], (count, None)], strict=True):
+        if stop > start:
+            yield Piece(stop - start, layout | {"mark": mark, "rows": stop - start})

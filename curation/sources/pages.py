@@ -1,0 +1,24 @@
+"""Saved HTML pages."""
+
+import posixpath
+from collections.abc import Iterator
+
+from pairloom.curation.sources import images
+from pairloom.curation.sources.markup import MAX_PAGE_BYTES, page_records
+from pairloom.curation.sources.records import Record
+from pairloom.curation.sources.splitting import TYPICAL_IMAGES_IN_PAGE, Piece, SourceFile
+
+stamp = images.stamp
+
+
+def plan(file: SourceFile) -> Iterator[Piece]:
+    yield Piece(TYPICAL_IMAGES_IN_PAGE, [[posixpath.basename(file.path)]])
+
+
+def read(folder: SourceFile, address: images.Address) -> Iterator[Record]:
+    for (name,) in address:
+        path = posixpath.join(folder.path, name)
+        with folder.volume.open(path) as stream:
+            content = stream.read(MAX_PAGE_BYTES + 1)
+        url = folder.volume.url(path)
+        yield from page_records(content, url, url if folder.volume.is_web else None, {})

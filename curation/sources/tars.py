@@ -1,0 +1,177 @@
+"""Tars of images with sidecars: WebDataset shards, img2dataset's output, or a packed folder."""
+
+import posixpath
+import re
+import tarfile
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import lru_cache
+from typing import IO, Any, NamedTuple
+
+from pairloom.curation.errors import PairloomError, RowFailure
+from pairloom.curation.sources.files import (
+    IMAGE_SIGNATURE,
+    IMAGE_SUFFIXES,
+    SIGNATURE_BYTES,
+    Volume,
+    check_size,
+    is_clutter,
+    suffix_of,
+)
+from pairloom.curation.sources.records import Record
+from pairloom.curation.sources.sidecars import (
+    MAX_SIDECAR_BYTES,
+    SIDECAR_SUFFIXES,
+    describe_from,
+    label_from_folder,
+    sidecars_among,
+)
+from pairloom.curation.sources.splitting import TYPICAL_IMAGE_BYTES, Piece, SourceFile, archive_shares
+
+# So many shards keep the workers busy as they are, and each is then scanned once.
+_MANY_SHARDS = 32
+_MAX_WHOLE_BYTES = 2 << 30
+_ZEROS = bytes(tarfile.BLOCKSIZE)
+_NOT_A_CAPTION = re.compile(r"(^|/)(readme|licen[cs]e|notice)[^/]*$", re.IGNORECASE)
+
+
+class Member(NamedTuple):
+    name: str
+    offset: int | None
+    """None for links and devices."""
+    size: int
+
+
+class Sample(NamedTuple):
+    image: Member | None
+    sidecars: list[Member]
+
+
+def plan(file: SourceFile) -> Iterator[Piece]:
+    with file.volume.open(file.path) as stream:
+        next(_headers(stream, file.url), None)
+    size = file.volume.size(file.path)
+    shares = 1 if file.siblings >= _MANY_SHARDS and size <= _MAX_WHOLE_BYTES else archive_shares(size)
+    return (Piece(size // shares // TYPICAL_IMAGE_BYTES + 1, [share, shares]) for share in range(shares))
+
+
+def stamp(file: SourceFile, address: list[int]) -> Any:
+    return file.volume.stamp(file.path)
+
+
+def read(file: SourceFile, address: list[int]) -> Iterator[Record]:
+    share, shares = address
+    samples = _samples(file.url, repr(file.volume.stamp(file.path)))
+    # The folder that the whole tar was made from is not a class.
+    root = posixpath.commonpath([posixpath.dirname(image.name).lstrip("/") for image, _ in samples if image] or [""])
+    samples = samples[len(samples) * share // shares : len(samples) * (share + 1) // shares]
+    with file.volume.open(file.path) as stream:
+        for (image, _), record in zip(samples, _described(samples, stream, file), strict=True):
+            content = None
+            try:
+                if image is None:
+                    raise RowFailure("no_image", "the tar has no image of this name")
+                label_from_folder(record, image.name.lstrip("/").removeprefix(root), file.settings)
+                content = None if record.failure else _content(stream, image, file.settings.max_image_bytes)
+            except RowFailure as failure:
+                record.failure = failure
+            yield replace(record, image=content)
+
+
+def _described(samples: list[Sample], stream: IO[bytes], file: SourceFile) -> Iterator[Record]:
+    """All sidecars are read first and in file order, because a gzip stream can only seek back by starting again."""
+    contents: dict[Member, bytes | RowFailure] = {}
+    for member in sorted({member for sample in samples for member in sample.sidecars}, key=lambda m: m.offset or 0):
+        try:
+            contents[member] = _content(stream, member, MAX_SIDECAR_BYTES)
+        except RowFailure as failure:
+            contents[member] = failure
+
+    def texts(members: list[Member]) -> Iterator[tuple[str, bytes]]:
+        for member in members:
+            if isinstance(content := contents[member], RowFailure):
+                raise content
+            yield member.name, content
+
+    for image, members in samples:
+        name = (image or members[0]).name
+        record = Record(source=f"{file.url}#{name}", origin=name)
+        try:
+            describe_from(record, texts(members), file.settings)
+        except RowFailure as failure:
+            record.failure = failure
+        yield record
+
+
+def _content(stream: IO[bytes], member: Member, max_bytes: int) -> bytes:
+    if member.offset is None:
+        raise RowFailure("not_a_file", f"{member.name} is a link or a device")
+    check_size(member.size, max_bytes)
+    stream.seek(member.offset)
+    return stream.read(member.size)
+
+
+@lru_cache(maxsize=1)
+def _samples(url: str, stamp: str) -> list[Sample]:
+    """Members are matched by name, wherever they lie: `tar` packs a folder in no particular order."""
+    volume = Volume(url)
+    images, others = [], []
+    by_name: dict[str, Member] = {}
+    with volume.open(volume.path) as stream:
+        for header in _headers(stream, url):
+            name, suffix = posixpath.normpath(header.name), suffix_of(header.name)
+            if header.isdir() or is_clutter(name):
+                continue
+            member = Member(name, header.offset_data if header.isreg() else None, header.size)
+            if header.islnk():
+                member = by_name.get(posixpath.normpath(header.linkname), member)._replace(name=name)
+            by_name[name] = member
+            if suffix in SIDECAR_SUFFIXES:
+                others.append(member)
+            elif suffix in IMAGE_SUFFIXES or (header.isreg() and IMAGE_SIGNATURE.match(_start_of(header, stream))):
+                images.append(member)
+    return _paired(images, others)
+
+
+def _start_of(header: tarfile.TarInfo, stream: IO[bytes]) -> bytes:
+    stream.seek(header.offset_data)
+    return stream.read(min(SIGNATURE_BYTES, header.size))
+
+
+def _paired(images: list[Member], sidecars: list[Member]) -> list[Sample]:
+    by_name: dict[str, list[Member]] = {}
+    for member in sidecars:
+        by_name.setdefault(member.name, []).append(member)
+    samples, used = [], set()
+    for image in images:
+        folder, base = posixpath.split(image.name)
+        # To WebDataset, all after the first dot is the extension: `7.front.jpg` belongs with `7.txt`.
+        key = posixpath.join(folder, base.partition(".")[0])
+        names = sidecars_among(by_name, image.name) or sidecars_among(by_name, key)
+        # Tars that were joined may each have a `0.txt`.
+        members = [min(by_name[name], key=lambda m: abs((m.offset or 0) - (image.offset or 0))) for name in names]
+        samples.append(Sample(image, members))
+        used.update(members)
+    orphans = (member for member in sidecars if member not in used and suffix_of(member.name) != ".json")
+    return samples + [Sample(None, [member]) for member in orphans if not _NOT_A_CAPTION.search(member.name)]
+
+
+def _headers(stream: IO[bytes], url: str) -> Iterator[tarfile.TarInfo]:
+    """`tarfile` takes a cut between members, or a damaged header, for the end. Only a block of zeros is."""
+    try:
+        while True:
+            archive = tarfile.TarFile(fileobj=stream, errors="backslashreplace", encoding="utf-8")
+            while header := archive.next():
+                archive.members.clear()  # type: ignore[attr-defined]
+                yield header
+            stream.seek(archive.offset)
+            if stream.read(tarfile.BLOCKSIZE) != _ZEROS:
+                raise tarfile.ReadError(f"no member and no end marker at byte {archive.offset:,}")
+            # After the padding, another tar may follow.
+            while (block := stream.read(tarfile.BLOCKSIZE)) and not block.strip(b"\0"):
+                pass
+            if not block:
+                return
+            stream.seek(-len(block), 1)
+    except tarfile.TarError as error:
+        raise PairloomError(f"{url} is cut short, damaged or not a tar: {error}") from None
