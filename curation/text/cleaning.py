@@ -1,24 +1,74 @@
 """From a raw caption to the text that is published, or the reason why none is."""
 
+import math
+import re
 from typing import NamedTuple
 
-import pycld2
-
 from pairloom.curation.sources.records import Caption
+from pairloom.curation.text.boilerplate import emptiness, without_extension
+from pairloom.curation.text.contacts import EMAIL_MASK, PHONE_MASK, masked
+from pairloom.curation.text.language import UNDETERMINED, identify, language_code
+from pairloom.curation.text.mending import LOST_CHARACTER, mend
 from pairloom.curation.text.settings import TextSettings
+
+# Markup and entities can make a text this many times longer than what it says.
+_MAX_INFLATION = 10
+_LETTER = re.compile(r"[^\W\d_]")
+_WIDE = re.compile("[\u3041-\u30ff\u3400-\u9fff\uac00-\ud7a3\U00020000-\U0003134f]")
+# Scripts that are written without spaces, with roughly the characters that a word takes.
+_UNSPACED = (
+    (re.compile("[\u3400-\u9fff\U00020000-\U0003134f]+"), 1.5),
+    (re.compile("[\u3041-\u30ff]+"), 3),
+    (re.compile("[\u0e00-\u0fff\u1000-\u109f\u1780-\u17ff]+"), 4),
+)
 
 
 class CleanText(NamedTuple):
     text: str | None
     lang: str
     issue: str | None
+    """Why `text` is None."""
 
 
 def clean(caption: Caption, page_lang: str | None, settings: TextSettings) -> CleanText:
-    text = " ".join("".join(c if c.isprintable() else " " for c in caption.text).split())
-    if len(text) < settings.min_length:
-        return CleanText(None, "und", "too_short")
+    given = language_code(caption.lang)
+    if len(caption.text) > _MAX_INFLATION * settings.max_length:
+        return CleanText(None, given or UNDETERMINED, "too_long")
+    text = mend(caption.text)
+    if settings.drop_boilerplate:
+        text = without_extension(text)
+    words = text
+    if settings.mask_contacts and (text := masked(text)) != words:
+        words = text.replace(EMAIL_MASK, "").replace(PHONE_MASK, "")
+    issue = _issue(text, words, caption.kind, settings)
+    # A text that fails only on length has a language, so that keep rates can be compared between languages.
+    has_language = issue in (None, "too_short", "too_long")
+    lang = given or (identify(words, page_lang) if has_language else UNDETERMINED)
+    return CleanText(None if issue else text, lang, issue)
+
+
+def word_count(text: str) -> int:
+    count = 0
+    for script, characters_per_word in () if text.isascii() else _UNSPACED:
+        count += sum(math.ceil(len(run) / characters_per_word) for run in script.findall(text))
+        text = script.sub(" ", text)
+    return count + sum(any(map(str.isalnum, word)) for word in text.split())
+
+
+def _issue(text: str, words: str, kind: str, settings: TextSettings) -> str | None:
+    """`words` is the text without its masks."""
+    if not text:
+        return "empty"
+    if LOST_CHARACTER in text:
+        return "broken_encoding"
+    # A class may well be called "logo", and a sign may well read "24".
+    if settings.drop_boilerplate and kind not in ("label", "ocr"):
+        if reason := emptiness(text):
+            return reason
+        if not _LETTER.search(words):
+            return "no_words"
     if len(text) > settings.max_length:
-        return CleanText(None, "und", "too_long")
-    lang = caption.lang or pycld2.detect(text, bestEffort=True, isPlainText=True)[2][0][1]
-    return CleanText(text, "und" if lang == "un" else lang.split("-")[0].lower(), None)
+        return "too_long"
+    if len(text) < settings.min_length and len(text) + len(_WIDE.findall(text)) < settings.min_length:
+        return "too_short"
+    return "too_short" if settings.min_words > 1 and word_count(text) < settings.min_words else None

@@ -1,10 +1,24 @@
-from pydantic import PositiveInt
+from typing import Self
+
+from pydantic import PositiveInt, model_validator
 
 from pairloom.curation.config import Section
 
 
 class TextSettings(Section):
     min_length: PositiveInt = 2
-    """Shorter texts are discarded as `too_short`."""
+    """Shorter texts are discarded as `too_short`. A Chinese, Japanese or Korean character counts as two."""
     max_length: PositiveInt = 2000
-    """Longer texts are discarded as `too_long`."""
+    """Texts of more characters are discarded as `too_long`."""
+    min_words: PositiveInt = 1
+    """Texts of fewer words are discarded as `too_short`. In scripts without spaces, words are estimated."""
+    drop_boilerplate: bool = True
+    """Discard texts that describe nothing: file names, addresses, "image", "click to enlarge"."""
+    mask_contacts: bool = True
+    """Replace e-mail addresses with `[email]` and unmistakable phone numbers with `[phone]`."""
+
+    @model_validator(mode="after")
+    def _lengths_are_in_order(self) -> Self:
+        if self.min_length > self.max_length:
+            raise ValueError(f"text.min_length={self.min_length} is more than text.max_length={self.max_length}")
+        return self
