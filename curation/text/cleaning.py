@@ -32,7 +32,7 @@ class CleanText(NamedTuple):
 
 def clean(caption: Caption, page_lang: str | None, settings: TextSettings) -> CleanText:
     given = language_code(caption.lang)
-    if len(caption.text) > _MAX_INFLATION * settings.max_length:
+    if caption.kind != "ocr" and len(caption.text) > _MAX_INFLATION * settings.max_length:
         return CleanText(None, given or UNDETERMINED, "too_long")
     text = mend(caption.text)
     if settings.drop_boilerplate:
@@ -48,6 +48,7 @@ def clean(caption: Caption, page_lang: str | None, settings: TextSettings) -> Cl
 
 
 def word_count(text: str) -> int:
+    """Estimated from the number of characters where a script has no spaces."""
     count = 0
     for script, characters_per_word in () if text.isascii() else _UNSPACED:
         count += sum(math.ceil(len(run) / characters_per_word) for run in script.findall(text))
@@ -67,8 +68,8 @@ def _issue(text: str, words: str, kind: str, settings: TextSettings) -> str | No
             return reason
         if not _LETTER.search(words):
             return "no_words"
-    if len(text) > settings.max_length:
+    if kind != "ocr" and len(text) > settings.max_length:
         return "too_long"
     if len(text) < settings.min_length and len(text) + len(_WIDE.findall(text)) < settings.min_length:
         return "too_short"
-    return "too_short" if settings.min_words > 1 and word_count(text) < settings.min_words else None
+    return None

@@ -10,8 +10,6 @@ class TextSettings(Section):
     """Shorter texts are discarded as `too_short`. A Chinese, Japanese or Korean character counts as two."""
     max_length: PositiveInt = 2000
     """Texts of more characters are discarded as `too_long`."""
-    min_words: PositiveInt = 1
-    """Texts of fewer words are discarded as `too_short`. In scripts without spaces, words are estimated."""
     drop_boilerplate: bool = True
     """Discard texts that describe nothing: file names, addresses, "image", "click to enlarge"."""
     mask_contacts: bool = True
