@@ -1,0 +1,81 @@
+"""Finds colour differences that no edit of the whole picture explains, such as a product in another dye."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from pairloom.curation.dedup.overlap import Overlap
+from pairloom.curation.dedup.pixels import resized
+from pairloom.curation.dedup.style import Style
+
+# JPEG keeps colour at half resolution and coarsely, so colours are compared on a coarser grid.
+SHRINK = 3
+MAX_CAST = 40
+SEPIA = 1 - 1j
+
+
+@dataclass(frozen=True)
+class _Colours:
+    luma: np.ndarray
+    chroma: np.ndarray
+    """Complex: the angle is the hue and the length the colourfulness."""
+
+    @property
+    def is_grey(self) -> bool:
+        return bool((np.abs(self.chroma) > 4).mean() < 0.002)
+
+
+def colour_change(overlap: Overlap, style: Style, mask: np.ndarray) -> tuple[float, tuple[bool, bool]]:
+    """The share of the masked area that was recoloured, and which of the pictures are grey."""
+    images = overlap.colours(SHRINK)
+    height, width, _ = images[0].shape
+    inside = np.flatnonzero(resized(mask.view(np.uint8) * np.uint8(255), width, height) == 255)
+    if not len(inside):
+        return 0.0, (False, False)
+    first, second = (
+        _Colours(luma, red + 1j * blue - (128 + 128j))
+        for luma, red, blue in (image.reshape(-1, 3)[inside].T for image in images)
+    )
+    grey = first.is_grey, second.is_grey
+    if style is Style.SKETCH:
+        changed = (np.abs(first.luma - second.luma) > 12) | (np.abs(first.chroma - second.chroma) > 14)
+        return float(changed.mean()), grey
+
+    share = 0.0 if any(grey) else _unexplained_by_saturation(first, second)
+    # A cast would colour a white background too.
+    on_white = (np.minimum(first.luma, second.luma) > 250).mean() > 0.1
+    if style is Style.GRAPHIC:
+        share += min(_unexplained_by_contrast(first, second), _unexplained_by_contrast(second, first))
+    elif share and not on_white:
+        share = min(share, _unexplained_by_tint(first, second), _unexplained_by_tint(second, first))
+    return share, grey
+
+
+def _unexplained_by_saturation(first: _Colours, second: _Colours) -> float:
+    gain = np.clip(np.abs(second.chroma).sum() / np.abs(first.chroma).sum(), 0.3, 3)
+    expected = gain * first.chroma
+    tolerance = 10 + 0.5 * np.maximum(np.abs(expected), np.abs(second.chroma))
+    return float((np.abs(expected - second.chroma) > tolerance).mean())
+
+
+def _unexplained_by_tint(source: _Colours, target: _Colours) -> float:
+    """White balance and sepia scale the colours, perhaps to nothing, and add a weak cast that follows the luma."""
+    luma = source.luma / 128 - 1
+    basis = np.stack([np.ones_like(luma), luma, luma**2], axis=1)
+    both = np.stack([source.chroma, target.chroma], axis=1)
+    trend = basis @ np.linalg.solve(basis.T @ basis + 1e-3 * np.eye(3), basis.T @ both)
+    source_rest, target_rest = (both - trend).T
+    gain = np.clip(np.vdot(source_rest, target_rest).real / (np.vdot(source_rest, source_rest).real + 1), 0, 3)
+    cast = trend[:, 1] - gain * trend[:, 0]
+    off = np.abs(target_rest - gain * source_rest) > 8 + 0.2 * np.abs(target.chroma)
+    # Only a brown cast may stand in for the colours; otherwise this would excuse an object dyed all over.
+    sepia = abs(np.angle(target.chroma.mean() / SEPIA)) < 0.4
+    return float((off | (np.abs(cast) > MAX_CAST)).mean()) if sepia or 0.6 < gain < 1.7 else 1.0
+
+
+def _unexplained_by_contrast(source: _Colours, target: _Colours) -> float:
+    unclipped = (target.luma > 3) & (target.luma < 252)
+    if unclipped.sum() < 8 or source.luma[unclipped].std() < 1:
+        return float((np.abs(source.luma - target.luma) > 22).mean())
+    slope, offset = np.polyfit(source.luma[unclipped], target.luma[unclipped], 1)
+    return float((np.abs(np.clip(max(slope, 0.4) * source.luma + offset, 0, 255) - target.luma) > 22).mean())

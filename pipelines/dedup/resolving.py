@@ -1,0 +1,76 @@
+"""Follows links to their end, so that each group meets on one worker, and chooses the survivors."""
+
+import math
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from pairloom.curation.dedup.entries import judge_of
+from pairloom.curation.dedup.groups import resolve
+from pairloom.curation.dedup.matches import links_in, match_of, matches_table
+from pairloom.curation.storage import digest
+from pairloom.curation.tables import look_up, runs, with_columns
+from pairloom.pipelines.engine.engine import Engine
+from pairloom.pipelines.engine.steps import Block, advance, by_hash, by_value
+from pairloom.pipelines.job import Home, Job
+
+# Each jump doubles the way covered. A line of more than 64 links is cut into several groups.
+MAX_JUMPS = 6
+_LINKS_PER_TASK = 500
+
+
+def resolve_groups(engine: Engine, job: Job, links: Sequence[Home]) -> dict[str, str]:
+    """A MATCHES table for each home that has any."""
+    total = sum(home.rows for home in links)
+    jumps = min(MAX_JUMPS, max(1, (total - 1).bit_length()))
+    spread = partial(_spread, engine.buckets(total))
+    gather = partial(_by_root, max(engine.workers * 2, math.ceil(total / _LINKS_PER_TASK)))
+    steps = [
+        partial(_read_links, job, spread),
+        *(partial(_jump, then) for then in [*[spread] * (jumps - 1), gather]),
+        partial(_resolve_bucket, job),
+        partial(_store_matches, job),
+    ]
+    return dict(engine.run("Choosing survivors", links, *steps, total=total, unit="images"))
+
+
+def _read_links(job: Job, then: partial[Iterator[Block]], home: Home) -> Iterator[Block]:
+    return then(job.store.read_table(home.table))
+
+
+def _spread(buckets: int, links: pa.Table) -> Iterator[Block]:
+    yield from _by_root(buckets, links)
+    yield from by_hash(links.select(["key", "root"]), "key", buckets, "onward")
+
+
+def _by_root(buckets: int, links: pa.Table) -> Iterator[Block]:
+    return by_hash(links, "root", buckets, "links")
+
+
+def _jump(then: partial[Iterator[Block]], _: str, tables: dict[str, pa.Table]) -> Iterator[Block]:
+    if links := tables.get("links"):
+        onward = look_up(links["root"], tables.get("onward", links.slice(0, 0)), "key")["root"]
+        yield from then(with_columns(links, root=pc.coalesce(onward, links["root"])))
+
+
+def _resolve_bucket(job: Job, _: str, tables: dict[str, pa.Table]) -> Iterator[Block]:
+    table = tables["links"].sort_by([("root", "ascending"), ("key", "ascending")])
+
+    def matches() -> pa.Table:
+        rows, links = [], links_in(table)
+        for group in runs(table["root"]):
+            its_links, root = links[group.start : group.stop], table["root"][group.start].as_py()
+            # Where a long line was cut, no link leads straight to the root, which is then in another group.
+            images = {link.image for link in its_links} | {link.other for link in its_links if link.other.key == root}
+            resolved = resolve(judge_of(job.store, job.settings.dedup), images, its_links, advance)
+            rows += [match_of(link) for link in resolved]
+        return matches_table(rows)
+
+    path = job.table_once("groups", [job.settings.dedup, digest(table.to_pylist())], matches)
+    return by_value(job.store.read_table(path), "home", "matches")
+
+
+def _store_matches(job: Job, home: str, tables: dict[str, pa.Table]) -> tuple[str, str]:
+    return home, job.stage_table("matches", matches_table(tables["matches"].to_pylist()))
