@@ -1,5 +1,6 @@
 """Which column of a table means what."""
 
+import logging
 import re
 from collections.abc import Iterable
 from functools import lru_cache
@@ -62,6 +63,17 @@ def checked_columns(names: Iterable[str], where: str, settings: SourceSettings) 
     if settings.text_columns and not columns.texts:
         wanted = ",".join(settings.text_columns)
         raise NotASource(f"{where} has no column that source.text_columns={wanted} names; it has {_listed(names)}")
+    spellings = set(map(_folded, names))
+    named = (
+        settings.url_column,
+        settings.image_column,
+        *settings.text_columns,
+        settings.lang_column,
+        settings.id_column,
+    )
+    for name in named:
+        if name and _folded(name) not in spellings:
+            logging.getLogger(__name__).warning("%s has no column %r; it has %s", where, name, _listed(names))
     return columns
 
 

@@ -1,13 +1,15 @@
 """CSV, TSV and plain lists of URLs."""
 
 import csv
+import posixpath
+import re
 from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
 from pairloom.curation.errors import RowFailure
 from pairloom.curation.sources.columns import columns_of
-from pairloom.curation.sources.files import NotASource, suffix_of
+from pairloom.curation.sources.files import NotASource
 from pairloom.curation.sources.header import (
     SAMPLE_ROWS,
     Header,
@@ -22,12 +24,14 @@ from pairloom.curation.sources.splitting import Piece, SourceFile
 
 MAX_LINES_IN_ROW = 200
 _DELIMITERS = "\t,;|"
+_ADDRESS = re.compile(r"\S+")
+_ADDRESS_IN_CSV = re.compile(r"[^\s,;|]+([,;|](?!http)[^\s/=.]*[/=.]\S+)?")
 
 
 def plan(file: SourceFile) -> Iterator[Piece]:
     encoding = file_encoding(file)
     with opened(file, encoding) as lines:
-        sample = list(islice(lines, SAMPLE_ROWS))
+        sample = [line[: csv.field_size_limit() // SAMPLE_ROWS] for line in islice(lines, SAMPLE_ROWS)]
     delimiter, header = _layout(sample, file)
     layout = {"encoding": encoding, "delimiter": delimiter, "names": header.names}
     holds_images = bool(columns_of(tuple(header.names), file.settings).image)
@@ -53,15 +57,11 @@ def _layout(sample: list[str], file: SourceFile) -> tuple[str, Header]:
         raise NotASource(f"{file.url} is empty")
     if 4 * sample[0].count("\0") > len(sample[0]):
         raise NotASource(f"{file.url} is not text, or is UTF-16 without a mark: try --set source.encoding=utf-16-le")
-    grids = {delimiter: [_cells_of(line[:10_000], delimiter) for line in sample] for delimiter in _DELIMITERS}
+    grids = {delimiter: [_grid([line], delimiter)[0] for line in sample] for delimiter in _DELIMITERS}
     headers = {delimiter: header for delimiter in grids if (header := named_header(grids[delimiter], file.settings))}
     if not headers:
-        # Addresses may hold commas themselves, so a list of nothing but addresses is not cut at them.
-        addresses = [line.strip() for line in sample if WEB_URL.match(line)]
-        is_plain = addresses and 2 * sum(" " in line for line in addresses) <= len(addresses)
-        is_plain = is_plain and suffix_of(file.path.removesuffix(".gz")) != ".csv"
-        for delimiter in "\t" if is_plain else _DELIMITERS:
-            if header := inferred_header(grids[delimiter]):
+        for delimiter in "\t" if _is_plain_list(sample, file.path) else _DELIMITERS:
+            if header := inferred_header(_grid(sample, delimiter)) or inferred_header(grids[delimiter]):
                 headers[delimiter] = header
     if headers:
         delimiter = max(headers, key=lambda key: (len(headers[key].names), headers[key].evidence))
@@ -70,8 +70,15 @@ def _layout(sample: list[str], file: SourceFile) -> tuple[str, Header]:
     return delimiter, checked_header(headers.get(delimiter), grids[delimiter][:3], file.url, file.settings)
 
 
-def _cells_of(line: str, delimiter: str) -> list[str]:
-    return [cell.strip() for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])]
+def _is_plain_list(sample: list[str], path: str) -> bool:
+    """Addresses may hold commas themselves. In a `.csv` file, what follows one must look like more of the address."""
+    one_address = _ADDRESS_IN_CSV if ".csv" in posixpath.basename(path).lower() else _ADDRESS
+    addresses = [line.strip() for line in sample if WEB_URL.match(line)]
+    return 2 * sum(bool(one_address.fullmatch(line)) for line in addresses) > len(addresses)
+
+
+def _grid(sample: list[str], delimiter: str) -> list[list[str]]:
+    return [[cell.strip() for cell in row] for row in csv.reader(sample, delimiter=delimiter, skipinitialspace=True)]
 
 
 def _split_rows(lines: Lines, layout: dict[str, Any], file: SourceFile) -> Iterator[tuple[int, list[str] | RowFailure]]:
@@ -115,7 +122,8 @@ def _quoted_cells(first: str, lines: Lines, delimiter: str, width: int, image: i
         return image < len(cells) and names_an_image(cells[image]) and (len(cells) > 1 or width == 1)
 
     def row_lines() -> Iterator[str]:
-        yield first
+        # To a strict parser, spaces after the closing quote are an error.
+        yield first if first.count('"') % 2 else first.rstrip(" \n")
         while len(taken) < MAX_LINES_IN_ROW:
             taken.append(line := lines.read())
             # A stray quote must not swallow the rows below it.

@@ -23,7 +23,9 @@ IMAGE_SUFFIXES = frozenset(
     {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".apng", ".webp", ".gif", ".bmp", ".tif", ".tiff", ".avif", ".mpo"}
     | {".heic", ".heif", ".jxl", ".jp2"}
 )
-IMAGE_SIGNATURE = re.compile(rb"\xff\xd8\xff|\x89PNG|GIF8[79]a|RIFF....WEBP|....ftypavi[fs]|II\*\0|MM\0\*", re.DOTALL)
+IMAGE_SIGNATURE = re.compile(
+    rb"BM.{4}\0{4}|\xff\xd8\xff|\x89PNG|GIF8[79]a|RIFF....WEBP|....ftypavi[fs]|II\*\0|MM\0\*", re.DOTALL
+)
 SIGNATURE_BYTES = 12
 _VERSION_KEYS = ("ETag", "etag", "generation", "mtime", "LastModified", "last_modified", "blob_id", "created")
 _CLUTTER = re.compile(r"(^|/)(\.(?!\.?/)|~\$|__MACOSX(/|$))")

@@ -30,7 +30,8 @@ def planned_folder(folder: SourceFile) -> list[Planned]:
         by_kind[kind_by_name(name) or _kind_without_suffix(folder, name)].append(name)
     images, pages = by_kind["images"], by_kind["pages"]
 
-    plans, passed_over = [], []
+    plans: list[Planned] = []
+    passed_over = []
     for kind in ("tars", "warc"):
         for name in by_kind[kind]:
             plans += planned(replace(_inside(folder, name), siblings=len(by_kind[kind]) - 1))

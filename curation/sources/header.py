@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
+from itertools import takewhile
 from typing import NamedTuple
 
 from pairloom.curation.sources.columns import checked_columns, columns_of, no_image_column
@@ -26,12 +27,13 @@ class Header(NamedTuple):
 
 def names_an_image(cell: str) -> bool:
     cell = cell.strip(' "\n')
-    return bool(_ADDRESS.match(cell)) or suffix_of(cell) in IMAGE_SUFFIXES
+    return bool(_ADDRESS.match(cell)) or (suffix_of(cell) in IMAGE_SUFFIXES and "://" not in cell and "\t" not in cell)
 
 
 def named_header(grid: Grid, settings: SourceSettings) -> Header | None:
     """The row that names an image column. Of several, the one with most images below it, then the fullest."""
     headers = []
+    has_images = any("://" in cell or names_an_image(cell) for row in grid for cell in row)
     for index, cells in enumerate(grid):
         names = _distinct(cells)
         reference = columns_of(tuple(names), settings).reference
@@ -40,7 +42,7 @@ def named_header(grid: Grid, settings: SourceSettings) -> Header | None:
             below = sum(len(row) > position and names_an_image(row[position]) for row in grid[index + 1 :])
             above = sum(any(map(names_an_image, row)) for row in grid[:index])
             # In a list without a header, a caption may well be "photo" or "image".
-            if above <= below and (below or not any(names_an_image(cell) for row in grid for cell in row) or not index):
+            if above <= below and (below or index == 0 or not has_images):
                 headers.append(Header(names, index + 1, below))
     return max(headers, key=lambda header: (header.evidence, len(header.names)), default=None)
 
@@ -54,9 +56,11 @@ def inferred_header(grid: Grid) -> Header | None:
     columns = list(zip(*(row for row in rows if len(row) == width), strict=True))
     counts = [sum(map(names_an_image, column)) for column in columns]
     image = counts.index(max(counts))
-    # One column is a list of URLs whatever is in it; with more, a first row without an image is an unknown header.
+    above = takewhile(lambda row: not any(map(names_an_image, row)), rows)
+    has_unknown_header = any(sum(map(bool, row)) >= max(sum(map(any, columns)), 2) for row in above)
+    # One column is a list of URLs whatever else is in it.
     is_list = width == 1 and any(_ADDRESS.match(cell) for cell in columns[0])
-    if not is_list and (width == 1 or 2 * counts[image] <= len(rows) or not names_an_image(columns[image][0])):
+    if not is_list and (width == 1 or 2 * counts[image] <= len(rows) or has_unknown_header):
         return None
     names = [f"column{position}" for position in range(1, width + 1)]
     names[image] = "url" if is_list or any(WEB_URL.match(cell) for cell in columns[image]) else "image"

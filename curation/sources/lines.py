@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import logging
 from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -53,7 +54,11 @@ def too_long() -> RowFailure:
 
 def file_encoding(file: SourceFile) -> str:
     with file.volume.open(file.path) as stream:
-        return file.settings.encoding or encoding_of(stream)
+        encoding = file.settings.encoding or encoding_of(stream)
+    if not (file.settings.encoding or encoding.startswith("utf")):
+        advice = "if its letters come out wrong, set source.encoding"
+        logging.getLogger(__name__).warning("%s is not UTF-8 and is read as %s; %s", file.url, encoding, advice)
+    return encoding
 
 
 @contextmanager

@@ -12,7 +12,7 @@ from urllib.parse import urljoin
 
 from pairloom.curation.errors import RowFailure
 from pairloom.curation.sources.columns import Columns, columns_of
-from pairloom.curation.sources.files import check_size
+from pairloom.curation.sources.files import IMAGE_SIGNATURE, IMAGE_SUFFIXES, check_size, suffix_of
 from pairloom.curation.sources.records import Caption, Record
 from pairloom.curation.sources.splitting import SourceFile
 from pairloom.curation.storage import digest
@@ -96,23 +96,31 @@ def _attach_image(record: Record, cells: Mapping[str, Any], columns: Columns, fi
         record.image = content
     elif reference and _is_fetched(reference, file):
         with suppress(ValueError):
-            reference = urljoin(file.url, reference) if file.volume.is_web else reference
+            reference = (url or urljoin(file.url, reference)) if file.volume.is_web else reference
         link_to(record, reference)
     elif reference:
         try:
             record.origin = reference[:_ORIGIN_SHOWN]
             path = file.volume.resolve(reference, posixpath.dirname(file.path))
             record.origin = file.volume.url(path)
-            record.image = file.volume.content(path, file.settings.max_image_bytes)
+            record.image = _image_file(path, file)
         except RowFailure as failure:
             # Beside a URL, a file name often says only what to call the download.
-            if failure.reason != "file_missing" or not (url and WEB_URL.match(url)):
+            if not (url and WEB_URL.match(url)):
                 raise
             link_to(record, url)
     elif url:
         link_to(record, url)
     else:
         raise RowFailure("no_image", "the row names no image")
+
+
+def _image_file(path: str, file: SourceFile) -> bytes:
+    content = file.volume.content(path, file.settings.max_image_bytes)
+    # Stopped here, so that not even the hash or the first bytes of some other file reach the ledger.
+    if suffix_of(path) not in IMAGE_SUFFIXES and not IMAGE_SIGNATURE.match(content):
+        raise RowFailure("not_an_image", "neither its name nor its bytes are those of an image")
+    return content
 
 
 def _image_cell(cells: Mapping[str, Any], columns: Columns) -> tuple[bytes | None, str | None]:

@@ -38,7 +38,8 @@ def stamp(file: SourceFile, address: list[int]) -> Any:
 
 def read(file: SourceFile, address: list[int]) -> Iterator[Record]:
     share, shares = address
-    records, stored, pages = [], set(), 0
+    records: list[Record] = []
+    stored, pages = set(), 0
     for number, url, media_type, headers, entry in _captures(file):
         if media_type.startswith("image/"):
             stored.add(url)
@@ -74,7 +75,8 @@ def _captures(file: SourceFile) -> Iterator[Capture]:
     """The successful responses, numbered among all of the archive's records."""
     with file.volume.open(file.path) as stream:
         try:
-            for number, entry in enumerate(ArchiveIterator(stream), 1):
+            entries = ArchiveIterator(stream)
+            for number, entry in enumerate(entries, 1):
                 response = entry.http_headers
                 if entry.rec_type == "resource" or (
                     entry.rec_type == "response" and response and response.get_statuscode() == "200"
@@ -85,8 +87,9 @@ def _captures(file: SourceFile) -> Iterator[Capture]:
                 # warcio takes a record that stops early, and a gzip stream that does, for the end of the archive.
                 while entry.raw_stream.read(1 << 20):
                     pass
-                if entry.length is None or entry.raw_stream.tell() < entry.length:
+                if not entry.rec_headers.get_header("Content-Length") or entry.raw_stream.tell() < entry.length:
                     raise EOFError(f"it ends inside record {number}")
-            stream.read(1)
+            if stream.read(1) or entries.offset < stream.tell():
+                raise EOFError("it ends inside the headers of a record")
         except (ArchiveLoadFailed, AttributeError) as error:
             raise PairloomError(f"{file.url} is damaged or is not a WARC file: {str(error).strip()[:200]}") from None

@@ -1,0 +1,70 @@
+"""Small inputs, and one call that reads a source as a job would."""
+
+import io
+import json
+import tarfile
+from dataclasses import asdict
+
+import numpy as np
+from PIL import Image
+
+from pairloom.curation.sources import reading
+from pairloom.curation.sources.records import Split
+from pairloom.curation.sources.settings import SourceSettings
+
+
+def picture(seed=0, format="JPEG", side=48):
+    pixels = np.random.default_rng(seed).integers(0, 256, (6, 6, 3), dtype=np.uint8)
+    buffer = io.BytesIO()
+    Image.fromarray(pixels).resize((side, side)).save(buffer, format)
+    return buffer.getvalue()
+
+
+def write(path, content):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(content.encode() if isinstance(content, str) else content)
+    return path
+
+
+def json_lines(rows):
+    return "".join(json.dumps(row) + "\n" for row in rows)
+
+
+def tar_of(members):
+    buffer = io.BytesIO()
+    with tarfile.open(fileobj=buffer, mode="w") as archive:
+        for name, content in members.items():
+            header = tarfile.TarInfo(name)
+            header.size = len(content)
+            archive.addfile(header, io.BytesIO(content))
+    return buffer.getvalue()
+
+
+def splits_of(source, **settings):
+    (location,) = reading.locate([str(source)])
+    splits = reading.plan(location, SourceSettings(**settings))
+    return [Split(**json.loads(json.dumps(asdict(split)))) for split in splits]
+
+
+def stamps_of(source, **settings):
+    return [reading.stamp(split, SourceSettings(**settings)) for split in splits_of(source, **settings)]
+
+
+def records_of(source, **settings):
+    splits = splits_of(source, **settings)
+    records = [record for split in splits for record in reading.read(split, SourceSettings(**settings))]
+    for record in records:
+        assert [record.image, record.url, record.failure].count(None) == 2
+    return records
+
+
+def texts(record):
+    return [caption.text for caption in record.captions]
+
+
+def outcome(record):
+    return record.failure.reason if record.failure else record.url or record.image
+
+
+def pairs_of(source, **settings):
+    return [(outcome(record), *texts(record)) for record in records_of(source, **settings)]

@@ -1,0 +1,113 @@
+import gzip
+import io
+import json
+
+import pytest
+from warcio.statusandheaders import StatusAndHeaders
+from warcio.warcwriter import WARCWriter
+
+from pairloom.curation.errors import PairloomError
+from pairloom.curation.sources import markup, warc
+from tests.curation.sources.making import pairs_of, picture, records_of, splits_of, write
+
+PAGE = "http://a.test/news/today/page.html"
+
+
+def warc_of(responses, *, zipped=True):
+    buffer = io.BytesIO()
+    writer = WARCWriter(buffer, gzip=zipped)
+    for url, headers, body in responses:
+        http = StatusAndHeaders("200 OK", list(headers.items()), protocol="HTTP/1.1")
+        payload = io.BytesIO(body)
+        writer.write_record(writer.create_warc_record(url, "response", payload, len(body), http_headers=http))
+    return buffer.getvalue()
+
+
+def crawled(tmp_path, html, encoding="utf-8", **headers):
+    headers = {"Content-Type": f"text/html; charset={encoding}"} | headers
+    return write(tmp_path / "a.warc.gz", warc_of([(PAGE, headers, html.encode(encoding))]))
+
+
+@pytest.mark.parametrize(
+    ("html", "expected"),
+    [
+        ('<img src="../a.jpg">', "http://a.test/news/a.jpg"),
+        ('<img src=" /b.jpg?x=1&amp;y=2#top ">', "http://a.test/b.jpg?x=1&y=2"),
+        ('<img src="//cdn.test/c.jpg">', "http://cdn.test/c.jpg"),
+        ('<base href="/media/"><img src="d.jpg">', "http://a.test/media/d.jpg"),
+        ('<img src="data:image/gif;base64,R0" data-src="/lazy.jpg" width=1 height=1>', "http://a.test/lazy.jpg"),
+        ('<img src="/s.jpg" srcset="/m.jpg 600w, /w_9,h_9/l.jpg 1200w,/s.jpg 90w">', "http://a.test/w_9,h_9/l.jpg"),
+        ('<img srcset="/one.jpg, /two.jpg 2x">', "http://a.test/two.jpg"),
+        ('<picture><source srcset="/p.webp"><img></picture>', "http://a.test/p.webp"),
+        ('<img data-src="/a.jpg"><noscript><img src="/a.jpg"></noscript>', "http://a.test/a.jpg"),
+        ("<img>", "no_image"),
+        ('<img src="data:image/png;base64,AAAA">', "inline_image"),
+        ('<img src="file:///etc/a.png">', "unsupported_scheme"),
+        ('<base href="file:///etc/"><img src="a.png">', "unsupported_scheme"),
+        ('<img src="/logo.svg?v=2">', "vector_image"),
+        ('<img src="/t.gif" width="1" height="1">', "tracking_pixel"),
+        ('<meta name="Robots" content="index, noimageai"><img src="/a.jpg">', "opted_out"),
+    ],
+)
+def test_each_link_is_resolved_or_skipped_with_a_reason(tmp_path, html, expected):
+    assert pairs_of(crawled(tmp_path, html)) == [(expected,)]
+
+
+def test_alt_title_and_figcaption_in_the_encoding_of_the_response(tmp_path):
+    html = """<html lang="ru-RU"><figure><a><img src="/a.jpg" alt="Кот" title="Рыжий кот"></a>
+        <figcaption><b>К</b>от спит<br>дома<script>x()</script></figcaption></figure><img src=/b.jpg alt=a title=a>"""
+    first, second = records_of(crawled(tmp_path, html, "koi8-r"))
+    assert [(caption.kind, caption.text) for caption in first.captions] == [
+        ("alt", "Кот"),
+        ("title", "Рыжий кот"),
+        ("figcaption", "Кот спит дома"),
+    ]
+    assert (first.page_lang, json.loads(first.extra)) == ("ru-RU", {"page_url": PAGE})
+    assert (second.source, len(second.captions)) == (f"{tmp_path}/a.warc.gz#1/img2", 1)
+
+
+def test_a_saved_page_never_reads_the_files_beside_it(tmp_path):
+    image = write(tmp_path / "a.jpg", picture())
+    html = f'<meta charset="gb2312"><img src="a.jpg" alt="红色自行车"><img src="{image}"><img src="//cdn.test/c.jpg">'
+    assert pairs_of(write(tmp_path / "page.html", html.encode("gb2312"))) == [
+        ("relative_link", "红色自行车"),
+        ("relative_link",),
+        ("https://cdn.test/c.jpg",),
+    ]
+
+
+@pytest.mark.parametrize("claim", [f'<link rel="canonical" href="{PAGE}">', f"<!-- saved from url=(0034){PAGE} -->"])
+def test_a_saved_page_may_say_where_it_came_from(tmp_path, claim):
+    write(tmp_path / "page.htm", claim + '<img src="a.jpg">')
+    assert pairs_of(tmp_path) == [("http://a.test/news/today/a.jpg",)]
+
+
+def test_a_page_past_a_limit_is_one_failed_row(tmp_path):
+    assert pairs_of(write(tmp_path / "a.html", b" " * (markup.MAX_PAGE_BYTES + 1))) == [("page_too_large",)]
+
+
+def test_stored_images_and_zipped_bodies_are_used(tmp_path):
+    page = gzip.compress(b'<img src="/a.jpg" alt="stored"><img src="/b.jpg" alt="linked">')
+    responses = [
+        ("http://a.test/a.jpg", {"Content-Type": "image/jpeg"}, picture()),
+        (PAGE, {"Content-Type": "text/html", "Content-Encoding": "gzip"}, page),
+    ]
+    path = write(tmp_path / "a.warc", warc_of(responses, zipped=False))
+    assert pairs_of(path) == [("http://a.test/b.jpg", "linked"), (picture(), "stored")]
+
+
+def test_the_shares_of_a_warc_file_cover_each_page_once(tmp_path, monkeypatch):
+    monkeypatch.setattr(warc, "archive_shares", lambda size: 3)
+    responses = [(PAGE, {"Content-Type": "text/html"}, b'<img src="/%d">' % n) for n in range(10)]
+    path = write(tmp_path / "a.warc.gz", warc_of(responses))
+    assert len(splits_of(path)) == 3
+    assert sorted(pairs_of(path)) == [(f"http://a.test/{n}",) for n in range(10)]
+
+
+@pytest.mark.parametrize("zipped", [True, False])
+def test_a_warc_file_cut_anywhere_in_a_record_fails_the_job(tmp_path, zipped):
+    whole, last = (warc_of([(PAGE, {"Content-Type": "text/html"}, b'<img src="/a">')], zipped=zipped) for _ in "ab")
+    # The four bytes that close a record are not data.
+    for length in range(2, len(last) - 4):
+        with pytest.raises(PairloomError, match="damaged"):
+            records_of(write(tmp_path / "a.warc", whole + last[:length]))
