@@ -41,7 +41,7 @@ def srgb_transform(profile: bytes | None, mode: str) -> "ImageCmsTransform | Non
     except (ImageCms.PyCMSError, OSError):
         return None
     # sRGB goes by many names, so it is recognised by its effect.
-    probe = Image.fromarray(np.stack(np.meshgrid(*[np.arange(0, 256, 17, np.uint8)] * 3), -1).reshape(64, 64, 3))
+    probe = Image.fromarray(np.stack(np.meshgrid(*[np.arange(0, 256, 17, dtype=np.uint8)] * 3), -1).reshape(64, 64, 3))
     probe = probe.convert(mode)
     change = np.asarray(transform.apply(probe), np.int16) - np.asarray(probe.convert("RGB"))
     return transform if np.abs(change).max() > 2 else None

@@ -60,6 +60,8 @@ def decode_reduced(original: bytes, short_side: int) -> Decoded:
     except (RowFailure, MemoryError):
         raise
     except UnidentifiedImageError:
+        if any(accepts and accepts(original[:16]) for _, accepts in map(Image.OPEN.__getitem__, FORMATS)):
+            raise RowFailure("corrupt_image", "its header is damaged") from None
         raise RowFailure("not_an_image", f"starts with {original[:16]!r}" if original else "empty") from None
     except Image.DecompressionBombError as error:
         raise RowFailure("too_many_pixels", str(error)) from None
@@ -83,6 +85,7 @@ def _jpeg_pixels(original: bytes, image: Image.Image, reduction: int) -> np.ndar
             raise
         # Stray bytes between segments and rare chroma layouts leave the picture whole.
         pixels = None
+    # CMYK was decoded only to be checked: Pillow knows which files store their inks inverted.
     if pixels is None or pixels.shape != (height, width, 3):
         image = Image.open(io.BytesIO(original), formats=["JPEG"])
         image.draft(None, (image.width // reduction, image.height // reduction))

@@ -6,7 +6,8 @@ import numpy as np
 import simplejpeg
 from cykooz_resizer import FilterType, ImageData, PixelType, ResizeAlg, ResizeOptions, Resizer
 
-from pairloom.curation.images.decode import Decoded, decode_reduced
+from pairloom.curation.images.decode import Decoded, decode, decode_reduced
+from pairloom.curation.images.ocr import read_text
 from pairloom.curation.images.settings import ImageSettings
 
 # Compression noise on a flat colour stays within this many levels.
@@ -26,7 +27,10 @@ def prepare(original: bytes, settings: ImageSettings) -> StoredImage:
     """Raises RowFailure if the file is not a whole image."""
     image = decode_reduced(original, settings.short_side)
     jpeg = simplejpeg.encode_jpeg(shrink(image, settings.short_side), settings.quality, colorsubsampling="420")
-    return StoredImage(jpeg, image.width, image.height, is_blank(image.pixels), None)
+    blank = is_blank(image.pixels)
+    # Small print does not survive shrinking, so OCR starts from the original.
+    ocr = read_text(decode(original)) if settings.ocr and not blank else None
+    return StoredImage(jpeg, image.width, image.height, blank, ocr)
 
 
 def shrink(image: Decoded, short_side: int) -> np.ndarray:

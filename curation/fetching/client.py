@@ -1,0 +1,198 @@
+"""One try at one URL, within every limit and opt-out."""
+
+import asyncio
+import ssl
+import time
+import urllib.request
+from collections import defaultdict
+from collections.abc import Awaitable, Callable
+from contextlib import AsyncExitStack, suppress
+from typing import NamedTuple, Self
+
+import aiohttp
+from protego import Protego
+from yarl import URL
+
+from pairloom.curation.errors import RowFailure
+from pairloom.curation.fetching.addresses import Resolver, host_of, is_private_literal, private_address, web_url
+from pairloom.curation.fetching.failures import PASSING, Throttled, status_failure
+from pairloom.curation.fetching.hosts import Host
+from pairloom.curation.fetching.opt_outs import crawler_name, header_opt_out
+from pairloom.curation.fetching.settings import FetchSettings
+
+MAX_REDIRECTS = 10
+MAX_ROBOTS_BYTES = 512 << 10
+MAX_REMEMBERED_ROBOTS = 4096
+# Only a few bodies may grow past this size at once, which bounds a worker's memory.
+LARGE_BODY_BYTES = 2 << 20
+LARGE_BODIES = 16
+# Real lists have many hosts, so idle connections must not pile up.
+KEEP_ALIVE_SECONDS = 3
+
+BodyReader = Callable[[aiohttp.ClientResponse, asyncio.Timeout], Awaitable[bytes]]
+
+
+class Download(NamedTuple):
+    body: bytes
+    final_url: str | None
+    """Where redirects led, if there were any."""
+
+
+class Client:
+    """`per_host` is this client's share of the job's limit."""
+
+    def __init__(self, settings: FetchSettings, per_host: int) -> None:
+        self._settings = settings
+        self._crawler = crawler_name(settings.user_agent)
+        self._proxies = urllib.request.getproxies_environment()
+        self._robots: dict[tuple[str, str], asyncio.Task[Protego | None]] = {}
+        self._large_bodies = asyncio.Semaphore(LARGE_BODIES)
+        self._resources = AsyncExitStack()
+        self.hosts: defaultdict[str, Host] = defaultdict(lambda: Host(per_host))
+
+    async def __aenter__(self) -> Self:
+        tls = ssl.create_default_context()
+        self._resolver = Resolver(self._settings.allow_private)
+        self._direct = self._session(self._resolver, tls)
+        # The proxy is the user's own choice, and usually has a private address.
+        self._proxied = self._session(Resolver(allow_private=True), tls)
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._resources.aclose()
+
+    def _session(self, resolver: Resolver, tls: ssl.SSLContext) -> aiohttp.ClientSession:
+        session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(
+                limit=0, resolver=resolver, ttl_dns_cache=300, ssl=tls, keepalive_timeout=KEEP_ALIVE_SECONDS
+            ),
+            headers={"User-Agent": self._settings.user_agent, "Accept-Encoding": "identity"},
+            timeout=aiohttp.ClientTimeout(sock_connect=self._settings.silence, sock_read=self._settings.silence),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            read_bufsize=1 << 18,
+        )
+        self._resources.push_async_callback(resolver.close)
+        self._resources.push_async_callback(session.close)
+        return session
+
+    async def get(self, url: URL) -> Download:
+        """Raises RowFailure. A `Throttled` one names the host that asked for a pause."""
+        return await self._follow(url, self._read_image, ask_robots=self._settings.opt_outs)
+
+    async def _follow(self, url: URL, read: BodyReader, *, ask_robots: bool) -> Download:
+        seconds_left = self._settings.timeout
+        for hops in range(MAX_REDIRECTS + 1):
+            if not self._settings.allow_private and is_private_literal(url.raw_host or ""):
+                raise private_address(url.raw_host or "")
+            if ask_robots:
+                await self._check_robots(url)
+            host = self.hosts[host_of(url)]
+            async with host.slots:
+                started = await host.turn()
+                try:
+                    answer = await self._request(url, read, seconds_left)
+                except Throttled as failure:
+                    failure.host = host_of(url)
+                    raise
+            if isinstance(answer, bytes):
+                return Download(answer, str(url) if hops else None)
+            url, seconds_left = answer, seconds_left - (time.monotonic() - started)
+        raise RowFailure("too_many_redirects")
+
+    async def _request(self, url: URL, read: BodyReader, seconds: float) -> bytes | URL:
+        """The body, or where the response redirects to."""
+        try:
+            async with asyncio.timeout(seconds) as deadline:
+                proxy = await self._proxy_for(url) if self._proxies else None
+                session = self._proxied if proxy else self._direct
+                async with session.get(url, allow_redirects=False, proxy=proxy) as response:
+                    if response.status in (301, 302, 303, 307, 308) and "Location" in response.headers:
+                        return web_url(response.headers["Location"], url)
+                    if not 200 <= response.status < 300:
+                        raise status_failure(response.status, response.headers.get("Retry-After", ""))
+                    return await read(response, deadline)
+        except TimeoutError:
+            limit = "timeout" if deadline.expired() else "silence"
+            raise RowFailure("timeout", f"fetch.{limit} is {getattr(self._settings, limit):g} s") from None
+        except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError, ValueError) as error:
+            raise _network_failure(error) from None
+
+    async def _proxy_for(self, url: URL) -> str | None:
+        proxy = self._proxies.get(url.scheme) or self._proxies.get("all")
+        if not proxy or urllib.request.proxy_bypass_environment(host_of(url), self._proxies):  # type: ignore[attr-defined]
+            return None
+        if not self._settings.allow_private:
+            # Behind some proxies no outside name resolves. Then only the proxy can judge the address.
+            with suppress(OSError):
+                await self._resolver.resolve(url.raw_host or "")
+        return proxy if "://" in proxy else f"http://{proxy}"
+
+    async def _read_image(self, response: aiohttp.ClientResponse, deadline: asyncio.Timeout) -> bytes:
+        tags = response.headers.getall("X-Robots-Tag", ())
+        if self._settings.opt_outs and (directive := header_opt_out(tags, self._crawler)):
+            raise RowFailure("opted_out", f"X-Robots-Tag: {directive}")
+        limit = self._settings.max_bytes
+        if (response.content_length or 0) <= limit:
+            body = await _read_past(response, min(limit, LARGE_BODY_BYTES))
+            if LARGE_BODY_BYTES < len(body) <= limit:
+                body += await self._read_large(response, deadline, limit - len(body))
+            if len(body) <= limit:
+                return body
+        raise RowFailure("too_large", f"fetch.max_bytes is {limit:,}")
+
+    async def _read_large(self, response: aiohttp.ClientResponse, deadline: asyncio.Timeout, limit: int) -> bytes:
+        # Waiting for room is our delay and not the host's, so the clock stops.
+        now = asyncio.get_running_loop().time
+        seconds_left = (deadline.when() or 0) - now()
+        deadline.reschedule(None)
+        async with self._large_bodies:
+            deadline.reschedule(now() + seconds_left)
+            return await _read_past(response, limit)
+
+    async def _check_robots(self, url: URL) -> None:
+        site = url.scheme, host_of(url)
+        lookup = self._robots.pop(site, None)
+        if lookup is None or (lookup.done() and lookup.exception()):
+            lookup = asyncio.create_task(self._load_robots(url.origin().with_path("/robots.txt")))
+        self._robots[site] = lookup
+        if len(self._robots) > MAX_REMEMBERED_ROBOTS:
+            del self._robots[next(iter(self._robots))]
+        rules = await lookup
+        if rules and not rules.can_fetch(str(url), self._crawler):
+            raise RowFailure("robots_disallowed")
+
+    async def _load_robots(self, url: URL) -> Protego | None:
+        """As RFC 9309 says, a missing file allows everything and an unreachable one nothing."""
+        try:
+            download = await self._follow(url, _read_robots, ask_robots=False)
+        except RowFailure as failure:
+            if failure.reason not in PASSING:
+                return None
+            if failure.reason.startswith("http_") and not isinstance(failure, Throttled):
+                raise RowFailure("robots_unavailable", failure.reason) from None
+            raise
+        return Protego.parse(download.body.decode("utf-8-sig", "replace"))
+
+
+async def _read_robots(response: aiohttp.ClientResponse, _: asyncio.Timeout) -> bytes:
+    return (await _read_past(response, MAX_ROBOTS_BYTES))[:MAX_ROBOTS_BYTES]
+
+
+async def _read_past(response: aiohttp.ClientResponse, limit: int) -> bytes:
+    """Reads to the end of the body, or until there is more than `limit`."""
+    pieces, size = [], 0
+    while size <= limit and (piece := await response.content.readany()):
+        pieces.append(piece)
+        size += len(piece)
+    return b"".join(pieces)
+
+
+def _network_failure(error: Exception) -> RowFailure:
+    # A proxy's URL may hold a password, so these messages stay out of the ledger.
+    if isinstance(error, aiohttp.ClientProxyConnectionError | aiohttp.ClientHttpProxyError):
+        return RowFailure("proxy_error", type(error).__name__)
+    if isinstance(error, aiohttp.ClientSSLError):
+        return RowFailure("tls_error", str(error.__cause__))
+    if isinstance(error, aiohttp.ClientConnectorDNSError):
+        return RowFailure("dns_error", str(error.os_error))
+    return RowFailure("invalid_url" if isinstance(error, ValueError) else "connection_error", type(error).__name__)

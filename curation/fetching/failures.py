@@ -1,0 +1,45 @@
+"""Why a URL gave no image, and whether asking again could help."""
+
+import time
+from email.utils import mktime_tz, parsedate_tz
+
+from pairloom.curation.errors import RowFailure
+from pairloom.curation.fetching.settings import FetchSettings
+from pairloom.curation.storage import digest
+
+# The next run tries these again.
+PASSING = frozenset(
+    {"timeout", "dns_error", "connection_error", "tls_error", "proxy_error", "rate_limited", "robots_unavailable"}
+    | {f"http_{status}" for status in (408, 425, *range(500, 600))}
+)
+# Our own decisions, which stand until the settings behind them change.
+REFUSALS = frozenset({"private_address", "too_large", "robots_disallowed", "opted_out"})
+
+
+class Throttled(RowFailure):
+    """The host asked us to slow down."""
+
+    host = ""
+
+    def __init__(self, status: int, retry_after: str) -> None:
+        super().__init__("rate_limited" if status == 429 else f"http_{status}", retry_after and f"wait {retry_after}")
+        self.seconds = _seconds(retry_after)
+
+
+def refusal_rules(settings: FetchSettings) -> str:
+    return digest(settings.allow_private, settings.max_bytes, settings.opt_outs, settings.user_agent)
+
+
+def status_failure(status: int, retry_after: str) -> RowFailure:
+    if status == 429 or (status == 503 and retry_after):
+        return Throttled(status, retry_after)
+    return RowFailure("proxy_error", "the proxy wants a password") if status == 407 else RowFailure(f"http_{status}")
+
+
+def _seconds(retry_after: str) -> float | None:
+    """Retry-After holds either seconds or a date."""
+    try:
+        date = parsedate_tz(retry_after)
+        return max(0.0, mktime_tz(date) - time.time() if date else float(retry_after))
+    except (ValueError, OverflowError):
+        return None
