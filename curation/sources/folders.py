@@ -11,6 +11,7 @@ from itertools import islice
 from pairloom.curation.errors import RowFailure
 from pairloom.curation.sources.files import IMAGE_SIGNATURE, SIGNATURE_BYTES, NotASource
 from pairloom.curation.sources.kinds import KNOWN_KINDS, TABLE_KINDS, Planned, kind_by_name, planned, reader_of
+from pairloom.curation.sources.labels import folder_labels
 from pairloom.curation.sources.rows import image_paths, records
 from pairloom.curation.sources.sidecars import sidecars_among
 from pairloom.curation.sources.splitting import TYPICAL_IMAGES_IN_PAGE, SourceFile, rows_per_split, runs_of_names
@@ -48,11 +49,15 @@ def planned_folder(folder: SourceFile) -> list[Planned]:
             for path in described:
                 loose.pop(path, None)
 
+    labels = folder_labels(images)
     for run in runs_of_names(loose.values(), rows_per_split(len(loose), holds_images=True)):
-        plans.append(Planned("images", folder.path, len(run), [[image, *sidecars[image]] for image in run]))
+        entries = [{"names": [name, *sidecars[name]], "label": labels.get(posixpath.dirname(name))} for name in run]
+        plans.append(Planned("images", folder.path, len(run), entries))
     pages_per_split = rows_per_split(len(pages) * TYPICAL_IMAGES_IN_PAGE, holds_images=False) // 16
     for run in runs_of_names(pages, pages_per_split):
-        plans.append(Planned("pages", folder.path, len(run) * TYPICAL_IMAGES_IN_PAGE, [[page] for page in run]))
+        plans.append(
+            Planned("pages", folder.path, len(run) * TYPICAL_IMAGES_IN_PAGE, [{"names": [page]} for page in run])
+        )
 
     if not plans:
         cause = passed_over[0] if passed_over else f"sources are {KNOWN_KINDS}"

@@ -13,6 +13,8 @@ from pairloom.curation.sources.records import Caption, Record
 from pairloom.curation.sources.rows import WEB_URL, link_to
 
 MAX_PAGE_BYTES = 16 << 20
+# Parsing takes time by the square of the nesting, which only the number of tags bounds beforehand.
+MAX_PAGE_TAGS = 100_000
 _MAX_FIGURE_DEPTH = 8
 # Where lazy loaders keep the real address, while `src` holds a stand-in.
 _LAZY_SETS = ("data-srcset", "data-lazy-srcset", "data-original-set")
@@ -25,8 +27,8 @@ OPT_OUT = re.compile(r"\bno(image)?ai\b", re.IGNORECASE)
 
 def page_records(content: bytes, source: str, url: str | None, headers: Mapping[str, str]) -> Iterator[Record]:
     """One record for each distinct link. `headers` are those of the response, in lower case."""
-    if len(content) > MAX_PAGE_BYTES:
-        too_large = RowFailure("page_too_large", f"over {MAX_PAGE_BYTES:,} bytes")
+    if len(content) > MAX_PAGE_BYTES or content.count(b"<") > MAX_PAGE_TAGS:
+        too_large = RowFailure("page_too_large", f"over {MAX_PAGE_BYTES:,} bytes or {MAX_PAGE_TAGS:,} tags")
         yield Record(source=source, origin=url or source, failure=too_large)
         return
     text = html_to_unicode(headers.get("content-type"), content)[1]
@@ -37,6 +39,8 @@ def page_records(content: bytes, source: str, url: str | None, headers: Mapping[
     robots = f"{headers.get('x-robots-tag', '')} {_attribute(page, 'meta[name=robots i]', 'content')}"
     extra = json.dumps({"page_url": url}, ensure_ascii=False) if url else None
     by_link: dict[str, Record] = {}
+    figures: dict[int, str] = {}
+    seen = set()
     for number, image in enumerate(page.css("img"), 1):
         place = f"{source}{'/' if '#' in source else '#'}img{number}"
         link = _joined(base, link) if (link := _best_link(image)) else ""
@@ -46,8 +50,9 @@ def page_records(content: bytes, source: str, url: str | None, headers: Mapping[
                 _attach_link(record, link, image, opted_out=bool(OPT_OUT.search(robots)))
             except RowFailure as failure:
                 record.url, record.failure = None, failure
-        for caption in _captions(image):
-            if all(caption.text != known.text for known in record.captions):
+        for caption in _captions(image, figures):
+            if (key, caption.text) not in seen:
+                seen.add((key, caption.text))
                 record.captions.append(caption)
     yield from by_link.values()
 
@@ -91,21 +96,24 @@ def _largest(srcset: str) -> str:
     return max(candidates, key=lambda candidate: float(candidate[1] or 1))[0] if candidates else ""
 
 
-def _captions(image: LexborNode) -> Iterator[Caption]:
-    texts = {"alt": image.attrs.get("alt"), "title": image.attrs.get("title"), "figcaption": _figure_caption(image)}
-    for kind, text in texts.items():
-        if text := " ".join((text or "").split()):
+def _captions(image: LexborNode, figures: dict[int, str]) -> Iterator[Caption]:
+    for kind in ("alt", "title"):
+        if text := " ".join((image.attrs.get(kind) or "").split()):
             yield Caption(text, None, kind)
+    if figure := _figure_around(image):
+        # A gallery is one figure with many images.
+        if figure.mem_id not in figures:
+            caption = figure.css_first("figcaption")
+            figures[figure.mem_id] = _visible_text(caption) if caption else ""
+        if text := figures[figure.mem_id]:
+            yield Caption(text, None, "figcaption")
 
 
-def _figure_caption(image: LexborNode) -> str | None:
+def _figure_around(image: LexborNode) -> LexborNode | None:
     node = image.parent
     for _ in range(_MAX_FIGURE_DEPTH):
-        if node is None:
-            break
-        if node.tag == "figure":
-            caption = node.css_first("figcaption")
-            return _visible_text(caption) if caption else None
+        if node is None or node.tag == "figure":
+            return node
         node = node.parent
     return None
 
@@ -117,7 +125,7 @@ def _visible_text(node: LexborNode) -> str:
             pieces.append("" if part.tag in _WITHIN_WORDS else " ")
         elif part.parent and part.parent.tag not in ("script", "style"):
             pieces.append(part.text_content or "")
-    return "".join(pieces)
+    return " ".join("".join(pieces).split())
 
 
 def _own_address(page: LexborHTMLParser, text: str) -> str | None:

@@ -12,12 +12,12 @@ stamp = images.stamp
 
 
 def plan(file: SourceFile) -> Iterator[Piece]:
-    yield Piece(TYPICAL_IMAGES_IN_PAGE, [[posixpath.basename(file.path)]])
+    yield Piece(TYPICAL_IMAGES_IN_PAGE, [{"names": [posixpath.basename(file.path)]}])
 
 
 def read(folder: SourceFile, address: images.Address) -> Iterator[Record]:
-    for (name,) in address:
-        path = posixpath.join(folder.path, name)
+    for entry in address:
+        path = posixpath.join(folder.path, *entry["names"])
         with folder.volume.open(path) as stream:
             content = stream.read(MAX_PAGE_BYTES + 1)
         url = folder.volume.url(path)

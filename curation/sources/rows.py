@@ -104,7 +104,7 @@ def _attach_image(record: Record, cells: Mapping[str, Any], columns: Columns, fi
             path = file.volume.resolve(reference, posixpath.dirname(file.path))
             record.origin = file.volume.url(path)
             record.image = _image_file(path, file)
-        except RowFailure as failure:
+        except RowFailure:
             # Beside a URL, a file name often says only what to call the download.
             if not (url and WEB_URL.match(url)):
                 raise

@@ -1,7 +1,6 @@
 """The `.txt` and `.json` files that describe the image beside them, in a folder or in a tar."""
 
 import posixpath
-import re
 from collections.abc import Container, Iterable
 
 from pairloom.curation.errors import RowFailure
@@ -14,13 +13,6 @@ from pairloom.curation.sources.settings import SourceSettings
 
 MAX_SIDECAR_BYTES = 1 << 20
 SIDECAR_SUFFIXES = (".json", ".txt", ".caption")
-# Folders that sort files without saying what they show: splits, batches, dates, cameras, WordNet ids, saved pages.
-_NOT_A_CLASS = re.compile(
-    r"(images?|imgs?|photos?|pictures?|pics|files|data(set)?|raw|train(ing)?|val(id(ation)?)?|test(ing)?|dev|part"
-    r"|shard|batch|chunk|dcim|jpe?gs?|pngs?|misc|new folder|thumb(nail)?s|uploads|downloads|originals?|n|[a-z])?"
-    r"[\W\d_]*|\d{3}\w{5}|.*_files",
-    re.IGNORECASE,
-)
 
 
 def possible_sidecars(image: str) -> list[str]:
@@ -52,11 +44,3 @@ def describe_from(record: Record, sidecars: Iterable[tuple[str, bytes]], setting
             record.page_lang = lang if isinstance(lang, str) else None
         elif text and all(caption.text != text for caption in record.captions):
             record.captions.append(Caption(text, record.page_lang))
-
-
-def label_from_folder(record: Record, relative_path: str, settings: SourceSettings) -> None:
-    if settings.folder_labels and not record.captions:
-        for folder in reversed(relative_path.split("/")[:-1]):
-            if not _NOT_A_CLASS.fullmatch(folder):
-                record.captions.append(Caption(folder.replace("_", " "), None, "label"))
-                return

@@ -18,12 +18,12 @@ from pairloom.curation.sources.files import (
     is_clutter,
     suffix_of,
 )
+from pairloom.curation.sources.labels import add_label, folder_labels
 from pairloom.curation.sources.records import Record
 from pairloom.curation.sources.sidecars import (
     MAX_SIDECAR_BYTES,
     SIDECAR_SUFFIXES,
     describe_from,
-    label_from_folder,
     sidecars_among,
 )
 from pairloom.curation.sources.splitting import TYPICAL_IMAGE_BYTES, Piece, SourceFile, archive_shares
@@ -62,8 +62,10 @@ def stamp(file: SourceFile, address: list[int]) -> Any:
 def read(file: SourceFile, address: list[int]) -> Iterator[Record]:
     share, shares = address
     samples = _samples(file.url, repr(file.volume.stamp(file.path)))
+    names = [image.name for image, _ in samples if image]
     # The folder that the whole tar was made from is not a class.
-    root = posixpath.commonpath([posixpath.dirname(image.name).lstrip("/") for image, _ in samples if image] or [""])
+    root = "".join(posixpath.commonprefix(names).rpartition("/")[:2])
+    labels = folder_labels(name.removeprefix(root) for name in names)
     samples = samples[len(samples) * share // shares : len(samples) * (share + 1) // shares]
     with file.volume.open(file.path) as stream:
         for (image, _), record in zip(samples, _described(samples, stream, file), strict=True):
@@ -71,7 +73,7 @@ def read(file: SourceFile, address: list[int]) -> Iterator[Record]:
             try:
                 if image is None:
                     raise RowFailure("no_image", "the tar has no image of this name")
-                label_from_folder(record, image.name.lstrip("/").removeprefix(root), file.settings)
+                add_label(record, labels.get(posixpath.dirname(image.name.removeprefix(root))), file.settings)
                 content = None if record.failure else _content(stream, image, file.settings.max_image_bytes)
             except RowFailure as failure:
                 record.failure = failure

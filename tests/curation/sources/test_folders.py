@@ -87,3 +87,10 @@ def test_links_pipes_and_undecodable_names(tmp_path):
     os.mkfifo(folder / "socket")
     assert pairs_of(folder) == [(picture(1),), (picture(0), "cats"), ("file_missing",), ("not_a_file",)]
     assert records_of(folder)[0].origin == f"{folder}/caf�.jpg"
+
+
+@pytest.mark.parametrize(("neighbour", "expected"), [("bus", [("bus",), ("train",)]), ("test", [(), ()])])
+def test_train_is_a_class_only_among_classes(tmp_path, neighbour, expected):
+    for folder in (neighbour, "train"):
+        write(tmp_path / folder / "a.jpg", picture())
+    assert [pair[1:] for pair in pairs_of(tmp_path)] == expected

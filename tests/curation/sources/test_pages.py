@@ -84,6 +84,7 @@ def test_a_saved_page_may_say_where_it_came_from(tmp_path, claim):
 
 def test_a_page_past_a_limit_is_one_failed_row(tmp_path):
     assert pairs_of(write(tmp_path / "a.html", b" " * (markup.MAX_PAGE_BYTES + 1))) == [("page_too_large",)]
+    assert pairs_of(write(tmp_path / "a.html", b"<div>" * 1_000_000)) == [("page_too_large",)]
 
 
 def test_stored_images_and_zipped_bodies_are_used(tmp_path):
