@@ -9,7 +9,7 @@ import uuid
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import fsspec
 import pyarrow as pa
@@ -17,7 +17,10 @@ import pyarrow.parquet as pq
 from fsspec.implementations.local import LocalFileSystem
 from pydantic import BaseModel
 
+from pairloom.curation.errors import PairloomError
+
 NAME_LENGTH = 24
+RecordT = TypeVar("RecordT", bound=BaseModel)
 
 
 class Blob(BaseModel, frozen=True):
@@ -67,6 +70,16 @@ class Store:
 
     def read_json(self, name: str) -> Any:
         return json.loads(self.read(name))
+
+    def read_record(self, name: str, kind: type[RecordT], newest_format: int) -> RecordT:
+        """Reads a JSON file that carries a format version."""
+        try:
+            content = self.read_json(name)
+            if content["format"] > newest_format:
+                raise PairloomError(f"{self.url(name)} has format {content['format']}; upgrade pairloom to open it")
+            return kind.model_validate(content)
+        except (ValueError, KeyError, TypeError):
+            raise PairloomError(f"{self.url(name)} is damaged") from None
 
     def read_table(self, name: str, columns: Sequence[str] | None = None) -> pa.Table:
         with self.fs.open(self.path(name)) as file:

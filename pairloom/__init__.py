@@ -9,14 +9,26 @@ if TYPE_CHECKING:
     from pairloom.curation.dataset.reader import open_dataset as open_dataset
     from pairloom.curation.errors import PairloomError as PairloomError
     from pairloom.curation.errors import UsageError as UsageError
+    from pairloom.trainer.evaluation.classify import classify as classify
+    from pairloom.trainer.evaluation.retrieval import evaluate_retrieval as evaluate_retrieval
+    from pairloom.trainer.evaluation.zeroshot import evaluate_zeroshot as evaluate_zeroshot
+    from pairloom.trainer.runs import Run as Run
+    from pairloom.trainer.runs import open_run as open_run
+    from pairloom.training import train as train
 
 # Imported on first use, so that `pairloom --help` loads no heavy library.
 _MODULES = {
     "Dataset": "curation.dataset.reader",
     "PairloomError": "curation.errors",
+    "Run": "trainer.runs",
     "UsageError": "curation.errors",
+    "classify": "trainer.evaluation.classify",
     "curate": "curating",
+    "evaluate_retrieval": "trainer.evaluation.retrieval",
+    "evaluate_zeroshot": "trainer.evaluation.zeroshot",
     "open_dataset": "curation.dataset.reader",
+    "open_run": "trainer.runs",
+    "train": "training",
 }
 __all__ = list(_MODULES)
 

@@ -8,6 +8,7 @@ from pairloom.curation.config import flattened, read_config
 from pairloom.curation.dataset.manifest import versions
 from pairloom.curation.dataset.reader import Dataset
 from pairloom.curation.errors import UsageError
+from pairloom.curation.models.locating import with_absolute_folder
 from pairloom.curation.progress import say
 from pairloom.curation.storage import Store
 from pairloom.pipelines.curate import run_curation
@@ -36,6 +37,7 @@ def curate(
     """
     switches = {key: True for key, on in {"embed.enabled": embed, "image.ocr": ocr}.items() if on}
     given = flattened(read_config(config)) | flattened(settings or {}) | switches
+    given = with_absolute_folder(given, "embed.model")
     request = Request(sources=_listed(sources), excluded=_listed(exclude), settings=given)
     store = Store(out)
     if not request.sources and not versions(store):

@@ -90,6 +90,7 @@ def _write_part(job: Job, reference: Reference | None, plan: PartPlan) -> dict[s
         homes=[home.name for home in plan.homes],
         pair_count=len(pairs),
         sample_count=len(samples),
+        captioned_count=sum(any(text["kind"] != "ocr" for text in its_texts) for its_texts in texts),
         shard=shard,
         **{name: store.put_table(f"tables/{name}", table) for name, table in tables.items()},
     )

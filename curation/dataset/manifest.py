@@ -1,13 +1,11 @@
 """A version of a dataset exists once its manifest does."""
 
-import json
 import re
 from datetime import datetime
 from typing import Any
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
-from pairloom.curation.errors import PairloomError
 from pairloom.curation.sources.settings import SourceSettings
 from pairloom.curation.storage import Blob, Store
 
@@ -45,6 +43,8 @@ class Part(BaseModel, frozen=True):
     homes: list[str]
     pair_count: int
     sample_count: int
+    captioned_count: int
+    """Samples with a text to train on."""
     ledger: Blob
     shard: Blob | None = None
     samples: Blob | None = None
@@ -89,14 +89,7 @@ def versions(store: Store) -> list[int]:
 
 
 def read_manifest(store: Store, version: int) -> Manifest:
-    name = _name(version)
-    try:
-        content = json.loads(store.read(name))
-        if content["format"] > FORMAT:
-            raise PairloomError(f"{store.url()} has format {content['format']}; upgrade pairloom to open it")
-        return Manifest.model_validate(content)
-    except (ValidationError, ValueError, KeyError, TypeError):
-        raise PairloomError(f"the manifest {store.url(name)} is damaged") from None
+    return store.read_record(_name(version), Manifest, FORMAT)
 
 
 def newest_manifest(store: Store) -> Manifest | None:

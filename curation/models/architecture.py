@@ -1,10 +1,8 @@
-"""The shape of a SigLIP model, and the open_clip towers that have it."""
+"""The shape of a SigLIP model, and the open_clip configuration that has it."""
 
 import math
 from dataclasses import dataclass
 from typing import Any
-
-import open_clip
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,6 +61,3 @@ class Architecture:
                 "act_kwargs": {"approximate": "tanh"},
             },
         }
-
-    def build(self) -> open_clip.CustomTextCLIP:
-        return open_clip.CustomTextCLIP(**self.open_clip_config())

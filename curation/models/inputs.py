@@ -1,6 +1,6 @@
 """How images and texts become a model's input. Curation, training and evaluation all come through here."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 
@@ -42,3 +42,25 @@ def _tokenizer(tokenizer_json: str, pad_token: str, context_length: int) -> Toke
     # The text tower attends to padding and pools the last position, so the length is always the trained one.
     tokenizer.enable_padding(length=context_length, pad_id=tokenizer.token_to_id(pad_token), pad_token=pad_token)
     return tokenizer
+
+
+class PixelCache:
+    """Keeps the first images that it decodes, up to a budget: a small dataset is then decoded once, not every epoch."""
+
+    def __init__(self, budget_bytes: int = 512 << 20) -> None:
+        self._room = budget_bytes
+        self._kept: dict[str, np.ndarray] = {}
+
+    def of(
+        self, preprocessor: Preprocessor, keys: Sequence[str], read_jpegs: Callable[[list[int]], Sequence[bytes]]
+    ) -> np.ndarray:
+        """`read_jpegs` is asked for the rows that are not kept."""
+        images = [self._kept.get(key) for key in keys]
+        if missing := [row for row, image in enumerate(images) if image is None]:
+            decoded = preprocessor.pixels(read_jpegs(missing))
+            for row, image in zip(missing, decoded, strict=True):
+                images[row] = image
+            if decoded.nbytes <= self._room:
+                self._room -= decoded.nbytes
+                self._kept.update(zip((keys[row] for row in missing), decoded, strict=True))
+        return np.array(images)

@@ -35,6 +35,12 @@ def model_folder(name: str, revision: str | None = None) -> Path:
         raise PairloomError(f"{name} is neither a folder nor a Hugging Face model within reach: {cause}") from None
 
 
+def with_absolute_folder(settings: dict[str, Any], key: str) -> dict[str, Any]:
+    """A model's folder is remembered, and read by workers, far from where the command was typed."""
+    name = settings.get(key)
+    return settings | {key: str(Path(name).resolve())} if name and Path(str(name)).is_dir() else settings
+
+
 def siglip_config(folder: Path) -> dict[str, Any]:
     config = json.loads((folder / "config.json").read_bytes())
     if config.get("model_type") != "siglip":

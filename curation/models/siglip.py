@@ -17,14 +17,18 @@ class Siglip:
     towers: open_clip.CustomTextCLIP
 
     @classmethod
+    def untrained(cls, architecture: Architecture, preprocessor: Preprocessor) -> Self:
+        return cls(architecture, preprocessor, open_clip.CustomTextCLIP(**architecture.open_clip_config()))
+
+    @classmethod
     def from_weights(
         cls, architecture: Architecture, preprocessor: Preprocessor, weights: dict[str, torch.Tensor]
     ) -> Self:
         # Skips the random initialisation, and leaves the large token table mapped from its file.
         with torch.device("meta"):
-            towers = architecture.build()
-        towers.load_state_dict(weights, assign=True)
-        return cls(architecture, preprocessor, towers)
+            model = cls.untrained(architecture, preprocessor)
+        model.towers.load_state_dict(weights, assign=True)
+        return model
 
 
 def scaled_images(pixels: torch.Tensor) -> torch.Tensor:

@@ -4,7 +4,7 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-from pairloom.cli import datasets
+from pairloom.cli import datasets, models
 
 
 class _Parser(ArgumentParser):
@@ -16,6 +16,7 @@ def parser() -> ArgumentParser:
     root = _Parser(prog="pairloom", description="Curate image-text data and train SigLIP 2 encoders on it.")
     commands = root.add_subparsers(required=True, metavar="COMMAND")
     _add_dataset_commands(commands)
+    _add_model_commands(commands)
     return root
 
 
@@ -56,3 +57,38 @@ def _add_dataset_commands(commands: Any) -> None:
     _add_dataset(_command(commands, "report", datasets.report, json=True))
     _add_dataset(_command(commands, "verify", datasets.verify))
     _add_dataset(_command(commands, "shards", datasets.shards))
+
+
+def _add_model(command: ArgumentParser) -> ArgumentParser:
+    command.add_argument("model", metavar="MODEL", help="a run, a model folder or a Hugging Face name")
+    command.add_argument("--device", choices=["auto", "cpu", "cuda"], default="auto")
+    command.add_argument("--precision", choices=["auto", "float32", "bfloat16", "int8"], default="auto")
+    return command
+
+
+def _add_templates(command: ArgumentParser) -> None:
+    command.add_argument("--template", action="append", help="a prompt with {} for the label; several are averaged")
+
+
+def _add_model_commands(commands: Any) -> None:
+    train = _command(commands, "train", models.train)
+    train.add_argument("dataset", metavar="DATASET")
+    train.add_argument("--out", required=True, metavar="RUN", help="a folder or fsspec URL")
+    train.add_argument("--recipe", metavar="NAME", help="tiny (the default) or acid-finetune")
+    _add_settings(train)
+    train.add_argument("--address", metavar="RAY_ADDRESS", help="join this Ray cluster; default: start one here")
+
+    evaluations = commands.add_parser("eval", help="Measure a model.").add_subparsers(required=True, metavar="KIND")
+    retrieval = _add_model(_command(evaluations, "retrieval", models.retrieval, json=True))
+    retrieval.add_argument("source", metavar="SOURCE", help="images with captions")
+    zeroshot = _add_model(_command(evaluations, "zeroshot", models.zeroshot, json=True))
+    zeroshot.add_argument("folder", metavar="CLASS_FOLDERS", help="a folder with one sub-folder for each class")
+    _add_templates(zeroshot)
+
+    classify = _add_model(_command(commands, "classify", models.classify, json=True))
+    classify.add_argument("image", metavar="IMAGE")
+    classify.add_argument("labels", nargs="+", metavar="LABEL")
+    _add_templates(classify)
+
+    demo = _command(commands, "demo", models.demo)
+    demo.add_argument("folder", nargs="?", default="pairloom-demo", metavar="DIR", help="default: pairloom-demo")

@@ -5,17 +5,15 @@ dies. These workers talk over pipes, last for the whole job, and are replaced.
 """
 
 import importlib
-import os
 import queue
 import signal
-import subprocess
 import sys
-import threading
 import traceback
 from collections.abc import Callable
 from multiprocessing.connection import Connection, Pipe
 from typing import Any
 
+from pairloom.curation.children import exit_with_parent, start_module
 from pairloom.curation.errors import PairloomError
 from pairloom.curation.progress import say
 
@@ -72,13 +70,9 @@ class _Worker:
     def __init__(self, preload: str) -> None:
         self._connection, theirs = Pipe()
         with theirs:
-            self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", __name__, str(theirs.fileno()), preload],
-                pass_fds=[theirs.fileno()],
-                stdin=subprocess.PIPE,
-                # Standard output is kept for the command's own result.
-                stdout=2,
-                env=os.environ | _SINGLE_THREADED,
+            # Its standard output goes to standard error, which keeps ours for the command's result.
+            self._process = start_module(
+                __name__, [str(theirs.fileno()), preload], _SINGLE_THREADED, pass_fds=[theirs.fileno()], stdout=2
             )
 
     def exchange(self, request: Any) -> Any:
@@ -92,14 +86,9 @@ class _Worker:
         return self._process.wait()
 
 
-def _exit_with_driver() -> None:
-    os.read(sys.stdin.fileno(), 1)
-    os._exit(1)
-
-
 def _serve(connection: Connection, preload: str) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    threading.Thread(target=_exit_with_driver, daemon=True).start()
+    exit_with_parent()
     importlib.import_module(preload)
     while True:
         try:

@@ -1,0 +1,51 @@
+"""Selection in the training process, without Ray: the obvious version that the actors must agree with."""
+
+import threading
+from collections.abc import Callable
+from functools import partial
+
+import torch
+
+from pairloom.curation.dataset.reader import Dataset
+from pairloom.curation.models.devices import Device
+from pairloom.curation.models.inputs import Preprocessor
+from pairloom.curation.selection.scorer import Delivery, Scorer, ScoringPlan, StudentFactory
+from pairloom.curation.storage import Store
+from pairloom.trainer.batches import Feed, scoring_plan
+from pairloom.trainer.loop import train_rank
+from pairloom.trainer.runs import Run, RunRecord, create_run, is_run, open_run
+from pairloom.trainer.settings import TrainSettings
+
+
+class LocalFeed(Feed):
+    def __init__(self, settings: TrainSettings, preprocessor: Preprocessor, plan: ScoringPlan) -> None:
+        super().__init__(settings, preprocessor, rank=0)
+        self._scorers = [Scorer(plan, share.index) for share in plan.shares]
+        self._one_at_a_time = threading.Lock()
+
+    def _request(self, step: int) -> Callable[[], list[Delivery]]:
+        return partial(self._select, step, self.lagged.get(self._settings.selection.weights_step(step)))
+
+    def _select(self, step: int, weights: bytes | None) -> list[Delivery]:
+        with self._one_at_a_time:
+            choice = self._scorers[0].choose(step, *(scorer.score(step, weights) for scorer in self._scorers))
+            return [scorer.deliver(step, choice, self.rank) for scorer in self._scorers]
+
+    def _send(self, step: int, weights: bytes) -> None:
+        """The scorers read `lagged` directly."""
+
+
+def train_locally(dataset: Dataset, out: str, settings: TrainSettings) -> Run:
+    device = Device(settings.device)
+
+    def start_feed(preprocessor: Preprocessor, student: StudentFactory) -> Feed:
+        scoring_device = "cuda" if device.kind == "cuda" else "cpu"
+        plan = scoring_plan(dataset, settings, student, scoring_device, torch.get_num_threads())
+        return LocalFeed(settings, preprocessor, plan)
+
+    record = RunRecord(
+        dataset=dataset.url, dataset_version=dataset.version, dataset_digest="", recipe="tiny", settings=settings
+    )
+    run = open_run(out) if is_run(Store(out)) else create_run(Store(out), record)
+    train_rank(run, dataset, settings, device, start_feed)
+    return run

@@ -1,0 +1,1 @@
+"""Choosing each training batch from a larger one."""

@@ -1,0 +1,106 @@
+"""`train`, for Python and the command line alike."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from pairloom.curating import Location, curate
+from pairloom.curation.config import flattened, read_config, resolve
+from pairloom.curation.dataset.reader import Dataset, open_dataset
+from pairloom.curation.errors import UsageError
+from pairloom.curation.models.locating import model_folder, with_absolute_folder
+from pairloom.curation.progress import say
+from pairloom.curation.selection.stream import shares_of
+from pairloom.curation.storage import Store, digest
+from pairloom.trainer.cluster.launch import Launch, launch_and_follow
+from pairloom.trainer.recipes import DEFAULT_RECIPE, recipe_settings
+from pairloom.trainer.runs import Run, RunRecord, create_run, is_run, open_run
+from pairloom.trainer.settings import TrainSettings
+
+# These say how a run is carried out, not what it learns from, so a resumed run may change them.
+_MAY_CHANGE = ("checkpoint_every", "cpus", "device", "micro_batch", "precision", "workers")
+
+
+def train(
+    dataset: Location | Dataset,
+    out: Location,
+    *,
+    recipe: str | None = None,
+    settings: Mapping[str, Any] | None = None,
+    config: Location | None = None,
+    address: str | None = None,
+) -> Run:
+    """Trains on the dataset's newest version, or on the given one, and resumes the run if `out` holds one.
+
+    `settings`, nested or dotted, wins over the YAML file `config`, which wins over the recipe.
+    """
+    store = Store(out)
+    given = with_absolute_folder(flattened(read_config(config)) | flattened(settings or {}), "model.start_from")
+    run = open_run(out) if is_run(store) else None
+    if run:
+        resolved = _resumed_settings(run.record, recipe, given)
+    else:
+        resolved = resolve(TrainSettings, recipe_settings(recipe or DEFAULT_RECIPE), given)
+        if store.fs.isfile(store.root) or set(store.names()) - {".incomplete"}:
+            raise UsageError(f"--out {store.url()} is neither empty nor a run")
+    if not address and resolved.device in ("cuda", "xla"):
+        from pairloom.curation.models.devices import available_kind
+
+        available_kind(resolved.device)
+    opened = dataset if isinstance(dataset, Dataset) else open_dataset(dataset)
+    if run:
+        _check_same_data(run.record, opened)
+    else:
+        run = _new_run(store, opened, recipe or DEFAULT_RECIPE, resolved)
+
+    if run.step >= resolved.steps and (last := run.checkpoints.newest()) and last.step == run.step:
+        say("This run has already finished.")
+        return run
+    say(f"Resuming from step {run.step:,}." if run.step else f"Training on version {run.record.dataset_version}.")
+    try:
+        launch_and_follow(run, Launch.of(run, opened.url, resolved, address))
+    except UsageError:
+        if not store.names("metrics"):
+            # Nothing was learned, and the corrected command must not be taken for a changed run.
+            for entry in store.names():
+                store.remove(entry)
+        raise
+    return run
+
+
+def _new_run(store: Store, dataset: Dataset, recipe: str, settings: TrainSettings) -> Run:
+    shares_of(dataset, settings.selection, settings.batch_size)
+    if (start := settings.model.start_from) and not is_run(Store(start)):
+        model_folder(start)
+    if settings.selection.uses_reference and not dataset.manifest.reference:
+        if dataset.version != open_dataset(dataset.url).version:
+            raise UsageError(
+                f"version {dataset.version} has no reference embeddings, which this selection.policy needs"
+            )
+        say(f"Selection by {settings.selection.policy} needs reference embeddings; computing them first.")
+        dataset = curate([], dataset.url, embed=True)
+    record = RunRecord(
+        dataset=dataset.url,
+        dataset_version=dataset.version,
+        dataset_digest=digest(dataset.manifest.parts),
+        recipe=recipe,
+        settings=settings,
+    )
+    return create_run(store, record)
+
+
+def _resumed_settings(record: RunRecord, recipe: str | None, given: Mapping[str, Any]) -> TrainSettings:
+    before = flattened(record.settings.model_dump())
+    resolved = resolve(TrainSettings, before, given)
+    now = flattened(resolved.model_dump()) | {"recipe": recipe or record.recipe}
+    for key, value in (before | {"recipe": record.recipe}).items():
+        if now[key] != value and key not in _MAY_CHANGE:
+            raise UsageError(
+                f"this run was started with {key}={value}, not {now[key]}; use another --out for a new run"
+            )
+    return resolved
+
+
+def _check_same_data(record: RunRecord, dataset: Dataset) -> None:
+    pinned = record.dataset_version
+    if dataset.version < pinned or digest(open_dataset(dataset.url, pinned).manifest.parts) != record.dataset_digest:
+        raise UsageError(f"this run trains on version {pinned} of {record.dataset}; use another --out for a new run")

@@ -1,0 +1,1 @@
+"""Running the training loop under Ray Train."""

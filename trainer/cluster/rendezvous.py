@@ -1,0 +1,44 @@
+"""Lets the ranks find each other through Ray. torch's own store would listen on every interface, without a password."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import ray
+import ray.train
+import torch.distributed as dist
+from ray.train.collective import broadcast_from_rank_zero
+
+from pairloom.trainer.cluster.board import Board
+
+
+class _RayStore(dist.Store):
+    def __init__(self, board: Any) -> None:
+        super().__init__()
+        self._board = board
+
+    def set(self, key: str, value: Any) -> None:
+        ray.get(self._board.set.remote(key, value.encode() if isinstance(value, str) else bytes(value)))
+
+    def get(self, key: str) -> bytes:
+        return ray.get(self._board.get.remote(key))
+
+    def add(self, key: str, value: int) -> int:
+        return ray.get(self._board.add.remote(key, value))
+
+    def check(self, keys: Sequence[str]) -> bool:
+        return ray.get(self._board.has.remote(keys))
+
+    def wait(self, keys: Sequence[str], timeout: Any = None) -> None:
+        for key in keys:
+            self.get(key)
+
+
+def join_ranks(device_kind: str) -> dist.Store:
+    """Returns the store, which must be kept for as long as the group is."""
+    context = ray.train.get_context()
+    rank = context.get_world_rank()
+    board = ray.remote(num_cpus=0, scheduling_strategy="DEFAULT")(Board).remote() if rank == 0 else None
+    store = _RayStore(broadcast_from_rank_zero(board))
+    backend = "nccl" if device_kind == "cuda" else "gloo"
+    dist.init_process_group(backend, store=store, rank=rank, world_size=context.get_world_size())
+    return store

@@ -1,0 +1,22 @@
+"""Recall at k. Q: queries. G: gallery. D: embedding width."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+
+_BLOCK = 1024
+
+
+def recall(
+    query_QD: np.ndarray,
+    query_owner_Q: np.ndarray,
+    gallery_GD: np.ndarray,
+    gallery_owner_G: np.ndarray,
+    ks: Sequence[int],
+) -> list[float]:
+    """The share of queries with something of their own owner among their k nearest."""
+    gallery, depth = torch.from_numpy(gallery_GD), min(max(ks), len(gallery_GD))
+    nearest = [(block @ gallery.T).topk(depth).indices for block in torch.from_numpy(query_QD).split(_BLOCK)]
+    hits = gallery_owner_G[torch.cat(nearest).numpy()] == query_owner_Q[:, None]
+    return [float(hits[:, :k].any(1).mean()) for k in ks]

@@ -1,0 +1,83 @@
+"""Image-text retrieval within each language."""
+
+import hashlib
+import os
+from collections import Counter
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from pairloom.curation.errors import PairloomError, RowFailure
+from pairloom.curation.sources import reading
+from pairloom.curation.sources.records import Split
+from pairloom.curation.sources.settings import SourceSettings
+from pairloom.curation.text.cleaning import clean
+from pairloom.curation.text.settings import TextSettings
+from pairloom.trainer.evaluation.features import Location, embed_images, embed_texts, load_encoder
+from pairloom.trainer.evaluation.recall import recall
+
+KS = (1, 5, 10)
+# Language identification errs now and then, and a "language" of three captions would score 100%.
+_LEAST_DETECTED_SHARE = 0.02
+
+
+class _Query(NamedTuple):
+    image: int
+    text: str
+    lang: str
+    lang_was_given: bool
+
+
+def evaluate_retrieval(
+    model: Location, source: Location, *, device: str = "auto", precision: str = "auto"
+) -> dict[str, dict[str, float]]:
+    """For each language, recall among the images that have a caption in it."""
+    splits = [split for at in reading.locate([os.fspath(source)]) for split in reading.plan(at, SourceSettings())]
+    encoder = load_encoder(model, device, precision)
+    queries: list[_Query] = []
+    images, readable = embed_images(encoder, _distinct_images(splits, queries), sum(split.rows for split in splits))
+    queries = [query for query in queries if readable[query.image]]
+    owners = (np.cumsum(readable) - 1)[[query.image for query in queries]]
+    texts, langs = embed_texts(encoder, [query.text for query in queries]), np.array(_languages(queries))
+    return {lang: _scores(images, texts[langs == lang], owners[langs == lang]) for lang in sorted(set(langs.tolist()))}
+
+
+def _distinct_images(splits: list[Split], queries: list[_Query]) -> Iterator[bytes | RowFailure]:
+    """Yields each captioned image once, however many rows name it, and adds its captions to `queries`."""
+    numbers: dict[bytes | str, int] = {}
+    settings = TextSettings()
+    for record in (record for split in splits for record in reading.read(split, SourceSettings())):
+        if record.url:
+            raise PairloomError("evaluation does not fetch URLs: curate this source first, then name the dataset")
+        captions = [(clean(caption, record.page_lang, settings), caption) for caption in record.captions]
+        if not any(cleaned.text for cleaned, _ in captions):
+            continue
+        identity = hashlib.sha256(record.image).digest() if record.image is not None else record.source
+        if identity not in numbers:
+            numbers[identity] = len(numbers)
+            yield record.failure or record.image or b""
+        queries += [
+            _Query(numbers[identity], cleaned.text, cleaned.lang, bool(caption.lang))
+            for cleaned, caption in captions
+            if cleaned.text
+        ]
+    if not numbers:
+        raise PairloomError("retrieval needs images with captions, and this source has none")
+
+
+def _languages(queries: list[_Query]) -> list[str]:
+    detected = Counter(query.lang for query in queries if not query.lang_was_given)
+    usual = max(detected, key=lambda lang: (lang != "und", detected[lang]), default="und")
+    rare = {lang for lang, count in detected.items() if count < _LEAST_DETECTED_SHARE * detected.total()} | {"und"}
+    return [usual if query.lang in rare and not query.lang_was_given else query.lang for query in queries]
+
+
+def _scores(images: np.ndarray, texts: np.ndarray, owners: np.ndarray) -> dict[str, float]:
+    gallery = np.unique(owners)
+    directions = {
+        "image_to_text": recall(images[gallery], gallery, texts, owners, KS),
+        "text_to_image": recall(texts, owners, images[gallery], gallery, KS),
+    }
+    scores = {f"{name}_r{k}": value for name, values in directions.items() for k, value in zip(KS, values, strict=True)}
+    return scores | {"images": len(gallery), "texts": len(texts)}
