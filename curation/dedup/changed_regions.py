@@ -62,12 +62,17 @@ class ChangedRegions:
             [self._means(self._values(cv2.Laplacian(image, cv2.CV_32F)) ** 2) for image in self._detail.images]
         )
         equally_crisp = crispness.min(axis=0) > 0.45 * crispness.max(axis=0)
-        two_sided = (self._lesser > 0.35 * self._greater) & ~self._one_way & equally_crisp & ~self._is_corner_logo()
+        # An opaque logo has fewer and other grey levels than what it hides; another price on one tag has the same.
+        levels = np.array([self._level_counts(image) for image in self._detail.images])
+        in_corner, balanced = self._is_in_corner(), self._lesser > 0.35 * self._greater
+        is_logo = in_corner & (levels.min(axis=0).sum(axis=1) < 0.7 * self.areas)
+        self.owners = np.where(is_logo & balanced, levels.max(axis=2).argmax(axis=0), self.owners)
+        two_sided = balanced & ~self._one_way & equally_crisp & ~is_logo
         two_sided |= (self._means(self._values(margins)) > 0.5) & (self._lesser > 0.1 * self._greater)
         differing = self._changed | (cv2.absdiff(*self._detail.images) > 12)
         solid = self._means(self._values(_in_squares(differing, round(0.25 * min(self.labels.shape))))) > 0.1
         overlay = ~two_sided & self._has_new_detail
-        return two_sided & (self._lesser > 3 * NOISE_ENERGY), overlay, overlay & solid & ~self._is_in_corner()
+        return two_sided & (self._lesser > 3 * NOISE_ENERGY), overlay, overlay & solid & ~in_corner
 
     def in_graphic(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """As `in_photo`. Here a watermark must be thin and cross the content; what fills empty space is content."""
@@ -85,15 +90,9 @@ class ChangedRegions:
         off_centre = np.min([np.abs(self._means(place) / side - 0.5) for place, side in places], axis=0)
         return (off_centre > 0.25) & (self.areas < 0.1 * self.labels.size)
 
-    def _is_corner_logo(self) -> np.ndarray:
-        """An opaque logo has other grey levels than what it hides; another price on the same tag has the same ones."""
-        first, second = (
-            np.bincount(
-                16 * self._pixel_labels + self._values(image).astype(np.uint8) // 16, minlength=16 * self._count
-            )
-            for image in self._detail.images
-        )
-        return self._is_in_corner() & (np.minimum(first, second).reshape(-1, 16).sum(axis=1) < 0.7 * self.areas)
+    def _level_counts(self, image: np.ndarray) -> np.ndarray:
+        bins = 16 * self._pixel_labels + self._values(image).astype(np.uint8) // 16
+        return np.bincount(bins, minlength=16 * self._count).reshape(-1, 16)
 
     def _values(self, image: np.ndarray) -> np.ndarray:
         return image.ravel()[self._pixels]

@@ -15,10 +15,10 @@ import numpy as np
 
 from pairloom.curation.dedup.descriptor import fixed_random_bytes
 
-# Only the more robust half of each code is scanned; a shortlist is then measured in full.
-SCANNED_BYTES = 128
-SCANNED_RADIUS = 435
-SHORTLIST = 8
+# Only the most robust quarter of each code is scanned; a shortlist from each cell is then measured in full.
+SCANNED_BYTES = 64
+SCANNED_RADIUS = 220
+SHORTLIST, ONLY_CELL_SHORTLIST = 8, 64
 
 # Unrelated photographs are about 1,015 bits apart, and one pair in 2,000 is within this radius.
 RADIUS = 872
@@ -33,7 +33,7 @@ CODES_PER_PARTITION = 2**21
 BAND = 256
 # Of many codes that nearly repeat one another only the best are members, so a huge group costs linear time.
 CROWD = 256
-REPEAT_RADIUS = 128
+REPEAT_RADIUS = 48
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ class Layout:
 
     def place(self, codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each code's cell, and its reach: the distance to the last centre that it probes."""
-        distances, nearest = faiss.knn_hamming(_scanned(codes), _centres(self.cells), self.probes)
+        distances, nearest = faiss.knn_hamming(scanned(codes), centres_of(self.cells), self.probes)
         return nearest[:, 0].astype(np.int32), distances[:, -1].astype(np.int32)
 
 
@@ -84,11 +84,12 @@ class Partition:
     """Some cells of the index. A lower rank is ahead."""
 
     def __init__(self, layout: Layout, codes: np.ndarray, ranks: np.ndarray, cells: np.ndarray) -> None:
-        self._centres, self._codes, self._ranks = _centres(layout.cells), codes, ranks
+        self._centres, self._codes, self._ranks = centres_of(layout.cells), codes, ranks
+        self._shortlist = SHORTLIST if layout.cells > 1 else ONLY_CELL_SHORTLIST
         order = np.lexsort((ranks, cells))
         present, starts = np.unique(cells[order], return_index=True)
         self._members = {
-            int(cell): rows[_without_crowds(_scanned(codes[rows]))]
+            int(cell): rows[_without_crowds(scanned(codes[rows]))]
             for cell, rows in zip(present, np.split(order, starts[1:]), strict=False)
         }
 
@@ -97,25 +98,27 @@ class Partition:
         return sum(map(len, self._members.values()))
 
     def search(self, codes: np.ndarray, ranks: np.ndarray, reach: np.ndarray) -> Neighbours:
-        scanned, found = _scanned(codes), [Neighbours(*np.zeros((3, 0), np.int64))]
+        starts, found = scanned(codes), [Neighbours(*np.zeros((3, 0), np.int64))]
         for cell, members in self._members.items():
-            visitors = np.flatnonzero(_distances(scanned, self._centres[[cell]]) <= reach)
+            visitors = np.flatnonzero(hamming(starts, self._centres[[cell]]) <= reach)
             ahead = np.searchsorted(self._ranks[members], ranks[visitors])
-            for query, member in _shortlists(scanned[visitors], ahead, _scanned(self._codes[members])):
+            for query, member in _shortlists(starts[visitors], ahead, scanned(self._codes[members]), self._shortlist):
                 query, member = visitors[query], members[member]
-                pairs = Neighbours(query, member, _distances(codes[query], self._codes[member]))
+                pairs = Neighbours(query, member, hamming(codes[query], self._codes[member]))
                 found.append(pairs.where(pairs.distance <= RADIUS))
         pairs = Neighbours(*map(np.concatenate, zip(*found, strict=True)))
         return pairs.where(worth_verifying(pairs.query, pairs.distance, self._ranks[pairs.member]))
 
 
-def _shortlists(queries: np.ndarray, ahead: np.ndarray, members: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+def _shortlists(
+    queries: np.ndarray, ahead: np.ndarray, members: np.ndarray, size: int
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """(query, member) rows, where query q may have only the first ahead[q] members."""
     bands = (ahead - 1) // BAND
     for band in np.unique(bands[ahead > 0]):
         start, rows = int(band) * BAND, np.flatnonzero(bands == band)
         if start:
-            distances, nearest = faiss.knn_hamming(queries[rows], members[:start], SHORTLIST)
+            distances, nearest = faiss.knn_hamming(queries[rows], members[:start], size)
             query, place = np.nonzero(distances <= SCANNED_RADIUS)
             yield rows[query], nearest[query, place]
         # The band that the queries themselves fall into is only partly ahead of each.
@@ -125,7 +128,7 @@ def _shortlists(queries: np.ndarray, ahead: np.ndarray, members: np.ndarray) -> 
         query, member = np.repeat(rows, np.diff(limits.astype(np.int64))), member + start
         pairs = Neighbours(query, member, distances).where(member < ahead[query])
         pairs = pairs.where(np.lexsort((pairs.member, pairs.distance, pairs.query)))
-        nearest_few = _places(pairs.query) < SHORTLIST
+        nearest_few = _places(pairs.query) < size
         yield pairs.query[nearest_few], pairs.member[nearest_few]
 
 
@@ -133,7 +136,7 @@ def _without_crowds(codes: np.ndarray) -> np.ndarray:
     """Crowds are found through a sample, which any large one must show up in."""
     sample = codes[:: max(CROWD, len(codes) // 1024)]
     leaders = np.array(
-        [code for n, code in enumerate(sample) if (_distances(sample[:n], code[None]) > REPEAT_RADIUS).all()]
+        [code for n, code in enumerate(sample) if (hamming(sample[:n], code[None]) > REPEAT_RADIUS).all()]
     )
     distances, leader = (found[:, 0] for found in faiss.knn_hamming(codes, leaders, 1))
     followers = np.flatnonzero(distances <= REPEAT_RADIUS)
@@ -148,15 +151,15 @@ def _places(ordered: np.ndarray) -> np.ndarray:
     return np.arange(len(ordered)) - np.searchsorted(ordered, ordered)
 
 
-def _scanned(codes: np.ndarray) -> np.ndarray:
+def scanned(codes: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(codes[:, :SCANNED_BYTES])
 
 
-def _distances(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+def hamming(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return np.bitwise_count(first.view(np.uint64) ^ second.view(np.uint64)).sum(axis=1, dtype=np.int64)
 
 
 @cache
-def _centres(cells: int) -> np.ndarray:
+def centres_of(cells: int) -> np.ndarray:
     # The codes' bits are balanced and nearly independent, so random centres serve as fitted ones would.
     return fixed_random_bytes("centres", cells, SCANNED_BYTES).copy()

@@ -10,5 +10,5 @@ class DedupSettings(Section):
     """How well the fine detail of two aligned images must correlate for them to be copies."""
     min_overlap: float = Field(0.35, ge=0.2, le=1)
     """The share of each image that the other must show; 0.9 keeps crops apart."""
-    scan: int = Field(400_000, ge=1)
+    scan: int = Field(600_000, ge=1)
     """About how many descriptors each image is compared with. A larger dataset is searched in part."""

@@ -41,7 +41,9 @@ def search(layout, codes, ranks, queries=slice(None)):
 @pytest.mark.parametrize("layout", [EXHAUSTIVE, Layout(cells=8, probes=8, partitions=3)])
 def test_search_equals_comparing_all_pairs(layout):
     originals = random_codes(120)
-    codes = np.concatenate([noisy(originals, share, seed) for seed, share in enumerate([0, 0.05, 0.1, 0.2, 0.2, 0.25])])
+    codes = np.concatenate(
+        [noisy(originals, share, seed) for seed, share in enumerate([0, 0.05, 0.1, 0.15, 0.2, 0.28])]
+    )
     ranks = np.random.default_rng(2).permutation(len(codes))
     expected = []
     for query, code in enumerate(codes):
@@ -60,9 +62,9 @@ def test_search_equals_comparing_all_pairs(layout):
 def test_a_partial_search_finds_copies_whatever_the_partitions():
     originals = random_codes(3000)
     codes, ranks = np.concatenate([originals, noisy(originals[:500], 0.15)]), np.arange(3500)
-    found = search(Layout(cells=64, probes=12, partitions=1), codes, ranks)
+    found = search(Layout(cells=64, probes=36, partitions=1), codes, ranks)
     assert sum(query == member + 3000 for query, member, _ in found) > 480
-    assert search(Layout(cells=64, probes=12, partitions=5), codes, ranks) == found
+    assert search(Layout(cells=64, probes=36, partitions=5), codes, ranks) == found
 
 
 def test_a_huge_group_takes_little_room_and_points_at_its_best():
