@@ -1,15 +1,134 @@
-"""Fetches the images that staged records name by URL."""
+"""Fetches the images that staged records name by URL.
 
-from collections.abc import Sequence
+    records, earlier outcomes ─by host─▶ plan ─by lane─▶ fetch ─by split─▶ records with image facts
 
-from pairloom.curation.dataset.manifest import StagedSplit
-from pairloom.curation.errors import PairloomError
+All URLs of a host meet in one plan, which drops those already settled and deals the rest to lanes. Each lane has a
+share of `fetch.per_host`. Images go straight into packs; only URLs and outcomes are shuffled.
+"""
+
+import math
+import uuid
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from pairloom.curation.dataset.manifest import StagedSplit, newest_manifest
+from pairloom.curation.dataset.schemas import IMAGE_FACTS
+from pairloom.curation.fetching.failures import PASSING, check_failure_share
+from pairloom.curation.fetching.outcomes import OUTCOMES, Outcomes, best_first
+from pairloom.curation.fetching.plan import chunk_numbers, hosts_of, in_fetch_order, share_of
 from pairloom.curation.filters.blocklists import Blocklists
+from pairloom.curation.tables import look_up, runs, with_columns
 from pairloom.pipelines.engine.engine import Engine
+from pairloom.pipelines.engine.steps import Block, advance, by_hash, by_value
 from pairloom.pipelines.job import Job
+
+# A lane ends by waiting for its slowest URL, so lanes are long.
+_URLS_PER_PLAN = 250_000
+_FILES_PER_TASK = 32
+_FILLED = ["final_url", *IMAGE_FACTS.names]
+
+
+class Tables(NamedTuple):
+    """Either one table of records, or several of earlier outcomes."""
+
+    records: str | None
+    outcomes: Sequence[str] = ()
 
 
 def fetch(engine: Engine, job: Job, splits: Sequence[StagedSplit], blocklists: Blocklists) -> list[StagedSplit]:
-    if any(split.urls for split in splits):
-        raise PairloomError("sources with image URLs cannot be fetched yet")
-    return list(splits)
+    """The same splits, with the facts of their URL rows filled in."""
+    wanted = {split.records: split.urls for split in splits if split.urls}
+    if not wanted:
+        return list(splits)
+    settings, total = job.settings.fetch, sum(wanted.values())
+    outcomes = Outcomes(job.store, settings, job.settings.image)
+    files = outcomes.files()
+    tasks = [Tables(records) for records in wanted]
+    tasks += [Tables(None, files[start : start + _FILES_PER_TASK]) for start in range(0, len(files), _FILES_PER_TASK)]
+    plans = max(math.ceil(total / _URLS_PER_PLAN), math.ceil(engine.workers / settings.per_host))
+    steps = (
+        partial(_spread, job, outcomes, plans),
+        partial(_plan, settings.per_host, engine.workers),
+        partial(_fetch_lane, outcomes, blocklists, uuid.uuid4().hex),
+        partial(_fill_in, job),
+    )
+    results = {result["split"]: result for result in engine.run("Fetching", tasks, *steps, total=total, unit="URLs")}
+    # Only new rows are judged: old successes must not hide an outage, nor old dead links stop a job.
+    published = _published_records(job)
+    new = [result for split, result in results.items() if split not in published]
+    passing = sum((Counter(result["passing"]) for result in new), Counter[str]())
+    check_failure_share(passing, sum(result["urls"] for result in new), settings)
+    return [
+        split.model_copy(update={"records": results[split.records]["records"]}) if split.urls else split
+        for split in splits
+    ]
+
+
+def _published_records(job: Job) -> set[str]:
+    manifest = newest_manifest(job.store)
+    sources = [*manifest.sources, *manifest.excluded] if manifest else []
+    return {split.records for source in sources for split in source.splits}
+
+
+def _spread(job: Job, outcomes: Outcomes, plans: int, task: Tables) -> Iterator[Block]:
+    if task.records:
+        urls = job.store.read_table(task.records, ["url"])["url"].drop_null().unique()
+        table = pa.table({"url": urls, "split": pa.repeat(task.records, len(urls))})
+    else:
+        table = pa.concat_tables(map(outcomes.read_settled, task.outcomes))
+    tag = "wanted" if task.records else "settled"
+    return by_hash(with_columns(table, host=hosts_of(table["url"])), "host", plans, tag)
+
+
+def _plan(per_host: int, workers: int, key: str, tables: dict[str, pa.Table]) -> Iterator[Block]:
+    if "wanted" not in tables:
+        return
+    wanted, settled = tables["wanted"], best_first(tables.get("settled", OUTCOMES.empty_table()))
+    is_settled = pc.is_in(wanted["url"], settled["url"].combine_chunks())
+    if answered := wanted.filter(is_settled):
+        yield Block(f"{key}-settled", "answers", _answers(answered, settled))
+        advance(len(answered))
+    if not (waiting := wanted.filter(pc.invert(is_settled))):
+        return
+    urls = in_fetch_order(waiting.group_by(["url", "host"], use_threads=False).aggregate([]))["url"]
+    chunks = chunk_numbers(len(urls))
+    lanes = min(per_host, workers, int(chunks[-1]) + 1)
+    places = pc.index_in(waiting["url"], urls.combine_chunks()).to_numpy()
+    waiting = waiting.drop_columns("host").append_column("place", [places]).append_column("chunk", [chunks[places]])
+    for lane in range(lanes):
+        rows = waiting.filter(chunks[places] % lanes == lane)
+        share = np.full(len(rows), share_of(per_host, lane, lanes))
+        yield Block(f"{key}-{lane}", "waiting", rows.append_column("share", [share]))
+
+
+def _fetch_lane(
+    outcomes: Outcomes, blocklists: Blocklists, attempt: str, _: str, tables: dict[str, pa.Table]
+) -> Iterator[Block]:
+    answers = tables.get("answers")
+    if answers is None:
+        waiting = tables["waiting"].sort_by("place")
+        chunks = [waiting["url"][rows.start : rows.stop].unique().to_pylist() for rows in runs(waiting["chunk"])]
+        share = waiting["share"][0].as_py()
+        fetched = outcomes.fetch(
+            chunks, attempt=attempt, per_host=share, is_blocked=blocklists.blocks_host, advance=advance
+        )
+        answers = _answers(waiting, pa.concat_tables(fetched))
+    return by_value(answers, "split", "answers")
+
+
+def _answers(wanted: pa.Table, outcomes: pa.Table) -> pa.Table:
+    return look_up(wanted["url"], outcomes.select(["url", *_FILLED]), "url").append_column("split", wanted["split"])
+
+
+def _fill_in(job: Job, split: str, tables: dict[str, pa.Table]) -> dict[str, Any]:
+    records, answers = job.store.read_table(split), tables["answers"]
+    found, has_url = look_up(records["url"], answers, "url"), pc.is_valid(records["url"])
+    filled = with_columns(records, **{name: pc.if_else(has_url, found[name], records[name]) for name in _FILLED})
+    passing = Counter(reason for reason in answers["failure"].drop_null().to_pylist() if reason in PASSING)
+    return {"split": split, "records": job.stage_table("records", filled), "urls": len(answers), "passing": passing}

@@ -1,4 +1,4 @@
-"""Which URLs and addresses may be asked for anything."""
+"""Keeps requests away from private, loopback and link-local addresses."""
 
 import asyncio
 import socket
@@ -7,30 +7,11 @@ from functools import lru_cache
 from ipaddress import IPv4Address, IPv6Address, IPv6Network, ip_address
 
 from aiohttp.abc import AbstractResolver, ResolveResult
-from yarl import URL
 
 from pairloom.curation.errors import RowFailure
 
-MAX_URL_LENGTH = 8192
 LOOKUP_THREADS = 64
 NAT64 = IPv6Network("64:ff9b::/96")
-
-
-def web_url(text: str, base: URL | None = None) -> URL:
-    if len(text) > MAX_URL_LENGTH:
-        raise RowFailure("invalid_url", f"longer than {MAX_URL_LENGTH:,} characters")
-    try:
-        url = base.join(URL(text)) if base else URL(text)
-        if url.scheme in ("http", "https") and url.raw_host and url.port:
-            return url
-    except (ValueError, IndexError) as error:
-        raise RowFailure("invalid_url", str(error)) from None
-    raise RowFailure("invalid_url", "only http and https URLs are fetched")
-
-
-def host_of(url: URL) -> str:
-    """What `fetch.per_host` counts by. A site's HTTP and HTTPS are one host; another port is another."""
-    return url.host_port_subcomponent or ""
 
 
 def is_public(address: IPv4Address | IPv6Address) -> bool:

@@ -14,11 +14,12 @@ from protego import Protego
 from yarl import URL
 
 from pairloom.curation.errors import RowFailure
-from pairloom.curation.fetching.addresses import Resolver, host_of, is_private_literal, private_address, web_url
+from pairloom.curation.fetching.addresses import Resolver, is_private_literal, private_address
 from pairloom.curation.fetching.failures import PASSING, Throttled, status_failure
 from pairloom.curation.fetching.hosts import Host
 from pairloom.curation.fetching.opt_outs import crawler_name, header_opt_out
 from pairloom.curation.fetching.settings import FetchSettings
+from pairloom.curation.fetching.urls import host_of, web_url
 
 MAX_REDIRECTS = 10
 MAX_ROBOTS_BYTES = 512 << 10
@@ -41,8 +42,9 @@ class Download(NamedTuple):
 class Client:
     """`per_host` is this client's share of the job's limit."""
 
-    def __init__(self, settings: FetchSettings, per_host: int) -> None:
+    def __init__(self, settings: FetchSettings, per_host: int, is_blocked: Callable[[str], bool]) -> None:
         self._settings = settings
+        self._is_blocked = is_blocked
         self._crawler = crawler_name(settings.user_agent)
         self._proxies = urllib.request.getproxies_environment()
         self._robots: dict[tuple[str, str], asyncio.Task[Protego | None]] = {}
@@ -82,6 +84,8 @@ class Client:
     async def _follow(self, url: URL, read: BodyReader, *, ask_robots: bool) -> Download:
         seconds_left = self._settings.timeout
         for hops in range(MAX_REDIRECTS + 1):
+            if self._is_blocked((url.host_subcomponent or "").rstrip(".")):
+                raise RowFailure("blocked_host")
             if not self._settings.allow_private and is_private_literal(url.raw_host or ""):
                 raise private_address(url.raw_host or "")
             if ask_robots:
@@ -195,4 +199,5 @@ def _network_failure(error: Exception) -> RowFailure:
         return RowFailure("tls_error", str(error.__cause__))
     if isinstance(error, aiohttp.ClientConnectorDNSError):
         return RowFailure("dns_error", str(error.os_error))
-    return RowFailure("invalid_url" if isinstance(error, ValueError) else "connection_error", type(error).__name__)
+    # How a connection broke is a matter of timing, which must not reach the ledger.
+    return RowFailure("invalid_url" if isinstance(error, ValueError) else "connection_error")

@@ -6,7 +6,7 @@ import resource
 import threading
 import time
 from collections import Counter, defaultdict, deque
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -15,13 +15,14 @@ import uvloop
 from yarl import URL
 
 from pairloom.curation.errors import RowFailure
-from pairloom.curation.fetching.addresses import host_of, web_url
 from pairloom.curation.fetching.client import Client, Download
 from pairloom.curation.fetching.failures import PASSING, Throttled
-from pairloom.curation.fetching.hosts import MAX_WAIT_SECONDS, HostDown
+from pairloom.curation.fetching.hosts import MAX_WAIT_SECONDS, TIMEOUTS_UNTIL_DOWN, HostDown
 from pairloom.curation.fetching.settings import FetchSettings
+from pairloom.curation.fetching.urls import host_of, host_or_nothing, web_url
 
-MAX_OPEN_CHUNKS = 64
+MAX_OPEN_CHUNKS = 32
+SCOUTED_CHUNKS = 16
 MAX_THROTTLED_TRIES = 8
 MAX_WAITING_BYTES = 16 << 20
 WANTED_OPEN_FILES = 16_384
@@ -45,11 +46,16 @@ class _Job:
     failure: RowFailure | None = None
 
 
-def download(chunks: Iterable[Sequence[str]], settings: FetchSettings, per_host: int) -> Generator[Result]:
+def download(
+    chunks: Sequence[Sequence[str]],
+    settings: FetchSettings,
+    per_host: int,
+    is_blocked: Callable[[str], bool] = lambda _: False,
+) -> Generator[Result]:
     """One result for every URL, as they arrive. Earlier chunks go first, but a slow host holds up only its own URLs."""
     _allow_open_files()
     loop = uvloop.new_event_loop()
-    downloader = _Downloader(settings, per_host)
+    downloader = _Downloader(settings, per_host, is_blocked)
     work = loop.create_task(downloader.run(chunks))
 
     def run_loop() -> None:
@@ -73,10 +79,10 @@ def download(chunks: Iterable[Sequence[str]], settings: FetchSettings, per_host:
 
 
 class _Downloader:
-    def __init__(self, settings: FetchSettings, per_host: int) -> None:
+    def __init__(self, settings: FetchSettings, per_host: int, is_blocked: Callable[[str], bool]) -> None:
         self._settings = settings
         self._per_host = per_host
-        self._client = Client(settings, per_host)
+        self._client = Client(settings, per_host, is_blocked)
         self._tasks = asyncio.TaskGroup()
         self._connections = asyncio.Semaphore(settings.connections)
         self._open_chunks = asyncio.Semaphore(MAX_OPEN_CHUNKS)
@@ -93,19 +99,19 @@ class _Downloader:
         self._bytes_taken += _size(result.outcome)
         return self._bytes_put - self._bytes_taken <= MAX_WAITING_BYTES // 2 and not self.room.is_set()
 
-    async def run(self, chunks: Iterable[Sequence[str]]) -> None:
+    async def run(self, chunks: Sequence[Sequence[str]]) -> None:
         async with self._client, self._tasks:
-            for chunk, texts in enumerate(chunks):
-                await self._open_chunks.acquire()
-                self._unfinished[chunk] = len(texts)
-                for text in texts:
-                    try:
-                        job = _Job(chunk, text, web_url(text))
-                    except RowFailure as failure:
-                        self._finish(chunk, text, failure)
-                    else:
-                        self._queues[host_of(job.url)].append(job)
-                        await self._staff(host_of(job.url))
+            for chunk, text in _in_starting_order(chunks):
+                if chunk not in self._unfinished:
+                    await self._open_chunks.acquire()
+                    self._unfinished[chunk] = len(chunks[chunk])
+                try:
+                    job = _Job(chunk, text, web_url(text))
+                except RowFailure as failure:
+                    self._finish(chunk, text, failure)
+                else:
+                    self._queues[host_of(job.url)].append(job)
+                    await self._staff(host_of(job.url))
 
     async def _staff(self, host: str) -> None:
         if self._drainers[host] < self._per_host:
@@ -174,6 +180,22 @@ class _Downloader:
             self._open_chunks.release()
         self._bytes_put += _size(outcome)
         self.results.put(Result(chunk, text, outcome, ends_chunk))
+
+
+def _in_starting_order(chunks: Sequence[Sequence[str]]) -> Iterator[tuple[int, str]]:
+    """Near the end, a few URLs of each host go ahead, so that hanging hosts time out while there is other work."""
+    scouts: Counter[str] = Counter()
+    followers = []
+    for chunk, texts in enumerate(chunks):
+        for text in texts:
+            if chunk < len(chunks) - SCOUTED_CHUNKS:
+                yield chunk, text
+            elif scouts[host := host_or_nothing(text)] < TIMEOUTS_UNTIL_DOWN[False]:
+                scouts[host] += 1
+                yield chunk, text
+            else:
+                followers.append((chunk, text))
+    yield from followers
 
 
 def _size(outcome: Download | RowFailure) -> int:

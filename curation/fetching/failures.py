@@ -1,9 +1,10 @@
 """Why a URL gave no image, and whether asking again could help."""
 
 import time
+from collections import Counter
 from email.utils import mktime_tz, parsedate_tz
 
-from pairloom.curation.errors import RowFailure
+from pairloom.curation.errors import PairloomError, RowFailure
 from pairloom.curation.fetching.settings import FetchSettings
 from pairloom.curation.storage import digest
 
@@ -14,6 +15,8 @@ PASSING = frozenset(
 )
 # Our own decisions, which stand until the settings behind them change.
 REFUSALS = frozenset({"private_address", "too_large", "robots_disallowed", "opted_out"})
+# Fewer failures than this say nothing about the network.
+MIN_FAILURES_TO_STOP = 5
 
 
 class Throttled(RowFailure):
@@ -22,7 +25,7 @@ class Throttled(RowFailure):
     host = ""
 
     def __init__(self, status: int, retry_after: str) -> None:
-        super().__init__("rate_limited" if status == 429 else f"http_{status}", retry_after and f"wait {retry_after}")
+        super().__init__("rate_limited" if status == 429 else f"http_{status}")
         self.seconds = _seconds(retry_after)
 
 
@@ -34,6 +37,15 @@ def status_failure(status: int, retry_after: str) -> RowFailure:
     if status == 429 or (status == 503 and retry_after):
         return Throttled(status, retry_after)
     return RowFailure("proxy_error", "the proxy wants a password") if status == 407 else RowFailure(f"http_{status}")
+
+
+def check_failure_share(passing: Counter[str], urls: int, settings: FetchSettings) -> None:
+    if passing.total() >= max(MIN_FAILURES_TO_STOP, settings.max_failure_share * urls):
+        causes = ", ".join(f"{count:,} {reason}" for reason, count in passing.most_common())
+        raise PairloomError(
+            f"nothing was published, because {passing.total():,} of {urls:,} URLs failed for a passing cause "
+            f"({causes}). Run the same command again to retry only those, or raise fetch.max_failure_share"
+        )
 
 
 def _seconds(retry_after: str) -> float | None:

@@ -25,7 +25,7 @@ class Host:
         self._timeouts = 0
         self._errors = 0
         self._down_until = 0.0
-        self._cause = ""
+        self._cause = "", ""
 
     async def turn(self) -> float:
         """Waits until the next request may start, and returns that time. Raises RowFailure if the host is down."""
@@ -35,7 +35,7 @@ class Host:
                 self._last_start = now
                 return now
             await asyncio.sleep(wait)
-        raise HostDown(self._cause, "not asked, because the host kept failing")
+        raise HostDown(*self._cause)
 
     def answered(self, started: float) -> None:
         self._last_answered_start = max(self._last_answered_start, started)
@@ -71,7 +71,7 @@ class Host:
             self._paused_until = max(self._paused_until, time.monotonic() + 0.25 * 2**pauses)
 
     def _give_up(self, failure: RowFailure, seconds: float) -> None:
-        self._cause = failure.reason
+        self._cause = failure.reason, failure.detail
         self._down_until = max(self._down_until, time.monotonic() + seconds)
 
 

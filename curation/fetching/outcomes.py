@@ -1,0 +1,123 @@
+"""What became of each URL, stored chunk by chunk so that no later job asks for it again."""
+
+import hashlib
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing
+from pathlib import PurePosixPath
+from typing import IO, Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from pairloom.curation import RULES_VERSION
+from pairloom.curation.dataset import packs
+from pairloom.curation.dataset.schemas import IMAGE_FACTS
+from pairloom.curation.errors import RowFailure
+from pairloom.curation.fetching.failures import PASSING, REFUSALS, refusal_rules
+from pairloom.curation.fetching.settings import FetchSettings
+from pairloom.curation.images.prepare import prepare
+from pairloom.curation.images.settings import ImageSettings
+from pairloom.curation.storage import Store, Upload, digest, parquet_bytes
+
+FOLDER = "staging/fetched"
+# `rules` names the settings under which a refusal was made.
+OUTCOMES = pa.schema([("url", pa.string()), ("final_url", pa.string()), *IMAGE_FACTS, ("rules", pa.string())])
+
+
+class Outcomes:
+    def __init__(self, store: Store, fetch: FetchSettings, image: ImageSettings) -> None:
+        self._store, self._fetch, self._image = store, fetch, image
+        # Originals are not kept, so other image settings need other downloads.
+        self._folder = f"{FOLDER}/{digest(RULES_VERSION, image)}"
+        self._rules = refusal_rules(fetch)
+
+    def files(self) -> list[str]:
+        return self._store.names(self._folder)
+
+    def read_settled(self, file: str) -> pa.Table:
+        """The outcomes in a file that asking again would not change, and whose images are still stored."""
+        table = self._store.read_table(file)
+        lost = [pack for pack in table["pack"].drop_null().unique().to_pylist() if not self._holds(pack)]
+        return table.filter(
+            ~pc.field("failure").isin([*PASSING, "blocked_host"])
+            & (~pc.field("failure").isin(list(REFUSALS)) | (pc.field("rules") == self._rules))
+            & ~pc.field("pack").isin(pa.array(lost, pa.string()))
+        )
+
+    def _holds(self, pack: str) -> bool:
+        return self._store.exists(packs.pack_path(pack))
+
+    def fetch(
+        self,
+        chunks: Sequence[Sequence[str]],
+        *,
+        attempt: str,
+        per_host: int,
+        is_blocked: Callable[[str], bool],
+        advance: Callable[[int], None],
+    ) -> Iterator[pa.Table]:
+        """The outcomes of each chunk. A call that is repeated with the same `attempt` goes on where it stopped."""
+        from pairloom.curation.fetching.downloader import download
+
+        unfinished = []
+        for urls in chunks:
+            file = f"{self._folder}/{digest(attempt, urls[0])}.parquet"
+            if self._store.exists(file):
+                yield self._store.read_table(file)
+            else:
+                unfinished.append((file, urls))
+        open_chunks: dict[int, _Chunk] = {}
+        with ExitStack() as stack:
+            results = download([urls for _, urls in unfinished], self._fetch, per_host, is_blocked)
+            for result in stack.enter_context(closing(results)):
+                if result.chunk not in open_chunks:
+                    open_chunks[result.chunk] = _Chunk(self._image, stack.enter_context(tempfile.TemporaryFile()))
+                if isinstance(result.outcome, RowFailure):
+                    row = packs.failure_facts(result.outcome) | {"rules": self._rules}
+                else:
+                    row = open_chunks[result.chunk].add(result.outcome.body) | {"final_url": result.outcome.final_url}
+                open_chunks[result.chunk].rows[result.url] = row
+                advance(1)
+                if result.ends_chunk:
+                    file, urls = unfinished[result.chunk]
+                    table = open_chunks.pop(result.chunk).commit(self._store, urls)
+                    self._store.write(file, parquet_bytes(table))
+                    yield table
+
+
+class _Chunk:
+    """Images wait in a temporary file and enter their pack in the planned order, whichever arrived first."""
+
+    def __init__(self, settings: ImageSettings, spool: IO[bytes]) -> None:
+        self._settings, self._spool = settings, spool
+        self.rows: dict[str, dict[str, Any]] = {}
+
+    def add(self, original: bytes) -> dict[str, Any]:
+        facts: dict[str, Any] = {"sha256": hashlib.sha256(original).hexdigest()}
+        try:
+            facts |= prepare(original, self._settings)._asdict()
+        except RowFailure as failure:
+            return facts | packs.failure_facts(failure)
+        jpeg = facts.pop("jpeg")
+        return facts | {"key": packs.image_key(jpeg), "offset": self._spool.tell(), "length": self._spool.write(jpeg)}
+
+    def commit(self, store: Store, urls: Sequence[str]) -> pa.Table:
+        rows = [self.rows[url] | {"url": url} for url in urls]
+        stored = [row for row in rows if "key" in row]
+        offsets: dict[str, int] = {}
+        with self._spool, Upload(store) as upload:
+            for row in stored:
+                if row["key"] not in offsets:
+                    offsets[row["key"]] = upload.size
+                    self._spool.seek(row["offset"])
+                    upload.write(self._spool.read(row["length"]))
+            pack = PurePosixPath(upload.commit_by_content(packs.FOLDER, ".pack").path).stem if stored else None
+        for row in stored:
+            row.update(pack=pack, offset=offsets[row["key"]])
+        return pa.Table.from_pylist(rows, OUTCOMES)
+
+
+def best_first(outcomes: pa.Table) -> pa.Table:
+    """Jobs that ran side by side, or under other settings, can leave a URL several outcomes. An image comes first."""
+    return outcomes.sort_by([(name, "ascending") for name in ("pack", "key", "failure", "detail", "final_url")])

@@ -1,0 +1,109 @@
+import os
+import signal
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import pairloom
+from pairloom.curation.errors import PairloomError
+from tests.curation.fetching.conftest import no_proxy_from_outside  # noqa: F401
+from tests.curation.fetching.web import Site, hang, picture, redirect, slow_picture, status
+
+
+def listed(path, urls):
+    pq.write_table(pa.table({"url": urls, "caption": ["a wall of coloured noise"] * len(urls)}), path)
+    return str(path)
+
+
+def curate(sources, out, workers=2, **settings):
+    defaults = {"fetch.allow_private": True, "fetch.retries": 0, "dedup.near": False}
+    dotted = {name.replace("__", "."): value for name, value in settings.items()}
+    pairloom.curate(sources, str(out), settings=defaults | dotted, workers=workers)
+    return pairloom.open_dataset(str(out))
+
+
+def fates(dataset):
+    return {row["origin"]: row["reason"] or row["verdict"] for row in dataset.ledger().to_pylist()}
+
+
+def test_each_url_is_fetched_once_and_only_passing_failures_again(tmp_path):
+    routes = {"/0.jpg": status(404), "/1.jpg": status(503), "/2.jpg": b"<html>", "/3.jpg": redirect("/99.jpg")}
+    with Site(routes) as site:
+        urls = site.urls(60)
+        sources = [listed(tmp_path / "a.parquet", urls[:40] + urls[30:40]), listed(tmp_path / "b.parquet", urls[20:50])]
+        first = curate(sources, tmp_path / "out")
+        assert [fates(first)[url] for url in urls[:4]] == ["http_404", "http_503", "not_an_image", "kept"]
+        assert first.ledger()["final_url"].drop_null().to_pylist() == [f"{site.url}/99.jpg"]
+        assert len(first.ledger()) == 80 and set(site.image_hits().values()) == {1}
+
+        site.hits.clear()
+        assert curate(sources, tmp_path / "out").version == 1
+        assert site.image_hits() == {"/1.jpg": 1}
+
+        site.hits.clear()
+        del site.routes["/1.jpg"]
+        second = curate([listed(tmp_path / "c.parquet", urls[45:])], tmp_path / "out")
+        assert site.image_hits() == {f"/{number}.jpg": 1 for number in (1, *range(50, 60))}
+    assert second.ledger()["verdict"].to_pylist().count("kept") == 58
+
+
+def test_the_host_limit_holds_across_workers_and_they_change_no_byte(tmp_path):
+    with Site({"*": slow_picture}) as site:
+        source = listed(tmp_path / "urls.parquet", site.urls(130))
+        three = curate([source], tmp_path / "three", workers=3, fetch__per_host=4)
+        assert site.most_in_flight <= 4
+        assert site.hits["/robots.txt"] == 3, "one host is to keep every worker busy"
+        one = curate([source], tmp_path / "one", workers=1)
+    assert one.ledger() == three.ledger()
+    assert [Path(shard).read_bytes() for shard in one.shards] == [Path(shard).read_bytes() for shard in three.shards]
+
+
+def test_an_outage_fails_the_job_and_a_rerun_fetches_the_rest(tmp_path):
+    with Site({f"/{number}.jpg": status(502) for number in range(10, 20)}) as site:
+        source = listed(tmp_path / "urls.parquet", site.urls(20))
+        with pytest.raises(PairloomError, match=r"10 of 20 URLs failed for a passing cause \(10 http_502\)"):
+            curate([source], tmp_path / "out")
+        site.hits.clear()
+        site.routes = {"/robots.txt": status(404)}
+        dataset = curate([source], tmp_path / "out")
+    assert site.image_hits() == {f"/{number}.jpg": 1 for number in range(10, 20)}
+    assert dataset.version == 1 and set(fates(dataset).values()) == {"kept"}
+
+
+def test_refusals_last_until_their_settings_change(tmp_path):
+    with Site({"/1.jpg": picture(1) + bytes(50_000)}) as site:
+        blocked = f"http://localhost:{site.server_port}/2.jpg"
+        site.routes["/moved"] = redirect(blocked)
+        urls = [*site.urls(2), blocked, f"{site.url}/moved"]
+        source = listed(tmp_path / "urls.parquet", urls)
+        for _ in range(2):
+            strict = curate([source], tmp_path / "out", fetch__max_bytes=20_000, filter__blocked_hosts="localhost")
+        assert [fates(strict)[url] for url in urls] == ["kept", "too_large", "blocked_host", "blocked_host"]
+        assert site.image_hits() == {"/0.jpg": 1, "/1.jpg": 1, "/moved": 2}
+        loose = curate([source], tmp_path / "out", fetch__max_bytes=90_000, filter__blocked_hosts="")
+    assert [fates(loose)[url] for url in urls[:3]] == ["kept"] * 3 and site.hits["/0.jpg"] == 1
+
+
+def test_a_killed_job_keeps_its_finished_chunks(tmp_path):
+    def stall_near_the_end(request):
+        (hang if request.server.hits.total() > 280 else type(request).send_picture)(request)
+
+    with Site({"*": stall_near_the_end}) as site:
+        source, out = listed(tmp_path / "urls.parquet", site.urls(320)), tmp_path / "out"
+        command = [Path(sys.executable).with_name("pairloom"), "curate", source, "--out", out, "--workers=1"]
+        settings = ["--set=fetch.allow_private=true", "--set=fetch.per_host=1", "--set=fetch.silence=600"]
+        with subprocess.Popen([*command, *settings], start_new_session=True) as job:
+            while len(list(out.glob("staging/fetched/*/*"))) < 8:
+                assert job.poll() is None
+                threading.Event().wait(0.02)
+            os.killpg(job.pid, signal.SIGKILL)
+        site.hits.clear()
+        del site.routes["*"]
+        dataset = curate([source], out)
+    assert site.image_hits().total() == 320 - 8 * 32
+    assert list(fates(dataset).values()) == ["kept"] * 320
