@@ -2,6 +2,8 @@
 
 import difflib
 import os
+import re
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, TypeVar
 
@@ -47,6 +49,8 @@ def resolve(section: type[SectionT], *layers: Mapping[str, Any]) -> SectionT:
     nested: dict[str, Any] = {}
     for layer in layers:
         for key, value in flattened(layer).items():
+            if value in ("", None) and any(name.startswith(f"{key}.") for name in known):
+                continue  # A heading whose lines are all commented out.
             if key not in known:
                 raise UsageError(f"unknown setting {key!r}; did you mean {_nearest(key, known)!r}?")
             *groups, name = key.split(".")
@@ -61,6 +65,21 @@ def resolve(section: type[SectionT], *layers: Mapping[str, Any]) -> SectionT:
         key, message = ".".join(map(str, problem["loc"])), problem["msg"].removeprefix("Value error, ")
         where = "" if isinstance(problem["input"], dict) else f"{key}={problem['input']}: "
         raise UsageError(where + message[0].lower() + message[1:]) from None
+
+
+def with_absolute_paths(settings: Mapping[str, Any], keys: Iterable[str]) -> dict[str, Any]:
+    """Paths are remembered, and read by workers, far from where they were typed. Also as `@PATH` and `PATH:NAME`."""
+
+    def absolute(value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            return [absolute(item) if str(item).startswith("@") else item for item in value]
+        if not isinstance(value, str | os.PathLike):
+            return value
+        mark, path, name = re.fullmatch(r"(@?)(.*?)((?<=\.py):\w+)?", os.fspath(value), re.DOTALL).groups("")  # type: ignore[union-attr]
+        path = os.path.expanduser(path)
+        return mark + os.path.abspath(path) + name if os.path.exists(path) else value
+
+    return dict(settings) | {key: absolute(settings[key]) for key in keys if key in settings}
 
 
 def read_config(url: str | os.PathLike[str] | None) -> dict[str, Any]:
@@ -89,6 +108,15 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
     return settings
 
 
+class _TextLoader(yaml.BaseLoader):
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        # YAML would let a second `filter:` silently undo the first.
+        for key, count in Counter(str(key.value) for key, _ in node.value).items():
+            if count > 1:
+                raise yaml.YAMLError(f"{key!r} is given twice")
+        return super().construct_mapping(node, deep)
+
+
 def _parse_yaml(content: str | bytes, where: str) -> Any:
     try:
         depth = 0
@@ -97,7 +125,7 @@ def _parse_yaml(content: str | bytes, where: str) -> Any:
             if depth > MAX_CONFIG_DEPTH or isinstance(event, yaml.AliasEvent):
                 raise UsageError(f"{where}: settings nest at most {MAX_CONFIG_DEPTH} deep and take no YAML aliases")
         # Values stay text until their field's type reads them; YAML alone would read Norwegian, `no`, as false.
-        return yaml.load(content, Loader=yaml.BaseLoader)
+        return yaml.load(content, Loader=_TextLoader)
     except yaml.YAMLError as error:
         raise UsageError(f"{where} is not valid YAML: {' '.join(str(error).split())}") from None
 

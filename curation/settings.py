@@ -1,13 +1,13 @@
 """Every setting of a curation job."""
 
-from typing import Literal
+from typing import Literal, Self
 
-from pydantic import PositiveInt
+from pydantic import PositiveInt, model_validator
 
 from pairloom.curation.config import Section
 from pairloom.curation.dedup.settings import DedupSettings
 from pairloom.curation.fetching.settings import FetchSettings
-from pairloom.curation.filters.settings import FilterSettings
+from pairloom.curation.filters.settings import BalanceSettings, ContentSettings, FilterSettings, PruneSettings
 from pairloom.curation.images.settings import ImageSettings
 from pairloom.curation.models.locating import DEFAULT_REFERENCE
 from pairloom.curation.sources.settings import SourceSettings
@@ -42,4 +42,20 @@ class CurateSettings(Section):
     filter: FilterSettings = FilterSettings()
     dedup: DedupSettings = DedupSettings()
     embed: EmbedSettings = EmbedSettings()
+    content: ContentSettings = ContentSettings()
+    prune: PruneSettings = PruneSettings()
+    balance: BalanceSettings = BalanceSettings()
     publish: PublishSettings = PublishSettings()
+
+    @model_validator(mode="after")
+    def _has_embeddings(self) -> Self:
+        needing = {
+            "filter.min_score": self.filter.min_score,
+            "filter.top_share": self.filter.top_share,
+            "content.prompts": self.content.prompts or None,
+            "prune.similarity": self.prune.similarity,
+        }
+        for key, value in needing.items():
+            if value is not None and not self.embed.enabled:
+                raise ValueError(f"{key} needs embeddings: add --embed")
+        return self

@@ -45,6 +45,15 @@ class Store:
     def __reduce__(self) -> tuple[type[Self], tuple[str]]:
         return type(self), (self.url(),)
 
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Store) and self.url() == other.url()
+
+    def __hash__(self) -> int:
+        return hash(self.url())
+
+    def size(self) -> int:
+        return self.fs.du(self.root)
+
     def path(self, name: str = "") -> str:
         return posixpath.join(self.root, name) if name else self.root
 

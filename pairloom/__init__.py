@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from pairloom.curating import curate as curate
+    from pairloom.curating import dry_run as dry_run
+    from pairloom.curation.dataset.explain import explain as explain
     from pairloom.curation.dataset.reader import Dataset as Dataset
     from pairloom.curation.dataset.reader import open_dataset as open_dataset
     from pairloom.curation.errors import PairloomError as PairloomError
@@ -24,8 +26,10 @@ _MODULES = {
     "UsageError": "curation.errors",
     "classify": "trainer.evaluation.classify",
     "curate": "curating",
+    "dry_run": "curating",
     "evaluate_retrieval": "trainer.evaluation.retrieval",
     "evaluate_zeroshot": "trainer.evaluation.zeroshot",
+    "explain": "curation.dataset.explain",
     "open_dataset": "curation.dataset.reader",
     "open_run": "trainer.runs",
     "train": "training",

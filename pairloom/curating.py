@@ -8,10 +8,11 @@ from pairloom.curation.config import flattened, read_config
 from pairloom.curation.dataset.manifest import versions
 from pairloom.curation.dataset.reader import Dataset
 from pairloom.curation.errors import UsageError
-from pairloom.curation.models.locating import with_absolute_folder
+from pairloom.curation.filters.presets import preset_settings
 from pairloom.curation.progress import say
 from pairloom.curation.storage import Store
 from pairloom.pipelines.curate import run_curation
+from pairloom.pipelines.dry_run import estimate
 from pairloom.pipelines.engine.engine import LOCAL, Runner
 from pairloom.pipelines.request import Request
 
@@ -24,6 +25,7 @@ def curate(
     *,
     settings: Mapping[str, Any] | None = None,
     config: Location | None = None,
+    presets: Sequence[str] = (),
     embed: bool = False,
     ocr: bool = False,
     exclude: Location | Sequence[Location] = (),
@@ -33,13 +35,10 @@ def curate(
 ) -> Dataset:
     """Adds the sources to the dataset at `out` and returns its newest version.
 
-    `settings`, nested or dotted, wins over the YAML file `config`, which wins over the previous version's settings.
+    `settings`, nested or dotted, wins over the YAML file `config`, that over `presets`, and all of them over the
+    previous version's settings.
     """
-    switches = {key: True for key, on in {"embed.enabled": embed, "image.ocr": ocr}.items() if on}
-    given = flattened(read_config(config)) | flattened(settings or {}) | switches
-    given = with_absolute_folder(given, "embed.model")
-    request = Request(sources=_listed(sources), excluded=_listed(exclude), settings=given)
-    store = Store(out)
+    request, store = _request(sources, exclude, presets, config, settings, embed, ocr), Store(out)
     if not request.sources and not versions(store):
         raise UsageError(f"name at least one source: {store.url()} is not a dataset yet")
     if store.fs.isfile(store.root):
@@ -48,6 +47,39 @@ def curate(
     if not is_new:
         say(f"Nothing has changed since version {dataset.version}.")
     return dataset
+
+
+def dry_run(
+    sources: Location | Sequence[Location],
+    out: Location,
+    *,
+    settings: Mapping[str, Any] | None = None,
+    config: Location | None = None,
+    presets: Sequence[str] = (),
+    embed: bool = False,
+    ocr: bool = False,
+    workers: int | None = None,
+) -> dict[str, Any]:
+    """Estimates the yield, time and disk of `curate` from a small random part of the sources. `out` is only read."""
+    request = _request(sources, (), presets, config, settings, embed, ocr)
+    if not request.sources:
+        raise UsageError("name at least one source to try")
+    return estimate(Store(out), request, workers)
+
+
+def _request(
+    sources: Location | Sequence[Location],
+    exclude: Location | Sequence[Location],
+    presets: Sequence[str],
+    config: Location | None,
+    settings: Mapping[str, Any] | None,
+    embed: bool,
+    ocr: bool,
+) -> Request:
+    switches = {key: True for key, on in {"embed.enabled": embed, "image.ocr": ocr}.items() if on}
+    given = preset_settings(_listed(presets)) | flattened(read_config(config)) | flattened(settings or {}) | switches
+    given = {key: os.fspath(value) if isinstance(value, os.PathLike) else value for key, value in given.items()}
+    return Request(sources=_listed(sources), excluded=_listed(exclude), settings=given)
 
 
 def _listed(locations: Location | Sequence[Location]) -> list[str]:

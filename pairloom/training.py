@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from pairloom.curating import Location, curate
-from pairloom.curation.config import flattened, read_config, resolve
+from pairloom.curation.config import flattened, read_config, resolve, with_absolute_paths
 from pairloom.curation.dataset.reader import Dataset, open_dataset
 from pairloom.curation.errors import UsageError
-from pairloom.curation.models.locating import model_folder, with_absolute_folder
+from pairloom.curation.models.locating import model_folder
 from pairloom.curation.progress import say
 from pairloom.curation.selection.stream import shares_of
 from pairloom.curation.storage import Store, digest
@@ -34,7 +34,7 @@ def train(
     `settings`, nested or dotted, wins over the YAML file `config`, which wins over the recipe.
     """
     store = Store(out)
-    given = with_absolute_folder(flattened(read_config(config)) | flattened(settings or {}), "model.start_from")
+    given = with_absolute_paths(flattened(read_config(config)) | flattened(settings or {}), ["model.start_from"])
     run = open_run(out) if is_run(store) else None
     if run:
         resolved = _resumed_settings(run.record, recipe, given)

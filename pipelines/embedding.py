@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
-from pairloom.curation.dataset.embeddings import EmbeddingCache, cosine
+from pairloom.curation.dataset.embeddings import cosine, embedding_cache
 from pairloom.curation.dataset.manifest import Reference
 from pairloom.curation.dataset.packs import read_jpegs
 from pairloom.curation.filters.rules import is_live
@@ -52,7 +52,7 @@ def _embed_home(job: Job, reference: Reference, home: Home) -> Home:
     survivors = live.take(run_starts(live["sample"]))
     rows = {key: row for row, key in enumerate(survivors["sample"].to_pylist())}
     chosen = _texts_to_embed(live, settings.texts_per_language)
-    images, texts = (EmbeddingCache(job.store, reference, home.name, kind) for kind in ("image", "text"))
+    images, texts = (embedding_cache(job.store, reference, home.name, kind) for kind in ("image", "text"))
 
     image_chunks = list(images.missing(list(rows), _IMAGE_CHUNK))
     text_chunks = list(texts.missing(list(chosen.values()), _TEXT_CHUNK))

@@ -12,6 +12,7 @@ from pairloom.curation.dataset.pairs import cleaned_texts, pairs_of
 from pairloom.curation.dataset.schemas import IMAGES, MATCHES, PAIRS, conformed
 from pairloom.curation.dedup.exact import assign_samples, distinct_images, first_copies, gather_texts
 from pairloom.curation.filters.blocklists import Blocklists
+from pairloom.curation.filters.custom import apply_function, code_digest
 from pairloom.curation.filters.rules import apply_rules, is_live
 from pairloom.curation.storage import digest
 from pairloom.curation.tables import with_columns
@@ -33,7 +34,8 @@ class Input(NamedTuple):
 
 def screen(engine: Engine, job: Job, splits: Sequence[StagedSplit], blocklists: Blocklists) -> list[Input]:
     """Cleans texts and applies the rules. Gives a table of pairs for each split."""
-    listed = digest(sorted(blocklists.hosts), sorted(blocklists.hashes))
+    function = job.settings.filter.function
+    listed = digest(sorted(blocklists.hosts), sorted(blocklists.hashes), function and code_digest(function))
     step = partial(_screen_split, job, blocklists, listed)
     paths = engine.run("Cleaning texts", splits, step, total=sum(split.pairs for split in splits))
     return [Input("pairs", path, index) for index, path in enumerate(paths)]
@@ -45,7 +47,10 @@ def _screen_split(job: Job, blocklists: Blocklists, listed: str, split: StagedSp
     def screened() -> pa.Table:
         records = store.read_table(split.records)
         texts = job.table_once("texts", [split.records, settings.text], lambda: cleaned_texts(records, settings.text))
-        return conformed(apply_rules(pairs_of(records, store.read_table(texts)), settings.filter, blocklists), PAIRS)
+        pairs = apply_rules(pairs_of(records, store.read_table(texts)), settings.filter, blocklists)
+        if settings.filter.function:
+            pairs = apply_function(store, pairs, settings.filter.function)
+        return conformed(pairs, PAIRS)
 
     path = job.table_once("screened", [split.records, settings.text, settings.filter, listed], screened)
     advance(split.pairs)

@@ -1,7 +1,11 @@
 """Reads sources into staging: a pack of stored images and a table of records for each split."""
 
-from collections.abc import Sequence
+import math
+import random
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
+from itertools import islice
 from typing import Any
 
 import pyarrow as pa
@@ -10,15 +14,18 @@ from pairloom.curation.dataset.manifest import Source, StagedSplit
 from pairloom.curation.dataset.packs import PackWriter, failure_facts, pack_path
 from pairloom.curation.dataset.schemas import RECORDS, conformed
 from pairloom.curation.sources import reading
-from pairloom.curation.sources.records import Split
+from pairloom.curation.sources.records import Record, Split
 from pairloom.curation.sources.settings import SourceSettings
 from pairloom.curation.storage import digest
 from pairloom.curation.tables import with_columns
 from pairloom.pipelines.engine.engine import Engine
 from pairloom.pipelines.engine.steps import advance
-from pairloom.pipelines.job import Job
+from pairloom.pipelines.job import Job, Trial
 
 _COPIED = ("source", "origin", "url", "id", "extra", "page_lang")
+_TRIAL_SPLITS = 32
+# A trial reads this many rows for each that it takes.
+_TRIAL_SPREAD = 20
 
 
 def ingest(
@@ -38,6 +45,9 @@ def ingest(
         unread[location] = known.model_copy(update=given.model_dump(exclude_unset=True))
     tasks = [(split, settings) for location, settings in unread.items() for split in reading.plan(location, settings)]
     total = sum(split.rows for split, _ in tasks)
+    if job.trial and total > job.trial.rows:
+        tasks, total = _drawn_splits(tasks, job.trial), job.trial.rows
+        job = replace(job, trial=job.trial._replace(rows=math.ceil(job.trial.rows / len(tasks))))
     results = engine.run("Reading", tasks, partial(stage_split, job), total=total, unit="rows")
     for location, settings in unread.items():
         sources[location] = Source(location=location, settings=settings, stored_with=stored_with, splits=[])
@@ -53,14 +63,22 @@ def stage_split(job: Job, task: tuple[Split, SourceSettings]) -> dict[str, Any]:
         return whole
 
     split, settings = task
-    inputs = [split.location, split.kind, split.part, reading.stamp(split, settings), settings, job.settings.image]
+    inputs = [
+        split.location,
+        split.kind,
+        split.part,
+        reading.stamp(split, settings),
+        settings,
+        job.settings.image,
+        job.trial,
+    ]
     return job.once("ingest", inputs, partial(_read_split, job, split, settings), is_whole)
 
 
 def _read_split(job: Job, split: Split, settings: SourceSettings) -> dict[str, Any]:
-    rows, facts = [], []
+    rows, facts, read = [], [], reading.read(split, settings)
     with PackWriter(job.store, job.settings.image) as pack:
-        for record in reading.read(split, settings):
+        for record in _drawn_rows(read, split, job.trial) if job.trial else read:
             captions = [caption._asdict() for caption in record.captions]
             rows.append({name: getattr(record, name) for name in _COPIED} | {"captions": captions})
             if record.failure:
@@ -78,3 +96,16 @@ def _read_split(job: Job, split: Split, settings: SourceSettings) -> dict[str, A
         "pairs": sum(max(1, len(row["captions"])) for row in rows),
         "urls": len(rows) - records["url"].null_count,
     }
+
+
+def _drawn_splits(tasks: list[tuple[Split, SourceSettings]], trial: Trial) -> list[tuple[Split, SourceSettings]]:
+    """By their size, so that a short file counts for no more than its rows."""
+    rng = random.Random(trial.seed)
+    ranked = sorted(tasks, key=lambda task: rng.expovariate(max(1, task[0].rows)))
+    typical = ranked[0][0].rows or 1
+    return ranked[: min(trial.rows, max(_TRIAL_SPLITS, math.ceil(trial.rows / typical)))]
+
+
+def _drawn_rows(records: Iterator[Record], split: Split, trial: Trial) -> Iterator[Record]:
+    stride = min(_TRIAL_SPREAD, max(1, split.rows // trial.rows))
+    return islice(records, random.Random(trial.seed).randrange(stride), trial.rows * stride, stride)

@@ -20,10 +20,18 @@ class Home(NamedTuple):
     rows: int
 
 
+class Trial(NamedTuple):
+    """A dry run reads only about this many rows."""
+
+    seed: int
+    rows: int
+
+
 @dataclass(frozen=True)
 class Job:
     store: Store
     settings: CurateSettings
+    trial: Trial | None = None
 
     def stage_table(self, kind: str, table: pa.Table) -> str:
         return self.store.put_table(f"staging/{kind}", table).path

@@ -4,13 +4,21 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from pairloom.curation.config import flattened, resolve
+from pairloom.curation.config import flattened, resolve, with_absolute_paths
 from pairloom.curation.dataset.manifest import Manifest
 from pairloom.curation.errors import UsageError
 from pairloom.curation.settings import CurateSettings
 
 # A loosened guard must be asked for each time, the machine may change, and each source keeps its own column names.
 _FOR_ONE_JOB = ("fetch.", "embed.device", "source.")
+_PATHS = (
+    "balance.concepts",
+    "content.classifier",
+    "embed.model",
+    "filter.blocked_hashes",
+    "filter.blocked_hosts",
+    "filter.function",
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,7 +37,13 @@ class Request:
                 f"this dataset was filtered by {earlier['filter.function']}; "
                 "give that filter.function again, or end it with filter.function=null"
             )
-        return resolve(CurateSettings, earlier, self.settings)
+        settings = resolve(CurateSettings, earlier, self.settings)
+        typed = flattened(settings.model_dump(exclude_unset=True))
+        return resolve(
+            CurateSettings,
+            typed,
+            with_absolute_paths({key: typed[key] for key in self.settings if key in typed}, _PATHS),
+        )
 
 
 def remembered(settings: CurateSettings) -> dict[str, Any]:

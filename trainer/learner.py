@@ -21,6 +21,7 @@ class Learner:
             if size % device.batch_multiple:
                 raise UsageError(f"{name}={size} cannot be split over {device.batch_multiple} XLA devices")
         self.device, self._settings = device, settings
+        self._patches = model.architecture.patches
         self.towers = model.towers.to(device.torch).train().requires_grad_()
         self._optimizer = build_optimizer(self.towers, settings.optimizer, fused=device.kind != "xla")
         automatic = "bfloat16" if device.gains_from_bfloat16 else "float32"
@@ -60,7 +61,7 @@ class Learner:
     def _embed(self, pixels: np.ndarray, tokens: np.ndarray) -> torch.Tensor:
         """Shape (pairs, 2, width): the image's and the text's unit embedding."""
         images, texts = (self.device.put_batch(torch.from_numpy(array)) for array in (pixels, tokens))
-        with self.device.autocast(self._precision):
+        with self.device.autocast(self._precision), self.device.training_attention(self._patches):
             sides = self.towers.encode_image(scaled_images(images)), self.towers.encode_text(texts)
         return normalize(torch.stack([side.float() for side in sides], 1), dim=-1)
 

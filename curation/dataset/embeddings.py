@@ -11,12 +11,11 @@ from pairloom.curation.storage import Store, digest
 from pairloom.curation.tables import vector_column, vector_matrix
 
 
-class EmbeddingCache:
-    """One home's vectors of one kind: images by key, or texts by their words."""
+class VectorCache:
+    """Vectors by name, kept in a staging folder."""
 
-    def __init__(self, store: Store, reference: Reference, home: str, kind: str) -> None:
-        self._store = store
-        self._folder = f"staging/embeddings/{digest(reference.revision, reference.preprocessing)}/{home}/{kind}"
+    def __init__(self, store: Store, folder: str) -> None:
+        self._store, self._folder = store, folder
         self._vectors: dict[str, np.ndarray] = {}
         for name in store.names(self._folder):
             table = store.read_table(name)
@@ -24,6 +23,9 @@ class EmbeddingCache:
 
     def __getitem__(self, name: str) -> np.ndarray:
         return self._vectors[name]
+
+    def matrix(self, names: Sequence[str]) -> np.ndarray:
+        return np.stack([self._vectors[name] for name in names])
 
     def missing(self, names: Sequence[str], chunk: int) -> Iterator[list[str]]:
         """In chunks that fall the same way after a crash, so that the same batches give the same vectors."""
@@ -37,6 +39,11 @@ class EmbeddingCache:
         self._vectors.update(zip(names, vectors, strict=True))
 
 
+def embedding_cache(store: Store, reference: Reference, home: str, kind: str) -> VectorCache:
+    """One home's embeddings of one kind: images by key, or texts by their words."""
+    return VectorCache(store, f"staging/embeddings/{digest(reference.revision, reference.preprocessing)}/{home}/{kind}")
+
+
 def cosine(image: np.ndarray, text: np.ndarray) -> float:
     return float(np.multiply(image, text, dtype=np.float64).sum())
 
@@ -45,7 +52,7 @@ def embeddings_table(store: Store, reference: Reference, samples: list[dict[str,
     """Row for row with the samples. `text_embeddings` follows those of a sample's texts that have a score."""
     homes = {sample["home"] for sample in samples}
     images, texts = (
-        {home: EmbeddingCache(store, reference, home, kind) for home in homes} for kind in ("image", "text")
+        {home: embedding_cache(store, reference, home, kind) for home in homes} for kind in ("image", "text")
     )
     image_vectors = np.stack([images[sample["home"]][sample["sample"]] for sample in samples])
     by_sample = [

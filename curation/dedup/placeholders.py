@@ -5,10 +5,11 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
+from pairloom.curation.filters.balance import UNSPACED
+
 MIN_ORIGINS = 10
 MAX_AGREEMENT = 0.08
 
-_UNSPACED = re.compile(r"[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff]+")
 _WORD = re.compile(r"[^\s\d!-/:-@\[-`{-~\u2000-\u206f\u3000-\u303f\uff00-\uff20]{3,}")
 # Captions share these whatever they describe. A word missing here only makes a picture likelier to be kept.
 _EMPTY = frozenset(
@@ -42,5 +43,5 @@ def agreement(word_sets: Sequence[set[str]]) -> float:
 
 
 def _words(text: str) -> set[str]:
-    character_pairs = {run[start : start + 2] for run in _UNSPACED.findall(text) for start in range(len(run) - 1)}
-    return (character_pairs | set(_WORD.findall(_UNSPACED.sub(" ", text.casefold())))) - _EMPTY
+    character_pairs = {run[start : start + 2] for run in UNSPACED.findall(text) for start in range(len(run) - 1)}
+    return (character_pairs | set(_WORD.findall(UNSPACED.sub(" ", text.casefold())))) - _EMPTY

@@ -1,6 +1,6 @@
 """Rules that judge a pair by its own row, before anything is compared or embedded."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 from pairloom.curation.filters.blocklists import Blocklists
 from pairloom.curation.filters.settings import FilterSettings
 from pairloom.curation.tables import with_columns
+from pairloom.curation.text.cleaning import word_count
 
 
 def is_live(pairs: pa.Table) -> pa.ChunkedArray:
@@ -21,6 +22,13 @@ def turned_away(pairs: pa.Table, mask: pa.Array, reason: str | pa.ChunkedArray, 
     return with_columns(
         pairs, verdict=pc.if_else(hit, verdict, pairs["verdict"]), reason=pc.if_else(hit, reason, pairs["reason"])
     )
+
+
+def turned_away_samples(pairs: pa.Table, details: Mapping[str, str], reason: str) -> pa.Table:
+    """Drops all pairs of each named sample, with the evidence given for it."""
+    detail = pa.array(map(details.get, pairs["sample"].to_pylist()), pa.string())
+    pairs = with_columns(pairs, detail=pc.coalesce(pc.if_else(is_live(pairs), detail, None), pairs["detail"]))
+    return turned_away(pairs, pc.is_valid(detail), reason)
 
 
 def apply_rules(pairs: pa.Table, settings: FilterSettings, blocklists: Blocklists) -> pa.Table:
@@ -41,6 +49,11 @@ def _rejections(pairs: pa.Table, settings: FilterSettings) -> Iterator[tuple[str
         yield "blank_image", pairs["blank"]
     if settings.require_text:
         yield "no_text", pc.is_null(pairs["text"])
+    if settings.min_characters:
+        yield "short_text", pc.less(pc.utf8_length(pairs["text"]), settings.min_characters)
+    if settings.min_words:
+        words = pa.array((text and word_count(text) for text in pairs["text"].to_pylist()), pa.int32())
+        yield "short_text", pc.less(words, settings.min_words)
     if settings.languages:
         wanted = pc.is_in(pairs["lang"], pa.array(settings.languages))
         yield "language", pc.and_(pc.is_valid(pairs["text"]), pc.invert(wanted))

@@ -27,6 +27,10 @@ class Architecture:
     vocabulary: int
     context_length: int
 
+    @property
+    def patches(self) -> int:
+        return (self.image_size // self.patch_size) ** 2
+
     def open_clip_config(self) -> dict[str, Any]:
         return {
             "embed_dim": self.vision.width,

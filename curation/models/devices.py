@@ -2,12 +2,15 @@
 
 import importlib.util
 import os
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from pairloom.curation.errors import UsageError
+
+_SHORT_SEQUENCE = 200
 
 
 def available_kind(kind: str) -> str:
@@ -50,6 +53,10 @@ class Device:
 
     def autocast(self, precision: str) -> AbstractContextManager[Any]:
         return torch.autocast(self.kind, torch.bfloat16, enabled=precision == "bfloat16")
+
+    def training_attention(self, tokens: int) -> AbstractContextManager[Any]:
+        """On short sequences, the backward pass of the CPU's fused kernel is up to ten times slower than the plain one."""
+        return sdpa_kernel(SDPBackend.MATH) if self.kind == "cpu" and tokens <= _SHORT_SEQUENCE else nullcontext()
 
     def put_batch(self, tensor: torch.Tensor) -> torch.Tensor:
         tensor = tensor.to(self.torch, non_blocking=self.kind == "cuda")

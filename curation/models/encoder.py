@@ -35,7 +35,7 @@ class Encoder:
         self._towers.to(device.torch)
         shape, values = model.architecture, _BATCH_VALUES[device.kind]
         self._width = shape.vision.width
-        self._image_batch = max(1, values // ((shape.image_size // shape.patch_size) ** 2 * shape.vision.width))
+        self._image_batch = max(1, values // (shape.patches * shape.vision.width))
         self._text_batch = max(1, values // (shape.context_length * shape.text.width))
 
     def images(self, pixels: np.ndarray) -> np.ndarray:

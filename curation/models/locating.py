@@ -11,34 +11,29 @@ from pairloom.curation.progress import say
 from pairloom.curation.storage import NAME_LENGTH
 
 DEFAULT_REFERENCE = "google/siglip2-base-patch16-224"
-_DESCRIPTIONS = ("config.json", "preprocessor_config.json", "tokenizer_config.json", "tokenizer.json")
+CLASSIFIER_FILES = ("config.json", "preprocessor_config.json")
+_SIGLIP_FILES = (*CLASSIFIER_FILES, "tokenizer_config.json", "tokenizer.json")
 
 
-def model_folder(name: str, revision: str | None = None) -> Path:
+def model_folder(name: str, revision: str | None = None, needed: tuple[str, ...] = _SIGLIP_FILES) -> Path:
     """A local folder, or a Hugging Face model. The network is used only if the model is not cached."""
     if Path(name).is_dir():
-        return _complete(Path(name).resolve(), name)
+        return _complete(Path(name).resolve(), name, needed)
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     import huggingface_hub as hub
 
     try:
         cached = hub.try_to_load_from_cache(name, "config.json", revision=revision)
-        if isinstance(cached, str) and not _missing(Path(cached).parent):
+        if isinstance(cached, str) and not _missing(Path(cached).parent, needed):
             return Path(cached).parent
         say(f"Downloading {name} from Hugging Face.")
-        patterns = [*_DESCRIPTIONS, "model*.safetensors"]
-        return _complete(Path(hub.snapshot_download(name, revision=revision, allow_patterns=patterns)), name)
+        patterns = [*needed, "model*.safetensors*"]
+        return _complete(Path(hub.snapshot_download(name, revision=revision, allow_patterns=patterns)), name, needed)
     except PairloomError:
         raise
     except Exception as error:
         cause = (str(error).strip().splitlines() or [type(error).__name__])[0]
         raise PairloomError(f"{name} is neither a folder nor a Hugging Face model within reach: {cause}") from None
-
-
-def with_absolute_folder(settings: dict[str, Any], key: str) -> dict[str, Any]:
-    """A model's folder is remembered, and read by workers, far from where the command was typed."""
-    name = settings.get(key)
-    return settings | {key: str(Path(name).resolve())} if name and Path(str(name)).is_dir() else settings
 
 
 def siglip_config(folder: Path) -> dict[str, Any]:
@@ -56,21 +51,21 @@ def revision_of(folder: Path) -> str:
     if folder.parent.name == "snapshots":
         return folder.name
     checksum = hashlib.sha256()
-    for path in [*(folder / name for name in _DESCRIPTIONS), *sorted(folder.glob("model*.safetensors"))]:
+    for path in sorted([*folder.glob("*.json"), *folder.glob("model*.safetensors")]):
         with path.open("rb") as file:
             checksum.update(hashlib.file_digest(file, "sha256").digest())
     return checksum.hexdigest()[:NAME_LENGTH]
 
 
-def _missing(folder: Path) -> list[str]:
-    missing = [name for name in _DESCRIPTIONS if not (folder / name).exists()]
+def _missing(folder: Path, needed: tuple[str, ...]) -> list[str]:
+    missing = [name for name in needed if not (folder / name).exists()]
     files = [path.stem for path in folder.glob("model*.safetensors")]
     # Large models come as model-00001-of-00002 and so on.
     expected = int(files[0].rpartition("-of-")[2]) if files and "-of-" in files[0] else 1
     return missing if len(files) >= expected else [*missing, "model.safetensors"]
 
 
-def _complete(folder: Path, name: str) -> Path:
-    if missing := _missing(folder):
-        raise PairloomError(f"{name} is not a SigLIP model in Transformers' format: it has no {', '.join(missing)}")
+def _complete(folder: Path, name: str, needed: tuple[str, ...]) -> Path:
+    if missing := _missing(folder, needed):
+        raise PairloomError(f"{name} is not a model in Transformers' format: it has no {', '.join(missing)}")
     return folder

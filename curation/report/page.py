@@ -2,7 +2,6 @@
 
 import base64
 import io
-import json
 from typing import Any
 
 import jinja2
@@ -10,6 +9,7 @@ from PIL import Image
 
 from pairloom.curation.dataset.packs import pack_path
 from pairloom.curation.report import content, reasons, summary
+from pairloom.curation.report.text import evidence
 from pairloom.curation.storage import Store
 
 _THUMBNAIL = (240, 168)
@@ -36,14 +36,6 @@ def render_page(store: Store, report: dict[str, Any]) -> str:
         verdicts=summary.VERDICTS,
         limits={"listed": content.MAX_LISTED, "examples": summary.MAX_EXAMPLES, "copies": summary.MAX_COPIES_SHOWN},
     )
-
-
-def evidence(detail: str | None) -> str:
-    """A row's `detail` in words. That of a comparison is a JSON object."""
-    try:
-        return ", ".join(f"{name.replace('_', ' ')} {value}" for name, value in json.loads(detail or "{}").items())
-    except (ValueError, AttributeError):
-        return detail or ""
 
 
 def _tail(location: str, length: int) -> str:

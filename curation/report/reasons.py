@@ -1,8 +1,9 @@
-"""What the ledger's reasons mean, for people. Fetching and decoding failures explain themselves in `detail`."""
+"""What the ledger's reasons mean, for people. Those not listed, such as http_404, explain themselves."""
 
 MEANINGS = {
     "exact_duplicate": "the same pixels as the survivor, from another origin",
     "near_duplicate": "an edited copy of the survivor",
+    "reviewed_same": "a reviewer found it the same as the survivor",
     "repeated_pair": "the same origin and text as an earlier row",
     "placeholder": "one picture from many origins under unrelated captions (filter.placeholders)",
     "eval_overlap": "a copy of an image in an evaluation source (--exclude)",
@@ -16,10 +17,21 @@ MEANINGS = {
     "blocked_hash": "listed in filter.blocked_hashes",
     "user_filter": "refused by filter.function",
     "low_score": "image and text agree less than filter.min_score or filter.top_share allow",
+    "not_scored": "a score filter is on, but the text was not embedded (embed.texts_per_language, publish.max_texts)",
     "unwanted_content": "matches content.prompts or content.labels",
     "semantic_duplicate": "too like another sample to add anything (prune.similarity)",
     "no_concept": "names none of balance.concepts",
     "common_concept": "drawn out because its concepts are over balance.cap",
+    "private_address": "a loopback or private address; fetch.allow_private=true allows those",
+    "robots_disallowed": "the host's robots.txt forbids it",
+    "robots_unavailable": "the host's robots.txt could not be read; a rerun tries again",
+    "opted_out": "its X-Robots-Tag header opts out",
+    "timeout": "no whole answer within the deadline; a rerun tries again",
+    "rate_limited": "the host kept asking us to slow down; a rerun tries again",
+    "not_an_image": "the bytes are in no image format",
+    "truncated_image": "the file ends before the picture does",
+    "corrupt_image": "the file is damaged",
+    "too_many_pixels": "refused before decoding",
 }
 
 # A report travels, so it never shows what the dataset was told to keep out.

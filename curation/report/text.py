@@ -1,6 +1,10 @@
-"""A version's report for the terminal."""
+"""Reports, estimates and explanations in words."""
 
+import json
+from datetime import timedelta
 from typing import Any
+
+from pairloom.curation.report.reasons import MEANINGS
 
 
 def headline(report: dict[str, Any]) -> str:
@@ -26,3 +30,64 @@ def full_text(report: dict[str, Any]) -> str:
     overlaps = [f"{count:>12,}  images overlap {source}" for source, count in report["eval_overlaps"].items()]
     sections = headline(report), reasons_table(report), "\n".join(languages), "\n".join(overlaps)
     return "\n\n".join(filter(None, sections))
+
+
+def evidence(detail: str | None) -> str:
+    """A row's `detail` in words. That of a comparison is a JSON object."""
+    try:
+        return ", ".join(f"{name.replace('_', ' ')} {value}" for name, value in json.loads(detail or "{}").items())
+    except (ValueError, AttributeError):
+        return detail or ""
+
+
+def estimate_text(estimate: dict[str, Any]) -> str:
+    verdicts = ", ".join(f"{count:,} {verdict}" for verdict, count in estimate["verdicts"].items())
+    sizes = (f"{estimate[name] / 1e6:,.0f} MB" for name in ("published_bytes", "total_bytes"))
+    return "\n".join(
+        [
+            f"From {estimate['rows_tried']:,} of about {estimate['rows']:,} rows, expect about:",
+            f"{estimate['samples']:,} samples (fewer, by the duplicates that a small part cannot show).",
+            f"Pairs: {verdicts}.",
+            *(f"{count:>12,}  {reason}" for reason, count in estimate["reasons"].items()),
+            f"Time: {timedelta(seconds=round(estimate['seconds']))} on {estimate['workers']} workers.",
+            "Disk: {} published, {} with staging.".format(*sizes),
+        ]
+    )
+
+
+def story_text(story: dict[str, Any]) -> str:
+    lines = [f"Version {story['version']}: {story['pair_count']:,} pair(s)."]
+    for pair in story["pairs"]:
+        size = f", {pair['width']} x {pair['height']}" if pair["width"] else ""
+        score = "" if pair["score"] is None else f", score {pair['score']:.3f}"
+        lines += ["", pair["source"], f"  image    {_named(pair)}{size}"]
+        if pair["text"] or pair["text_issue"]:
+            issue = f" [left out: {pair['text_issue']}]" if pair["text_issue"] else ""
+            lines.append(f"  text     {pair['text'] or ''} ({pair['lang']}{score}){issue}")
+        lines.append(
+            f"  {pair['verdict']:<8} "
+            + "; ".join(filter(None, [_why(pair), pair["sample"] and f"sample {pair['sample']}"]))
+        )
+    for sample in story["samples"]:
+        lines += ["", f"Sample {sample['sample']} in {sample['shard']}", f"  survivor {_named(sample)}"]
+        lines += [f"  text     {text['text']} ({text['lang']})" for text in sample["texts"]]
+        lines += [f"  copy     {_named(copy)}: {_why(copy)}" for copy in sample["copies"]]
+    lines += [f"\nIn doubt: {doubt_text(pair)}" for pair in story["doubtful"]]
+    for review in story["reviews"]:
+        decision = "the same" if review["same"] else "different"
+        lines.append("\n{who} found {first} and {second} {0} on {when}.".format(decision, **review))
+    return "\n".join(lines)
+
+
+def doubt_text(pair: dict[str, Any]) -> str:
+    return f"{pair['key']} {pair['other']}  {evidence(pair['detail'])}"
+
+
+def _named(row: dict[str, Any]) -> str:
+    names = [f"{name} {row[name]}" for name in ("id", "key") if row.get(name) not in (None, row["origin"])]
+    return ", ".join([row["origin"], *names])
+
+
+def _why(row: dict[str, Any]) -> str:
+    meaning = f" ({MEANINGS[row['reason']]})" if row["reason"] in MEANINGS else ""
+    return "; ".join(filter(None, [f"{row['reason'] or ''}{meaning}", evidence(row["detail"])]))

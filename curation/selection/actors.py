@@ -18,14 +18,18 @@ def start_selection(plan: Any, cpus: int, gpus: float) -> Any:
     # DEFAULT keeps them out of the trainers' placement group.
     options = {"scheduling_strategy": "DEFAULT", "max_restarts": -1, "max_task_retries": _RETRIES}
     actor = ray.remote(num_cpus=cpus, num_gpus=gpus, **options)(Scorer)
-    scorers = [actor.remote(plan, share.index) for share in plan.shares]
-    return ray.remote(num_cpus=0, scheduling_strategy="DEFAULT")(Dispatcher).remote(scorers, plan.settings, plan.ranks)
+    stored_plan = ray.put(plan)
+    scorers = [actor.remote(stored_plan, share.index) for share in plan.shares]
+    dispatcher = ray.remote(num_cpus=0, scheduling_strategy="DEFAULT")(Dispatcher)
+    return dispatcher.remote(scorers, [stored_plan], plan.settings, plan.ranks)
 
 
 class Dispatcher:
     """Handles references only. Embeddings go from scorer to scorer, and JPEGs from scorer to rank."""
 
-    def __init__(self, scorers: list[Any], settings: Any, ranks: int) -> None:
+    def __init__(self, scorers: list[Any], boxed_plan: list[Any], settings: Any, ranks: int) -> None:
+        # A scorer can be started again only while someone holds its arguments.
+        self._boxed_plan = boxed_plan
         self._scorers, self._settings, self._ranks = scorers, settings, ranks
         self._weights: dict[int, asyncio.Future[Any]] = defaultdict(asyncio.Future)
         self._waiting: dict[int, dict[int, list[Any]]] = {}

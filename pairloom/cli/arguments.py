@@ -44,6 +44,10 @@ def _add_dataset_commands(commands: Any) -> None:
     curate.add_argument("sources", nargs="*", metavar="SOURCE", help="a file, folder, glob or fsspec URL")
     curate.add_argument("--out", required=True, metavar="DATASET", help="a folder or fsspec URL")
     _add_settings(curate)
+    curate.add_argument(
+        "--preset", metavar="NAME", action="append", default=[], help="webli, datacomp-basic or unsafe; may repeat"
+    )
+    curate.add_argument("--dry-run", action="store_true", help="try a small part; estimate yield, time and disk")
     curate.add_argument("--embed", action="store_true", help="cache the reference's embeddings and score each pair")
     curate.add_argument("--ocr", action="store_true", help="read the text in each image")
     curate.add_argument(
@@ -55,6 +59,11 @@ def _add_dataset_commands(commands: Any) -> None:
         "--beam-option", metavar="NAME=VALUE", action="append", default=[], help="an option for that runner"
     )
     _add_dataset(_command(commands, "report", datasets.report, json=True))
+    explain = _add_dataset(_command(commands, "explain", datasets.explain, json=True))
+    explain.add_argument("name", metavar="KEY_OR_ORIGIN", help="a URL, path, FILE#ROW, your id, a key or a SHA-256")
+    review = _add_dataset(_command(commands, "review", datasets.review, json=True))
+    review.add_argument("decision", nargs="*", metavar="A B same|different", help="two images, named as for explain")
+    review.add_argument("--by", metavar="NAME", help="who decides (default: your login name)")
     _add_dataset(_command(commands, "verify", datasets.verify))
     _add_dataset(_command(commands, "shards", datasets.shards))
 

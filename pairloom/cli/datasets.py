@@ -1,5 +1,6 @@
 """The commands that make and inspect datasets."""
 
+import getpass
 from argparse import Namespace
 
 import pairloom
@@ -11,18 +12,15 @@ def curate(arguments: Namespace) -> None:
     """Turn sources into a dataset, or add them to one."""
     from pairloom.curation.config import parse_assignments
 
-    dataset = pairloom.curate(
-        arguments.sources,
-        arguments.out,
-        settings=parse_assignments(arguments.set),
-        config=arguments.config,
-        embed=arguments.embed,
-        ocr=arguments.ocr,
-        exclude=arguments.exclude,
-        runner=arguments.runner,
-        workers=arguments.workers,
-        beam_options=[f"--{option}" for option in arguments.beam_option],
-    )
+    options = {name: getattr(arguments, name) for name in ("config", "embed", "ocr", "workers")}
+    options |= {"settings": parse_assignments(arguments.set), "presets": arguments.preset}
+    if arguments.dry_run:
+        estimate = pairloom.dry_run(arguments.sources, arguments.out, **options)
+        show(estimate, text.estimate_text(estimate), arguments.json)
+        return
+    options |= {"exclude": arguments.exclude, "runner": arguments.runner}
+    beam_options = [f"--{option}" for option in arguments.beam_option]
+    dataset = pairloom.curate(arguments.sources, arguments.out, beam_options=beam_options, **options)
     content = dataset.report()
     lines = text.headline(content), text.reasons_table(content), f"Report: {dataset.report_page}"
     show(content, "\n".join(filter(None, lines)), arguments.json)
@@ -33,6 +31,30 @@ def report(arguments: Namespace) -> None:
     dataset = pairloom.open_dataset(arguments.dataset, arguments.version)
     content = dataset.report()
     show(content, f"{text.full_text(content)}\n\nReport: {dataset.report_page}", arguments.json)
+
+
+def explain(arguments: Namespace) -> None:
+    """Tell what became of one URL, file, id or key, and why."""
+    story = pairloom.explain(pairloom.open_dataset(arguments.dataset, arguments.version), arguments.name)
+    show(story, text.story_text(story), arguments.json)
+
+
+def review(arguments: Namespace) -> None:
+    """List the doubtful pairs, or record that two images are the same or different."""
+    from pairloom.curation.dataset.explain import doubtful_pairs, image_key_of
+    from pairloom.curation.dedup.reviews import record_review
+
+    if arguments.decision and arguments.decision[2:] not in (["same"], ["different"]):
+        raise pairloom.UsageError("write a decision as: pairloom review DATASET A B same (or different)")
+    dataset = pairloom.open_dataset(arguments.dataset, arguments.version)
+    if not arguments.decision:
+        pairs = doubtful_pairs(dataset)
+        show(pairs, "\n".join(map(text.doubt_text, pairs)) or "No pair is in doubt.", arguments.json)
+        return
+    first, second = (image_key_of(dataset, name) for name in arguments.decision[:2])
+    same, who = arguments.decision[2] == "same", arguments.by or getpass.getuser()
+    recorded = record_review(dataset.store, first, second, same, who).model_dump(mode="json")
+    show(recorded, f"Recorded. It holds from the next version on: pairloom curate --out {dataset.url}", arguments.json)
 
 
 def verify(arguments: Namespace) -> None:

@@ -54,6 +54,7 @@ def _start_on_loopback(launch: Launch, scratch: Path) -> None:
 def _fit(launch: Launch, allocation: Allocation) -> None:
     from pyarrow.fs import FSSpecHandler, PyFileSystem
     from ray.train import FailureConfig, RunConfig, ScalingConfig, TrainingFailedError
+    from ray.train.v2._internal.callbacks.placement_group_callback import PlacementGroupCleanerCallback
     from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
     def train_on_worker() -> None:
@@ -61,9 +62,15 @@ def _fit(launch: Launch, allocation: Allocation) -> None:
 
         work(launch, allocation)
 
-    store = Store(launch.run)
     # Not TorchTrainer, whose rendezvous listens on every interface.
-    trainer = DataParallelTrainer(
+    class Trainer(DataParallelTrainer):
+        def _create_default_callbacks(self) -> list[object]:
+            # A cluster that ends with the run needs no cleaner, which would poll a dashboard that is not there.
+            unwanted = () if launch.address else PlacementGroupCleanerCallback
+            return [callback for callback in super()._create_default_callbacks() if not isinstance(callback, unwanted)]
+
+    store = Store(launch.run)
+    trainer = Trainer(
         train_on_worker,
         scaling_config=ScalingConfig(
             num_workers=launch.settings.workers,

@@ -5,6 +5,7 @@ process of its own, none of that touches the caller's program.
 """
 
 import subprocess
+import sys
 import tempfile
 import uuid
 from contextlib import suppress
@@ -22,7 +23,13 @@ from pairloom.trainer.settings import TrainSettings
 
 _RAY_LOG = "ray.log"
 _NO_TELEMETRY = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_USAGE_STATS_REPORT_URL": "", "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0"}
-_LOOPBACK_ONLY = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"}
+_OWN_CLUSTER = {
+    # Despite its name, this keeps Ray on 127.0.0.1 on Linux too.
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
+    "NCCL_SOCKET_IFNAME": "lo",
+    "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
+}
 
 
 class Launch(BaseModel, frozen=True):
@@ -50,7 +57,7 @@ class Launch(BaseModel, frozen=True):
 
 
 def launch_and_follow(run: Run, launch: Launch) -> None:
-    environment = _NO_TELEMETRY | ({} if launch.address else _LOOPBACK_ONLY)
+    environment = _NO_TELEMETRY | ({} if launch.address else _OWN_CLUSTER)
     with tempfile.TemporaryFile() as output:
         driver = start_module(
             "pairloom.trainer.cluster.driver",

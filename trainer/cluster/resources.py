@@ -32,8 +32,8 @@ def allocate(settings: TrainSettings, nodes: Sequence[Mapping[str, float]], own_
     cpus = settings.cpus or next(filter(fits, range(most, 1, -1)), 1)
     if not fits(cpus):
         raise UsageError(
-            f"{workers} worker(s) and {scorers} scorer(s) need {cpus} CPU(s) each, {cpus * (workers + scorers)} in all; "
-            f"the cluster's {len(nodes)} node(s) have {sum(node_cpus)}, at most {max(node_cpus)} on one"
+            f"{workers} worker(s) and {scorers} scorer(s) need {cpus} CPU(s) each, {cpus * (workers + scorers)} in "
+            f"all; the cluster's {len(nodes)} node(s) have {sum(node_cpus)}, at most {max(node_cpus)} on one"
         )
     device = settings.device if settings.device != "auto" else "cuda" if gpus else "xla" if tpus else "cpu"
     if device != "cuda":

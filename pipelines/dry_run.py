@@ -1,0 +1,59 @@
+"""Curates a small random part of the sources in a temporary folder, and scales up what happened."""
+
+import tempfile
+import time
+from dataclasses import replace
+from typing import Any
+
+from pairloom.curation.errors import PairloomError
+from pairloom.curation.report.summary import VERDICTS, combined, largest_first
+from pairloom.curation.sources import reading
+from pairloom.curation.storage import Store
+from pairloom.pipelines import curate
+from pairloom.pipelines.engine.engine import Engine, Runner
+from pairloom.pipelines.job import Trial
+from pairloom.pipelines.preparation import Prepared
+from pairloom.pipelines.request import Request
+
+TRIAL_ROWS = 500
+_WARM_UP_ROWS = 8
+
+
+def estimate(store: Store, request: Request, workers: int | None) -> dict[str, Any]:
+    """For the named sources as if they were alone, under the settings that the dataset at `store` would use."""
+    prepared = Prepared.of(store, request)
+    rows = sum(split.rows for at in prepared.sources for split in reading.plan(at, prepared.job.settings.source))
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        Engine(scratch := Store(folder), Runner(workers=workers), curate.__name__) as engine,
+    ):
+
+        def attempt(seed: int, wanted: int) -> tuple[curate.Draft, int, float, int]:
+            job, started, size = (
+                replace(prepared.job, store=scratch, trial=Trial(seed, wanted)),
+                time.monotonic(),
+                scratch.size(),
+            )
+            draft = curate.build_draft(engine, replace(prepared, job=job, previous=None, excluded=[]))
+            read = sum(split.rows for source in draft.content.sources for split in source.splits)
+            return draft, read, time.monotonic() - started, scratch.size() - size
+
+        # The first attempt pays for starting workers and loading models, which a large job pays once too.
+        _, _, start_up, _ = attempt(0, _WARM_UP_ROWS)
+        _, few, overhead, _ = attempt(1, _WARM_UP_ROWS)
+        draft, tried, seconds, disk = attempt(2, TRIAL_ROWS)
+        if not tried:
+            raise PairloomError("the sources have no rows")
+        counts = combined(map(scratch.read_json, draft.summaries))["counts"]
+    scale = max(rows, tried) / tried
+    return {
+        "rows": max(rows, tried),
+        "rows_tried": tried,
+        "samples": round(counts["samples"] * scale),
+        "verdicts": {verdict: round(counts["verdicts"].get(verdict, 0) * scale) for verdict in VERDICTS},
+        "reasons": {name: round(sum(by.values()) * scale) for name, by in largest_first(counts["reasons"]).items()},
+        "workers": engine.workers,
+        "seconds": round(start_up + max(0, seconds - overhead) / max(1, tried - few) * rows, 1),
+        "published_bytes": round(sum(blob.size for part in draft.content.parts for blob in part.blobs) * scale),
+        "total_bytes": round(disk * scale),
+    }

@@ -1,0 +1,51 @@
+"""Everything that a job reads or checks before its first stage, so that a mistake costs no work."""
+
+from dataclasses import dataclass
+from typing import Self
+
+from pairloom.curation.dataset.manifest import Manifest, Reference, newest_manifest
+from pairloom.curation.errors import UsageError
+from pairloom.curation.filters.balance import Concepts
+from pairloom.curation.filters.blocklists import Blocklists, lines_of
+from pairloom.curation.filters.custom import code_digest
+from pairloom.curation.models.reference import pin_reference
+from pairloom.curation.sources.reading import locate
+from pairloom.curation.storage import Store
+from pairloom.pipelines.job import Job
+from pairloom.pipelines.judging.content import pin_classifier
+from pairloom.pipelines.request import Request
+
+
+@dataclass(frozen=True, kw_only=True)
+class Prepared:
+    job: Job
+    previous: Manifest | None
+    sources: list[str]
+    excluded: list[str]
+    blocklists: Blocklists
+    concepts: list[str]
+    reference: Reference | None
+    classifier: str | None
+
+    @classmethod
+    def of(cls, store: Store, request: Request) -> Self:
+        previous = newest_manifest(store)
+        settings = request.settings_after(previous)
+        job, concepts = Job(store, settings), []
+        if settings.filter.function:
+            code_digest(settings.filter.function)
+        if settings.balance.concepts:
+            concepts = lines_of(settings.balance.concepts, "balance.concepts")
+            if not Concepts(concepts):
+                raise UsageError(f"balance.concepts: {settings.balance.concepts} lists no concept")
+        earlier = previous.reference if previous else None
+        return cls(
+            job=job,
+            previous=previous,
+            blocklists=Blocklists.read(settings.filter),
+            concepts=concepts,
+            sources=locate(request.sources),
+            excluded=locate(request.excluded),
+            classifier=pin_classifier(job),
+            reference=pin_reference(settings.embed.model, earlier) if settings.embed.enabled else None,
+        )
