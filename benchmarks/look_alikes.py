@@ -120,18 +120,20 @@ def screenshot(random: Random, photo: Image.Image) -> Pair:
 
 
 def product_label(random: Random, photo: Image.Image) -> Pair:
-    """One carton on white, with another size on its label."""
+    """One carton, on white or in a scene, with other words on its label and at times another colour."""
+    backdrop = photo.resize((400, 400)) if random.random() < 0.4 else Image.new("RGB", (400, 400), "white")
+    grounds = random.choice([["ivory"] * 2, random.sample(["ivory", "gold", "pink", "skyblue", "tomato"], 2)])
 
-    def draw(label: str) -> Image.Image:
-        image = Image.new("RGB", (400, 400), "white")
+    def draw(label: str, ground: str) -> Image.Image:
+        image = backdrop.copy()
         image.paste(photo.resize((200, 340)), (100, 30))
         canvas = ImageDraw.Draw(image)
-        canvas.rectangle((130, 290, 270, 340), fill="ivory")
+        canvas.rectangle((130, 290, 270, 340), fill=ground)
         canvas.text((200, 315), label, "black", ImageFont.load_default(30), anchor="mm")
         return image
 
-    first, second = random.sample(["250 ml", "500 ml", "1 litre", "750 g", "Vanilla", "Lemon"], 2)
-    return draw(first), draw(second)
+    first, second = map(draw, random.sample(["250 ml", "500 ml", "1 litre", "750 g", "Vanilla", "Lemon"], 2), grounds)
+    return first, second
 
 
 def product_colour(random: Random, photo: Image.Image) -> Pair:

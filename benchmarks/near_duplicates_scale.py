@@ -80,9 +80,7 @@ def key_of(row: int) -> str:
 def write_million(data: Path, work: Path) -> None:
     originals, copies = planted_codes(data, work)
     codes = np.concatenate([originals, copies, *imitations(originals, MILLION - 2 * len(originals))])
-    print(
-        f"chance pairs within the radius: {chance_pairs(originals):.5f} real, {chance_pairs(codes[-4000:]):.5f} imitated"
-    )
+    print(f"pairs within the radius: {chance_pairs(originals):.5f} real, {chance_pairs(codes[-4000:]):.5f} imitated")
     store, homes = Store(work / "million"), []
     for number, rows in enumerate(np.array_split(np.random.default_rng(1).permutation(MILLION), MILLION // HOME_SIZE)):
         keys, home = list(map(key_of, rows)), key_of(-1 - number)

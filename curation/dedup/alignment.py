@@ -10,8 +10,8 @@ import cv2
 import numpy as np
 
 from pairloom.curation.dedup.picture import Picture
-from pairloom.curation.dedup.pixels import resized, smoothed, warped
-from pairloom.curation.dedup.windows import ORIENTATIONS, Orientation, WindowGrid
+from pairloom.curation.dedup.pixels import evened_detail, resized, smoothed, warped
+from pairloom.curation.dedup.windows import ORIENTATIONS, Orientation, WindowGrid, lean_of
 
 MIN_FRAME_CORRELATION = 0.8
 MIN_WINDOW_CORRELATION = 0.7
@@ -25,7 +25,7 @@ def alignments(first: Picture, second: Picture) -> Iterator[np.ndarray]:
     orientation, correlation = _best_orientation(first.thumbnail, second.thumbnail)
     if correlation >= MIN_FRAME_CORRELATION:
         yield from _refined(first, second, orientation.on_unit_square(), rounds=1 if correlation > 0.97 else 2)
-    on_unit_square = _match_windows(first.thumbnail, second.thumbnail)
+    on_unit_square = _match_windows(first, second)
     if on_unit_square is not None:
         yield from _refined(first, second, on_unit_square, rounds=2)
 
@@ -53,17 +53,21 @@ def _best_orientation(first: np.ndarray, second: np.ndarray) -> tuple[Orientatio
 
 
 @cache
-def _grids() -> tuple[WindowGrid, WindowGrid, np.ndarray]:
-    sparse = WindowGrid(smallest=0.08, sizes=1, stretch=0, spacing=1.7, order=6)
-    dense = WindowGrid(smallest=0.0476, sizes=7, stretch=2, spacing=0.7, order=6)
-    return sparse, dense, np.stack([sparse.reorientation(orientation) for orientation in ORIENTATIONS])
+def _sparse_grid(lean: int) -> tuple[WindowGrid, np.ndarray]:
+    grid = WindowGrid(lean, smallest=0.08, sizes=1, stretch=0, spacing=1.7, order=6)
+    return grid, np.stack([grid.reorientation(orientation) for orientation in ORIENTATIONS])
 
 
-def _match_windows(first: np.ndarray, second: np.ndarray) -> np.ndarray | None:
+@cache
+def _dense_grid(lean: int) -> WindowGrid:
+    return WindowGrid(lean, smallest=0.0476, sizes=7, stretch=2, spacing=0.7, order=6)
+
+
+def _match_windows(first: Picture, second: Picture) -> np.ndarray | None:
     """Looks for a few windows of `first` among all windows of `second`, so no keypoint has to be found twice."""
-    sparse, dense, reorientations = _grids()
-    wanted = _unit_columns(sparse.coefficients(_compressed(first)))
-    offered = _unit_columns(dense.coefficients(_compressed(second)))
+    (sparse, reorientations), dense = _sparse_grid(lean_of(first.content)), _dense_grid(lean_of(second.content))
+    wanted = _unit_columns(sparse.coefficients(evened_detail(first.thumbnail)))
+    offered = _unit_columns(dense.coefficients(evened_detail(second.thumbnail)))
     # The middle windows settle the orientation; only that one is searched in full.
     middle = np.abs(sparse.centres - 0.5).max(axis=1) < 0.25
     in_each_orientation = (reorientations @ wanted[:, middle]).transpose(0, 2, 1).reshape(-1, len(wanted))
@@ -84,12 +88,6 @@ def _match_windows(first: np.ndarray, second: np.ndarray) -> np.ndarray | None:
 
 def _unit_columns(coefficients: np.ndarray) -> np.ndarray:
     return coefficients / (np.sqrt(np.einsum("cw,cw->w", coefficients, coefficients)) + 1e-2)
-
-
-def _compressed(grey: np.ndarray, sigma: float = 3) -> np.ndarray:
-    """Detail at an even contrast, so that tone edits do not matter and a watermark does not dominate."""
-    detail = grey - smoothed(grey, sigma)
-    return detail / (cv2.blur(np.abs(detail), (9, 9)) + 1.5)
 
 
 def _refined(first: Picture, second: Picture, on_unit_square: np.ndarray, rounds: int) -> Iterator[np.ndarray]:
@@ -115,7 +113,7 @@ def _refined(first: Picture, second: Picture, on_unit_square: np.ndarray, rounds
 
 
 def _trackable(grey: np.ndarray) -> np.ndarray:
-    return cv2.convertScaleAbs(_compressed(smoothed(grey.astype(np.float32), 0.8)), alpha=32, beta=128)
+    return cv2.convertScaleAbs(evened_detail(smoothed(grey.astype(np.float32), 0.8)), alpha=32, beta=128)
 
 
 def _fit(source: np.ndarray, target: np.ndarray, tolerance: float) -> tuple[np.ndarray | None, int]:

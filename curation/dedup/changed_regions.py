@@ -55,24 +55,30 @@ class ChangedRegions:
         gaps = self._values(detail.images[0]) - self._values(detail.images[1])
         self._one_way = np.abs(self._means(gaps * np.abs(gaps))) > 0.75 * self._means(gaps * gaps)
 
-    def in_photo(self, margins: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def in_photo(self, margins: np.ndarray, chroma_gap: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Which regions are replaced, which are overlays, and which overlays are too solid for a watermark."""
-        # Outlined lettering lightens and darkens, but it is crisper than what it hides.
-        crispness = np.array(
-            [self._means(self._values(cv2.Laplacian(image, cv2.CV_32F)) ** 2) for image in self._detail.images]
-        )
-        equally_crisp = crispness.min(axis=0) > 0.45 * crispness.max(axis=0)
-        # An opaque logo has fewer and other grey levels than what it hides; another price on one tag has the same.
-        levels = np.array([self._level_counts(image) for image in self._detail.images])
         in_corner, balanced = self._is_in_corner(), self._lesser > 0.35 * self._greater
-        is_logo = in_corner & (levels.min(axis=0).sum(axis=1) < 0.7 * self.areas)
-        self.owners = np.where(is_logo & balanced, levels.max(axis=2).argmax(axis=0), self.owners)
-        two_sided = balanced & ~self._one_way & equally_crisp & ~is_logo
+        # Coloured lettering may leave the lightness as it was, but it pulls every colour towards its own.
+        gaps = self._values(chroma_gap)
+        pull = np.hypot(self._means(gaps.real), self._means(gaps.imag))
+        one_way = self._one_way | (pull > np.maximum(15, 0.9 * self._means(np.abs(gaps))))
+        # Other words in the same ink, or a subject that has moved, leave the same grey levels in other places.
+        levels = np.array([self._level_counts(image) for image in self._detail.images])
+        same_levels = levels.min(axis=0).sum(axis=1) > np.where(one_way | in_corner, 0.76, 0.6) * self.areas
+        # Outlined lettering lightens and darkens, but it is crisper than what it hides.
+        crispness, plainness = np.array([self._texture(image) for image in self._detail.images]).transpose(1, 0, 2)
+        equally_crisp = crispness.min(axis=0) > 0.45 * crispness.max(axis=0)
+        # One label or print in place of another: both sides are ink on a plain ground.
+        both_drawn = (crispness.min(axis=0) > 650) | ((plainness.min(axis=0) > 0.3) & ~in_corner)
+        two_sided = balanced & equally_crisp & (same_levels | both_drawn)
         two_sided |= (self._means(self._values(margins)) > 0.5) & (self._lesser > 0.1 * self._greater)
+        # An opaque logo may have less detail than what it hides, but it has fewer levels.
+        self.owners = np.where(in_corner & balanced & ~self._one_way, levels.max(axis=2).argmax(axis=0), self.owners)
+
         differing = self._changed | (cv2.absdiff(*self._detail.images) > 12)
         solid = self._means(self._values(_in_squares(differing, round(0.25 * min(self.labels.shape))))) > 0.1
         overlay = ~two_sided & self._has_new_detail
-        return two_sided & (self._lesser > 3 * NOISE_ENERGY), overlay, overlay & solid & ~in_corner
+        return two_sided & (self._lesser > 3 * NOISE_ENERGY), overlay, overlay & solid & ~in_corner & ~self._is_band()
 
     def in_graphic(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """As `in_photo`. Here a watermark must be thin and cross the content; what fills empty space is content."""
@@ -89,6 +95,17 @@ class ChangedRegions:
         places = zip(np.unravel_index(self._pixels, self.labels.shape), self.labels.shape, strict=True)
         off_centre = np.min([np.abs(self._means(place) / side - 0.5) for place, side in places], axis=0)
         return (off_centre > 0.25) & (self.areas < 0.1 * self.labels.size)
+
+    def _is_band(self) -> np.ndarray:
+        """Spread from side to side, and low."""
+        places = zip(np.unravel_index(self._pixels, self.labels.shape), self.labels.shape, strict=True)
+        spreads = [np.sqrt(np.abs(self._means(place**2) - self._means(place) ** 2)) / side for place, side in places]
+        return (np.max(spreads, axis=0) > 0.2) & (np.min(spreads, axis=0) < 0.11)
+
+    def _texture(self, image: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The energy of the finest detail, and the share of pixels that have none."""
+        slope = cv2.morphologyEx(image, cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8))
+        return self._means(self._values(cv2.Laplacian(image, cv2.CV_32F)) ** 2), self._means(self._values(slope) < 4)
 
     def _level_counts(self, image: np.ndarray) -> np.ndarray:
         bins = 16 * self._pixel_labels + self._values(image).astype(np.uint8) // 16

@@ -8,8 +8,6 @@ from pairloom.curation.dedup.overlap import Overlap
 from pairloom.curation.dedup.pixels import resized
 from pairloom.curation.dedup.style import Style
 
-# JPEG keeps colour at half resolution and coarsely, so colours are compared on a coarser grid.
-SHRINK = 3
 MAX_CAST = 40
 SEPIA = 1 - 1j
 
@@ -27,7 +25,7 @@ class _Colours:
 
 def colour_change(overlap: Overlap, style: Style, mask: np.ndarray) -> tuple[float, tuple[bool, bool]]:
     """The share of the masked area that was recoloured, and which of the pictures are grey."""
-    images = overlap.colours(SHRINK)
+    images = overlap.colours
     height, width, _ = images[0].shape
     inside = np.flatnonzero(resized(mask.view(np.uint8) * np.uint8(255), width, height) == 255)
     if not len(inside):
@@ -55,7 +53,12 @@ def _unexplained_by_saturation(first: _Colours, second: _Colours) -> float:
     gain = np.clip(np.abs(second.chroma).sum() / np.abs(first.chroma).sum(), 0.3, 3)
     expected = gain * first.chroma
     tolerance = 10 + 0.5 * np.maximum(np.abs(expected), np.abs(second.chroma))
-    return float((np.abs(expected - second.chroma) > tolerance).mean())
+    return float(((np.abs(expected - second.chroma) > tolerance) & ~_is_burnt_out(first, second)).mean())
+
+
+def _is_burnt_out(first: _Colours, second: _Colours) -> np.ndarray:
+    """Brightening drives light colours to white."""
+    return (np.maximum(first.luma, second.luma) > 235) & (np.minimum(first.luma, second.luma) > 140)
 
 
 def _unexplained_by_tint(source: _Colours, target: _Colours) -> float:
@@ -70,7 +73,11 @@ def _unexplained_by_tint(source: _Colours, target: _Colours) -> float:
     off = np.abs(target_rest - gain * source_rest) > 8 + 0.2 * np.abs(target.chroma)
     # Only a brown cast may stand in for the colours; otherwise this would excuse an object dyed all over.
     sepia = abs(np.angle(target.chroma.mean() / SEPIA)) < 0.4
-    return float((off | (np.abs(cast) > MAX_CAST)).mean()) if sepia or 0.6 < gain < 1.7 else 1.0
+    return (
+        float(((off | (np.abs(cast) > MAX_CAST)) & ~_is_burnt_out(source, target)).mean())
+        if sepia or 0.6 < gain < 1.7
+        else 1.0
+    )
 
 
 def _unexplained_by_contrast(source: _Colours, target: _Colours) -> float:

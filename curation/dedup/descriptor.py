@@ -10,12 +10,12 @@ from functools import cache, reduce
 import numpy as np
 
 from pairloom.curation.dedup.picture import Picture
-from pairloom.curation.dedup.pixels import resized
+from pairloom.curation.dedup.pixels import evened_detail, resized
 from pairloom.curation.dedup.style import Style
-from pairloom.curation.dedup.windows import ORIENTATIONS, Orientation, WindowGrid
+from pairloom.curation.dedup.windows import ORIENTATIONS, Orientation, WindowGrid, lean_of
 
 # Stored codes are comparable only with codes of the same name: change it with anything that changes a code.
-DESCRIPTOR = "hermite-words-1"
+DESCRIPTOR = "hermite-words-2"
 CODE_BITS = 2048
 CODE_BYTES = CODE_BITS // 8
 
@@ -24,7 +24,7 @@ LAYOUT_SIDE = 16
 
 def describe(picture: Picture) -> list[bytes]:
     """A photograph has a content code and a sketch a layout code. A graphic may copy either, and has both."""
-    content = [] if picture.style is Style.SKETCH else [_content_coder().code(picture.thumbnail)]
+    content = [] if picture.style is Style.SKETCH else [_content_coder().code(picture)]
     layout = [] if picture.style is Style.PHOTO else [_layout_code(picture)]
     return [code.tobytes() for code in content + layout]
 
@@ -37,11 +37,7 @@ def fixed_random_bytes(purpose: str, rows: int, columns: int) -> np.ndarray:
 
 class _ContentCoder:
     def __init__(self) -> None:
-        self._grid = grid = WindowGrid(smallest=0.035, sizes=8, stretch=2, spacing=0.4, order=4)
-        # Crops keep the middle and captions cover the rim. Large windows are few, so each counts for more.
-        closeness_to_middle = np.exp(-14 * ((grid.centres - 0.5) ** 2).sum(axis=1))
-        self._weights = (closeness_to_middle * grid.sigmas.prod(axis=1)).astype(np.float32)
-
+        self._grid = grid = _weighted_grid(0)[0]
         word_bits = len(grid.orders)
         self._place_values = (2 ** np.arange(word_bits)).astype(np.float32)
         bits = ((np.arange(2**word_bits)[:, None] >> np.arange(word_bits)) & 1).astype(np.float32)
@@ -53,12 +49,13 @@ class _ContentCoder:
         self._hadamard = [_hadamard(word_bits // 2), _hadamard(word_bits - word_bits // 2)]
         self._kept_terms = self._informative_terms(bits)
 
-    def code(self, thumbnail: np.ndarray) -> np.ndarray:
-        coefficients = self._grid.coefficients(thumbnail)
+    def code(self, picture: Picture) -> np.ndarray:
+        grid, window_weights = _weighted_grid(lean_of(picture.content))
+        coefficients = grid.coefficients(_evened(picture.thumbnail))
         words = (self._place_values @ (coefficients > 0).astype(np.float32)).astype(np.intp)
         # Signs in a plain area are noise, while one strong edge must not outvote the rest.
         contrast = np.sqrt(np.einsum("cw,cw->w", coefficients, coefficients))
-        weights = self._weights * contrast / (contrast + contrast.mean() + 1e-3)
+        weights = window_weights * contrast / (contrast + contrast.mean() + 1e-3)
         counts = np.bincount(self._class_of_word[words], weights, len(self._class_sizes))
         histogram = np.sqrt(counts / self._class_sizes).astype(np.float32)[self._class_of_word]
         left, right = self._hadamard
@@ -84,6 +81,19 @@ class _ContentCoder:
 @cache
 def _content_coder() -> _ContentCoder:
     return _ContentCoder()
+
+
+def _evened(thumbnail: np.ndarray) -> np.ndarray:
+    """Lifts faint detail, so that lettering laid over a soft picture does not decide every word."""
+    return thumbnail / 8 + evened_detail(thumbnail, sigma=5, window=13)
+
+
+@cache
+def _weighted_grid(lean: int) -> tuple[WindowGrid, np.ndarray]:
+    grid = WindowGrid(lean, smallest=0.035, sizes=8, stretch=2, spacing=0.4, order=4)
+    # Crops keep the middle and captions cover the rim. Large windows are few, so each counts for more.
+    closeness_to_middle = np.exp(-9.5 * ((grid.centres - 0.5) ** 2).sum(axis=1))
+    return grid, (closeness_to_middle * grid.sigmas.prod(axis=1)).astype(np.float32)
 
 
 def _hadamard(bits: int) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import cv2
 import numpy as np
 
 from pairloom.curation.dedup.changed_regions import NOISE_ENERGY, ChangedRegions, Detail
@@ -26,6 +27,8 @@ class Differences:
     blur: float
     """How much sharper the first picture is, in pixels of Gaussian blur."""
     colourless: tuple[bool, bool]
+    clipped: tuple[float, float]
+    """Where this picture is pure black or white."""
 
 
 def differences(overlap: Overlap, style: Style) -> Differences:
@@ -36,12 +39,10 @@ def differences(overlap: Overlap, style: Style) -> Differences:
         shown = overlap.in_contents
         compared = shown | overlap.in_margins
     greys = overlap.grey
-    toned = (
-        (greys[0].astype(np.float32), greys[1].astype(np.float32))
-        if style is Style.SKETCH
-        else same_tone(*greys, shown)
-    )
-    first, second, blur = same_sharpness(*toned, shown)
+    first, second = greys[0].astype(np.float32), greys[1].astype(np.float32)
+    if style is not Style.SKETCH:
+        first, second = same_tone(*greys, shown)
+    first, second, blur = same_sharpness(first, second, shown)
     detail = Detail(first, second, compared)
     changed = detail.differs(0.25 if photo else 0.12) & compared
 
@@ -49,7 +50,9 @@ def differences(overlap: Overlap, style: Style) -> Differences:
     overlaid, clear = [0.0, 0.0], compared
     if changed.any():
         regions = ChangedRegions(detail, changed)
-        is_replaced, is_overlay, is_added = regions.in_photo(overlap.in_margins) if photo else regions.in_graphic()
+        is_replaced, is_overlay, is_added = (
+            regions.in_photo(overlap.in_margins, overlap.chroma_gap()) if photo else regions.in_graphic()
+        )
         shares = regions.areas / np.count_nonzero(compared)
         replaced, added = float(shares[is_replaced].sum()), float(shares[is_added].sum())
         overlaid = [float(shares[is_overlay & (regions.owners == side)].sum()) for side in (0, 1)]
@@ -64,7 +67,12 @@ def differences(overlap: Overlap, style: Style) -> Differences:
         recoloured=recoloured,
         blur=blur,
         colourless=colourless,
+        clipped=(_clipped(greys[0], shown), _clipped(greys[1], shown)),
     )
+
+
+def _clipped(grey: np.ndarray, mask: np.ndarray) -> float:
+    return 1 - cv2.mean(cv2.inRange(grey, 4, 246), mask.view(np.uint8))[0] / 255
 
 
 def _agreement(shared: np.ndarray, total: np.ndarray, mask: np.ndarray) -> float:

@@ -12,8 +12,8 @@ from pairloom.curation.dedup.settings import DedupSettings
 from pairloom.curation.dedup.verification import Comparison, compare
 
 # An edited copy counts as an unedited one with this share of its pixels.
-WORTH_AFTER = {"grey": 0.4, "overlay": 0.6, "blurred": 0.6, "corners": 0.6, "border": 0.9}
-MAX_CONTENDERS = 16
+WORTH_AFTER = {"grey": 0.4, "overlay": 0.6, "blurred": 0.6, "corners": 0.6, "toned": 0.9, "border": 0.9}
+MAX_CONTENDERS = 24
 # Copies that do not match their group's survivor get this many chances to form groups of their own.
 MAX_REGROUPINGS = 3
 PICTURES_IN_MEMORY = 256
@@ -154,14 +154,15 @@ def _is_better(link: Link) -> bool:
     comparison, (edits, other_edits) = link.comparison, link.comparison.edits
     # Original pixels spent on the same piece of the scene.
     worth = link.image.pixels / link.other.pixels / comparison.frames
-    if "cropped" in edits + other_edits:
+    # Between equal frames, a difference in content is only the noise of finding margins.
+    if "cropped" in edits + other_edits or abs(comparison.frames - 1) > 0.01:
         worth *= comparison.shares[1] / comparison.shares[0]
     worth *= math.prod(WORTH_AFTER.get(edit, 1) for edit in edits)
     worth /= math.prod(WORTH_AFTER.get(edit, 1) for edit in other_edits)
     if abs(math.log(worth)) > 0.03:
         return worth > 1
     # Stored at one quality, the copy that compression has robbed of less detail takes more bytes.
-    return link.image.length > 1.02 * link.other.length
+    return not comparison.geometry and link.image.length > 1.02 * link.other.length
 
 
 def _batches(images: Iterable[Image], size: int) -> Iterator[list[Image]]:

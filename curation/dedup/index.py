@@ -20,12 +20,10 @@ SCANNED_BYTES = 64
 SCANNED_RADIUS = 220
 SHORTLIST, ONLY_CELL_SHORTLIST = 8, 64
 
-# Unrelated photographs are about 1,015 bits apart, and one pair in 2,000 is within this radius.
-RADIUS = 872
-NEIGHBOURS = 4
-# Farther than this, only the nearest two are worth the cost of verifying.
-CLOSE_RADIUS = 760
-FAR_NEIGHBOURS = 2
+# How far the nearest, second nearest and later neighbours may be, to be worth verifying. Unrelated photographs are
+# about 1,015 bits apart, and one pair in a thousand is within the first of these.
+RADII = np.array([888, 860, 760, 760])
+RADIUS = int(RADII[0])
 
 CODES_PER_CELL = 4096
 MAX_CELLS = 2**16
@@ -77,7 +75,7 @@ class Neighbours(NamedTuple):
 def worth_verifying(queries: np.ndarray, distances: np.ndarray, member_ranks: np.ndarray) -> np.ndarray:
     """The rows that hold each query's nearest few members, by query and then nearest first."""
     order = np.lexsort((member_ranks, distances, queries))
-    return order[_places(queries[order]) < np.where(distances[order] <= CLOSE_RADIUS, NEIGHBOURS, FAR_NEIGHBOURS)]
+    return order[distances[order] <= np.append(RADII, -1)[np.minimum(_places(queries[order]), len(RADII))]]
 
 
 class Partition:

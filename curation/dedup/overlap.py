@@ -8,6 +8,7 @@ import numpy as np
 from pairloom.curation.dedup.picture import Box, Picture
 from pairloom.curation.dedup.pixels import eroded, rescaling, resized, smoothed, warped
 
+COLOUR_SHRINK = 3
 BASE_BLUR = 0.8
 EXTRA_BLURS = (0.5, 0.8, 1.1, 1.5, 2.0, 2.6, 3.3)
 
@@ -43,9 +44,10 @@ class Overlap:
         first, second = self._pictures
         return resized(first.grey, *self.size), warped(second.grey, self._to_pictures[1], *self.size)
 
-    def colours(self, shrink: int) -> tuple[np.ndarray, np.ndarray]:
-        """YCrCb, on a grid `shrink` times coarser."""
-        size = max(2, self.size[0] // shrink), max(2, self.size[1] // shrink)
+    @cached_property
+    def colours(self) -> tuple[np.ndarray, np.ndarray]:
+        """YCrCb, on a coarser grid: JPEG keeps colour at half resolution, and roughly."""
+        size = max(2, self.size[0] // COLOUR_SHRINK), max(2, self.size[1] // COLOUR_SHRINK)
         to_grid = rescaling(self.size[0] / size[0], self.size[1] / size[1])
         first, second = (
             smoothed(
@@ -54,6 +56,11 @@ class Overlap:
             for picture, matrix in zip(self._pictures, self._to_pictures, strict=True)
         )
         return first, second
+
+    def chroma_gap(self) -> np.ndarray:
+        """First less second, as complex numbers."""
+        gap = cv2.resize(np.ascontiguousarray((self.colours[0] - self.colours[1])[..., 1:]), self.size)
+        return gap.view(np.complex64)[..., 0]
 
     def _corners(self, side: int, box: Box) -> np.ndarray:
         to_grid = np.linalg.inv(self._to_pictures[side]) @ box.from_unit_square()

@@ -16,6 +16,12 @@ def smoothed(pixels: np.ndarray, sigma: float) -> np.ndarray:
     return cv2.GaussianBlur(pixels, (side, side), sigma)
 
 
+def evened_detail(grey: np.ndarray, sigma: float = 3, window: int = 9) -> np.ndarray:
+    """Detail at an even contrast, so that tone edits do not matter and a watermark does not dominate."""
+    detail = grey - smoothed(grey, sigma)
+    return detail / (cv2.blur(np.abs(detail), (window, window)) + 1.5)
+
+
 def eroded(mask: np.ndarray, side: int) -> np.ndarray:
     return cv2.erode(mask.view(np.uint8), np.ones((side, side), np.uint8), borderValue=0).view(bool)
 

@@ -34,7 +34,9 @@ def style_of(grey: np.ndarray) -> Style:
     # Gentle slopes that are not just the foot of a hard edge: light on a surface.
     steepest_nearby = cv2.dilate(slope, np.ones((7, 7), np.uint8))
     shaded = (~plain & (slope > 0.25 * steepest_nearby) & (steepest_nearby < 30)).mean()
-    if shaded > 0.5 * plain.mean() and levels[170:].sum() < 0.8:
+    rim = np.concatenate([small[0], small[-1], small[:, 0], small[:, -1]])
+    on_white = (rim >= 235).mean() > 0.85 and levels[235:].sum() > 0.35
+    if shaded > 0.5 * plain.mean() and levels[170:].sum() < 0.8 and not on_white:
         return Style.PHOTO
     if edges.mean() > 0.2 or shaded > 0.1:
         return Style.GRAPHIC

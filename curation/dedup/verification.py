@@ -1,5 +1,6 @@
 """Decides from their pixels whether two pictures are copies of one another."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import Literal, Self
 
@@ -17,6 +18,7 @@ Verdict = Literal["same", "doubtful", "different"]
 # Photographs are compared at about 200 x 200. Graphics keep their size, as small print matters there.
 PHOTO_PIXELS = 200 * 200
 DEFAULTS = DedupSettings()
+COARSE_HANDICAP = 0.025
 MIN_DOUBTFUL_AGREEMENT = 0.85
 MAX_DOUBTFUL_CHANGE = 0.25
 
@@ -54,7 +56,7 @@ class Comparison:
     geometry: tuple[str, ...] = ()
     """How one lies on the other: `mirrored`, `turned`, `tilted`, `stretched`."""
     edits: tuple[tuple[str, ...], tuple[str, ...]] = ((), ())
-    """What each has suffered that the other has not: `cropped`, `overlay`, `grey`, `blurred`, `border`, `corners`."""
+    """The edits that only this one shows: `cropped`, `overlay`, `grey`, `blurred`, `toned`, `border`, `corners`."""
 
     def swapped(self) -> Self:
         return replace(self, shares=self.shares[::-1], frames=1 / self.frames, edits=self.edits[::-1])
@@ -89,6 +91,11 @@ def _compare_aligned(
         return Comparison("different", "little_overlap", shares=shares)
     found = differences(overlap, style)
     reason = _objection(found, shares, LIMITS[style], settings)
+    if reason == "detail_differs" and style is Style.PHOTO and sum(found.overlaid) < 0.02 and found.agreement > 0.75:
+        # Heavy blur or compression leaves nothing to compare at this size, and nothing was found to have changed.
+        coarse = differences(Overlap(first, second, to_second, max_pixels=math.prod(overlap.size) / 5), style)
+        found = replace(found, agreement=max(found.agreement, coarse.agreement - COARSE_HANDICAP))
+        reason = _objection(found, shares, LIMITS[style], settings)
     changed = min(1.0, found.replaced + sum(found.overlaid) + found.recoloured)
     verdict: Verdict = "same"
     if reason:
@@ -147,10 +154,11 @@ def _edits(
     filled = this.content.area / this.frame.area, other.content.area / other.frame.area
     tilted = "tilted" in geometry
     signs = {
-        "cropped": shares[1 - side] < 0.9 and not (tilted and other.has_plain_corners),
+        "cropped": shares[1 - side] < 0.95 and not (tilted and other.has_plain_corners),
         "overlay": found.overlaid[side] > 0.002 + found.overlaid[1 - side],
         "grey": found.colourless[side] and not found.colourless[1 - side],
         "blurred": (found.blur if side else -found.blur) > 0.6,
+        "toned": found.clipped[side] > 1.3 * found.clipped[1 - side] + 0.003,
         "border": filled[0] < 0.95 * filled[1],
         "corners": tilted and this.has_plain_corners and not other.has_plain_corners,
     }

@@ -4,16 +4,19 @@ A window is described by its coefficients on the two-dimensional Hermite functio
 Mirroring or turning the image only negates and swaps these coefficients, so all eight orientations come for free.
 """
 
+import math
 from dataclasses import dataclass
 from itertools import product
 
 import numpy as np
 from numpy.polynomial.hermite import hermvander
 
-from pairloom.curation.dedup.picture import THUMBNAIL_SIDE
+from pairloom.curation.dedup.picture import THUMBNAIL_SIDE, Box
 from pairloom.curation.dedup.pixels import smoothed
 
 SIZE_STEP = 2**0.25
+LEAN_STEP = 2**0.125
+MAX_LEAN = 8
 
 
 @dataclass(frozen=True)
@@ -37,37 +40,53 @@ class Orientation:
 ORIENTATIONS = [Orientation(x, y, transpose) for transpose, y, x in product([False, True], repeat=3)]
 
 
+def lean_of(content: Box) -> int:
+    """How much narrower the windows of a wide picture are made, in steps.
+
+    Windows that are square in the picture would suit every crop, and those square in the thumbnail every stretch.
+    """
+    return max(-MAX_LEAN, min(MAX_LEAN, round(0.8 * math.log(content.width / content.height, LEAN_STEP))))
+
+
+class _Axis:
+    """The positions and sizes that windows take along one axis, smallest first."""
+
+    def __init__(self, sigmas: np.ndarray, spacing: float, order: int) -> None:
+        centres = [_centres(sigma, spacing) for sigma in sigmas]
+        self._starts = np.cumsum([0, *map(len, centres)])
+        self.centres, self.sigmas = np.concatenate(centres), np.repeat(sigmas, np.diff(self._starts))
+        self.functions = hermite_functions(self.centres, self.sigmas, order)
+
+    def around(self, size: int, steps: int) -> slice:
+        return slice(self._starts[max(size - steps, 0)], self._starts[min(size + steps + 1, len(self._starts) - 1)])
+
+
 class WindowGrid:
     """Windows whose sides take `sizes` values from `smallest` up; lengths are shares of the thumbnail's side.
 
     A window's width and height are at most `stretch` sizes apart, and neighbours are `spacing` of their size apart.
     """
 
-    def __init__(self, *, smallest: float, sizes: int, stretch: int, spacing: float, order: int) -> None:
+    def __init__(self, lean: int = 0, *, smallest: float, sizes: int, stretch: int, spacing: float, order: int) -> None:
         self.orders = [(y, x) for y in range(order + 1) for x in range(order + 1 - y)]
-        sigmas = smallest * SIZE_STEP ** np.arange(sizes)
-        centres = [_centres(sigma, spacing) for sigma in sigmas]
-        starts = np.cumsum([0, *map(len, centres)])
-        centre, sigma = np.concatenate(centres), np.repeat(sigmas, np.diff(starts))
-        self._functions = _hermite_functions(centre, sigma, order)
+        sigmas, narrowing = smallest * SIZE_STEP ** np.arange(sizes), LEAN_STEP ** (lean / 2)
+        across, down = _Axis(sigmas / narrowing, spacing, order), _Axis(sigmas * narrowing, spacing, order)
+        blocks = [(down.around(size, 0), across.around(size, stretch)) for size in range(sizes)]
+        row, column = np.concatenate([np.mgrid[block].reshape(2, -1) for block in blocks], axis=1)
+        self.centres = np.stack([across.centres[column], down.centres[row]], axis=1)
+        self.sigmas = np.stack([across.sigmas[column], down.sigmas[row]], axis=1)
+
+        self._down = down.functions
+        self._y_order, x_order = np.array(self.orders).T
         self._blocks = [
-            (
-                slice(starts[size], starts[size + 1]),
-                slice(starts[max(size - stretch, 0)], starts[min(size + stretch + 1, sizes)]),
-            )
-            for size in range(sizes)
+            (rows, np.ascontiguousarray(across.functions[x_order, columns].transpose(0, 2, 1)))
+            for rows, columns in blocks
         ]
-        row, column = np.concatenate([np.mgrid[block].reshape(2, -1) for block in self._blocks], axis=1)
-        self.centres = np.stack([centre[column], centre[row]], axis=1)
-        self.sigmas = np.stack([sigma[column], sigma[row]], axis=1)
-        self._columns = np.ascontiguousarray(self._functions.transpose(0, 2, 1))
-        self._y_order, self._x_order = np.array(self.orders).T
 
     def coefficients(self, thumbnail: np.ndarray) -> np.ndarray:
         """One row for each of `orders`, one column for each window."""
-        filtered_down = (self._functions @ (thumbnail - smoothed(thumbnail, 2)))[self._y_order]
-        across = self._columns[self._x_order]
-        blocks = [filtered_down[:, rows] @ across[:, :, columns] for rows, columns in self._blocks]
+        filtered_down = (self._down @ (thumbnail - smoothed(thumbnail, 2)))[self._y_order]
+        blocks = [filtered_down[:, rows] @ across for rows, across in self._blocks]
         return np.concatenate([block.reshape(len(self.orders), -1) for block in blocks], axis=1)
 
     def reorientation(self, orientation: Orientation) -> np.ndarray:
@@ -85,7 +104,7 @@ def _centres(sigma: float, spacing: float) -> np.ndarray:
     return 0.5 + (np.arange(count) - (count - 1) / 2) * spacing * sigma
 
 
-def _hermite_functions(centres: np.ndarray, sigmas: np.ndarray, order: int) -> np.ndarray:
+def hermite_functions(centres: np.ndarray, sigmas: np.ndarray, order: int) -> np.ndarray:
     """Shaped (order + 1, window positions, pixels), each of unit length."""
     offset = ((np.arange(THUMBNAIL_SIDE) + 0.5) / THUMBNAIL_SIDE - centres[:, None]) / sigmas[:, None]
     # The far tails are cut off: as denormal numbers they would slow the matrix products many times over.

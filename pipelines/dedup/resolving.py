@@ -1,8 +1,9 @@
 """Follows links to their end, so that each group meets on one worker, and chooses the survivors."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -17,19 +18,23 @@ from pairloom.pipelines.engine.steps import Block, advance, by_hash, by_value
 from pairloom.pipelines.job import Home, Job
 
 # Each jump doubles the way covered. A line of more than 64 links is cut into several groups.
-MAX_JUMPS = 6
+JUMPS = 6
+LINKS_PER_BUCKET = 100_000
 _LINKS_PER_TASK = 500
 
 
 def resolve_groups(engine: Engine, job: Job, links: Sequence[Home]) -> dict[str, str]:
     """A MATCHES table for each home that has any."""
     total = sum(home.rows for home in links)
-    jumps = min(MAX_JUMPS, max(1, (total - 1).bit_length()))
-    spread = partial(_spread, engine.buckets(total))
+    buckets = math.ceil(total / LINKS_PER_BUCKET)
+    spread = partial(_spread, buckets)
     gather = partial(_by_root, max(engine.workers * 2, math.ceil(total / _LINKS_PER_TASK)))
-    steps = [
+    # Links that fit one bucket need no shuffle between jumps.
+    rounds = [partial(_jump, spread, 1)] * (JUMPS - 1) if buckets > 1 else []
+    steps: list[Callable[..., Any]] = [
         partial(_read_links, job, spread),
-        *(partial(_jump, then) for then in [*[spread] * (jumps - 1), gather]),
+        *rounds,
+        partial(_jump, gather, JUMPS - len(rounds)),
         partial(_resolve_bucket, job),
         partial(_store_matches, job),
     ]
@@ -49,10 +54,13 @@ def _by_root(buckets: int, links: pa.Table) -> Iterator[Block]:
     return by_hash(links, "root", buckets, "links")
 
 
-def _jump(then: partial[Iterator[Block]], _: str, tables: dict[str, pa.Table]) -> Iterator[Block]:
+def _jump(then: partial[Iterator[Block]], times: int, _: str, tables: dict[str, pa.Table]) -> Iterator[Block]:
     if links := tables.get("links"):
-        onward = look_up(links["root"], tables.get("onward", links.slice(0, 0)), "key")["root"]
-        yield from then(with_columns(links, root=pc.coalesce(onward, links["root"])))
+        onward = tables.get("onward", links.slice(0, 0))
+        for _time in range(times):
+            roots = look_up(links["root"], onward, "key")["root"]
+            onward = links = with_columns(links, root=pc.coalesce(roots, links["root"]))
+        yield from then(links)
 
 
 def _resolve_bucket(job: Job, _: str, tables: dict[str, pa.Table]) -> Iterator[Block]:

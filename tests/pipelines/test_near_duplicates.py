@@ -3,6 +3,7 @@ from collections import Counter
 from pathlib import Path
 from random import Random
 
+import pyarrow.parquet as pq
 import pytest
 from PIL import ImageOps
 
@@ -12,6 +13,7 @@ from benchmarks.image_edits import EDITS, crop, watermark
 from benchmarks.look_alikes import LOOK_ALIKES, draw_page, sentence
 from pairloom.curation.dedup.reviews import record_review
 from pairloom.curation.storage import Store
+from pairloom.pipelines.dedup import resolving
 
 
 def source(folder, images):
@@ -50,7 +52,7 @@ def photos(count):
     return {f"photo{seed}": drawn_photo(seed) for seed in range(count)}
 
 
-def test_copies_in_eight_files_have_one_survivor_with_any_workers_and_index_layout(tmp_path):
+def test_copies_in_eight_files_have_one_survivor_with_any_workers_and_index_layout(tmp_path, monkeypatch):
     photo, names = (
         drawn_photo(99, 400, 300),
         [name for name in EDITS if name not in ("mirror", "quarter_turn", "change_tone", "tint")],
@@ -61,6 +63,7 @@ def test_copies_in_eight_files_have_one_survivor_with_any_workers_and_index_layo
     one, four = curate(sources, tmp_path / "one"), curate(sources, tmp_path / "four", workers=4)
     assert merges(one) == dict.fromkeys(copies, "original")
     assert one.ledger() == four.ledger() and one.manifest.matches == four.manifest.matches
+    monkeypatch.setattr(resolving, "LINKS_PER_BUCKET", 4)
     assert merges(curate(sources, tmp_path / "cells", settings={"dedup.scan": 30})) == merges(one)
 
     row = rows(one)["crop_to_half"]
@@ -99,13 +102,8 @@ def test_a_later_version_reads_only_new_images_and_their_candidates(tmp_path):
         "fresh": drawn_photo(50),
         "fresh_crop": crop(drawn_photo(50), Random(0)),
     }
-    unrelated = next(
-        row
-        for row in Store(out)
-        .read_table(next((out / "staging/images").iterdir()).relative_to(out).as_posix())
-        .to_pylist()
-        if row["key"] == rows(first)["photo2"]["key"]
-    )
+    copies = [row for table in (out / "staging/images").iterdir() for row in pq.read_table(table).to_pylist()]
+    unrelated = next(row for row in copies if row["key"] == rows(first)["photo2"]["key"])
     with (out / f"staging/packs/{unrelated['pack']}.pack").open("r+b") as pack:
         pack.seek(unrelated["offset"])
         pack.write(bytes(unrelated["length"]))

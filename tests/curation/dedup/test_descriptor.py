@@ -10,7 +10,7 @@ from benchmarks.look_alikes import Shape, draw_scene
 from pairloom.curation.dedup.descriptor import CODE_BYTES, describe
 from pairloom.curation.dedup.index import RADIUS
 from pairloom.curation.dedup.pixels import smoothed
-from pairloom.curation.dedup.windows import ORIENTATIONS, WindowGrid, _hermite_functions
+from pairloom.curation.dedup.windows import ORIENTATIONS, WindowGrid, hermite_functions
 from tests.curation.dedup.stored import picture
 
 
@@ -62,11 +62,11 @@ def test_any_shape_has_a_code(size):
 
 
 def test_coefficients_equal_those_computed_window_by_window():
-    grid = WindowGrid(smallest=0.1, sizes=3, stretch=1, spacing=1, order=3)
+    grid = WindowGrid(2, smallest=0.1, sizes=3, stretch=1, spacing=1, order=3)
     thumbnail = picture(drawn_photo(1)).thumbnail
     detail = thumbnail - smoothed(thumbnail, 2)
     for window, column in enumerate(grid.coefficients(thumbnail).T):
-        across, down = _hermite_functions(grid.centres[window], grid.sigmas[window], 3).transpose(1, 0, 2)
+        across, down = hermite_functions(grid.centres[window], grid.sigmas[window], 3).transpose(1, 0, 2)
         np.testing.assert_allclose(column, [down[y] @ detail @ across[x] for y, x in grid.orders], atol=1e-2)
 
 

@@ -3,11 +3,9 @@ import pytest
 
 from pairloom.curation.dedup.descriptor import CODE_BITS, CODE_BYTES
 from pairloom.curation.dedup.index import (
-    CLOSE_RADIUS,
     CROWD,
     EXHAUSTIVE,
-    FAR_NEIGHBOURS,
-    NEIGHBOURS,
+    RADII,
     RADIUS,
     Layout,
     Neighbours,
@@ -51,11 +49,7 @@ def test_search_equals_comparing_all_pairs(layout):
         ahead = sorted(
             (distances[row], ranks[row], row) for row in np.flatnonzero((ranks < ranks[query]) & (distances <= RADIUS))
         )
-        expected += [
-            (query, row, distance)
-            for place, (distance, _, row) in enumerate(ahead[:NEIGHBOURS])
-            if place < FAR_NEIGHBOURS or distance <= CLOSE_RADIUS
-        ]
+        expected += [(query, row, far) for (far, _, row), radius in zip(ahead, RADII, strict=False) if far <= radius]
     assert search(layout, codes, ranks) == expected
 
 
@@ -73,7 +67,7 @@ def test_a_huge_group_takes_little_room_and_points_at_its_best():
     ranks, layout = np.arange(len(codes)), Layout.for_size(len(codes), scan=8000)
     assert Partition(layout, codes, ranks, layout.place(codes)[0]).size == 180_000 + CROWD
     found = search(layout, codes, ranks, queries=slice(0, None, 10))
-    assert len(found) <= NEIGHBOURS * 20_000
+    assert len(found) <= len(RADII) * 20_000
     assert {query for query, member, _ in found if member == 0} == set(range(1, 20_000))
 
 
