@@ -17,9 +17,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from pairloom.curation.dataset import packs
 from pairloom.curation.dataset.manifest import StagedSplit, newest_manifest
 from pairloom.curation.dataset.schemas import IMAGE_FACTS
-from pairloom.curation.fetching.failures import PASSING, check_failure_share
+from pairloom.curation.fetching.failures import PASSING, check_failure_share, refusal_rules
 from pairloom.curation.fetching.outcomes import OUTCOMES, Outcomes, best_first
 from pairloom.curation.fetching.plan import chunk_numbers, hosts_of, in_fetch_order, share_of
 from pairloom.curation.filters.blocklists import Blocklists
@@ -46,6 +47,28 @@ def fetch(engine: Engine, job: Job, splits: Sequence[StagedSplit], blocklists: B
     wanted = {split.records: split.urls for split in splits if split.urls}
     if not wanted:
         return list(splits)
+    settings = job.settings
+
+    def inputs() -> list[Any]:
+        rules = refusal_rules(settings.fetch), sorted(blocklists.hosts)
+        return [list(wanted), settings.image, rules, job.store.names(packs.FOLDER)]
+
+    def is_final(results: list[dict[str, Any]]) -> bool:
+        return all(not result["passing"] and job.store.exists(result["records"]) for result in results)
+
+    results = job.once("fetch", inputs(), partial(_run, engine, job, wanted, blocklists), is_final)
+    # Fetching adds packs, so the next job will look these results up under another name.
+    job.once("fetch", inputs(), lambda: results, results.__eq__)
+    # Only new rows are judged: old successes must not hide an outage, nor old dead links stop a job.
+    published = _published_records(job)
+    new = [result for result in results if result["split"] not in published]
+    passing = sum((Counter(result["passing"]) for result in new), Counter[str]())
+    check_failure_share(passing, sum(result["urls"] for result in new), settings.fetch)
+    filled = {result["split"]: result["records"] for result in results}
+    return [split.model_copy(update={"records": filled.get(split.records, split.records)}) for split in splits]
+
+
+def _run(engine: Engine, job: Job, wanted: dict[str, int], blocklists: Blocklists) -> list[dict[str, Any]]:
     settings, total = job.settings.fetch, sum(wanted.values())
     outcomes = Outcomes(job.store, settings, job.settings.image)
     files = outcomes.files()
@@ -58,16 +81,7 @@ def fetch(engine: Engine, job: Job, splits: Sequence[StagedSplit], blocklists: B
         partial(_fetch_lane, outcomes, blocklists, uuid.uuid4().hex),
         partial(_fill_in, job),
     )
-    results = {result["split"]: result for result in engine.run("Fetching", tasks, *steps, total=total, unit="URLs")}
-    # Only new rows are judged: old successes must not hide an outage, nor old dead links stop a job.
-    published = _published_records(job)
-    new = [result for split, result in results.items() if split not in published]
-    passing = sum((Counter(result["passing"]) for result in new), Counter[str]())
-    check_failure_share(passing, sum(result["urls"] for result in new), settings)
-    return [
-        split.model_copy(update={"records": results[split.records]["records"]}) if split.urls else split
-        for split in splits
-    ]
+    return engine.run("Fetching", tasks, *steps, total=total, unit="URLs")
 
 
 def _published_records(job: Job) -> set[str]:

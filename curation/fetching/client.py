@@ -16,7 +16,7 @@ from yarl import URL
 from pairloom.curation.errors import RowFailure
 from pairloom.curation.fetching.addresses import Resolver, is_private_literal, private_address
 from pairloom.curation.fetching.failures import PASSING, Throttled, status_failure
-from pairloom.curation.fetching.hosts import Host
+from pairloom.curation.fetching.hosts import Host, HostDown
 from pairloom.curation.fetching.opt_outs import crawler_name, header_opt_out
 from pairloom.curation.fetching.settings import FetchSettings
 from pairloom.curation.fetching.urls import host_of, web_url
@@ -121,7 +121,7 @@ class Client:
         except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError, ValueError) as error:
             raise _network_failure(error) from None
 
-    async def _proxy_for(self, url: URL) -> str | None:
+    async def _proxy_for(self, url: URL) -> URL | None:
         proxy = self._proxies.get(url.scheme) or self._proxies.get("all")
         if not proxy or urllib.request.proxy_bypass_environment(host_of(url), self._proxies):  # type: ignore[attr-defined]
             return None
@@ -129,7 +129,10 @@ class Client:
             # Behind some proxies no outside name resolves. Then only the proxy can judge the address.
             with suppress(OSError):
                 await self._resolver.resolve(url.raw_host or "")
-        return proxy if "://" in proxy else f"http://{proxy}"
+        try:
+            return web_url(proxy if "://" in proxy else f"http://{proxy}")
+        except RowFailure:
+            raise RowFailure("proxy_error", "the proxy in the environment is not an http or https URL") from None
 
     async def _read_image(self, response: aiohttp.ClientResponse, deadline: asyncio.Timeout) -> bytes:
         tags = response.headers.getall("X-Robots-Tag", ())
@@ -172,7 +175,7 @@ class Client:
         except RowFailure as failure:
             if failure.reason not in PASSING:
                 return None
-            if failure.reason.startswith("http_") and not isinstance(failure, Throttled):
+            if failure.reason.startswith("http_") and not isinstance(failure, Throttled | HostDown):
                 raise RowFailure("robots_unavailable", failure.reason) from None
             raise
         return Protego.parse(download.body.decode("utf-8-sig", "replace"))

@@ -23,9 +23,13 @@ from pairloom.curation.fetching.urls import host_of, host_or_nothing, web_url
 
 MAX_OPEN_CHUNKS = 32
 SCOUTED_CHUNKS = 16
+# A TLS handshake costs as much as decoding a photo, so a host gets another connection only for this many waiting
+# URLs, or when a request has been slow.
+URLS_PER_CONNECTION = 8
+SLOW_SECONDS = 0.5
 MAX_THROTTLED_TRIES = 8
 MAX_WAITING_BYTES = 16 << 20
-WANTED_OPEN_FILES = 16_384
+WANTED_OPEN_FILES = 10_240
 
 
 class Result(NamedTuple):
@@ -113,11 +117,16 @@ class _Downloader:
                     self._queues[host_of(job.url)].append(job)
                     await self._staff(host_of(job.url))
 
-    async def _staff(self, host: str) -> None:
-        if self._drainers[host] < self._per_host:
+    async def _staff(self, host: str, urls_per_connection: int = URLS_PER_CONNECTION) -> None:
+        drainers = self._drainers[host]
+        if drainers < self._per_host and len(self._queues.get(host, ())) > drainers * urls_per_connection:
             self._drainers[host] += 1
             await self._connections.acquire()
             self._tasks.create_task(self._drain(host))
+
+    def _send_help(self, host: str) -> None:
+        with suppress(RuntimeError):  # The downloads are being cancelled.
+            self._tasks.create_task(self._staff(host, 0))
 
     async def _drain(self, host: str) -> None:
         """Stays with one host while it has work, so that the connection is used again."""
@@ -128,7 +137,11 @@ class _Downloader:
                 # Checked again after clearing, or the consumer's last signal could be missed.
                 if self._bytes_put - self._bytes_taken > MAX_WAITING_BYTES:
                     await self.room.wait()
-            await self._attempt(job)
+            call_for_help = asyncio.get_running_loop().call_later(SLOW_SECONDS, self._send_help, host)
+            try:
+                await self._attempt(job)
+            finally:
+                call_for_help.cancel()
         self._connections.release()
         self._drainers[host] -= 1
         if not self._drainers[host]:
@@ -142,6 +155,8 @@ class _Downloader:
         except RowFailure as failure:
             # The traceback would keep the response and its body alive.
             outcome = failure.with_traceback(None)
+        except Exception as error:  # Whatever a server sends, one URL must not stop the job.
+            outcome = RowFailure("connection_error", type(error).__name__)
         if isinstance(outcome, HostDown):
             outcome = job.failure or outcome
         elif isinstance(outcome, Download) or outcome.reason not in PASSING:

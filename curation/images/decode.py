@@ -33,6 +33,8 @@ class Decoded(NamedTuple):
     width: int
     """Of the original, upright; `pixels` may be smaller."""
     height: int
+    box: tuple[float, float, float, float]
+    """Left, top, width and height of the picture in `pixels`, whose last row and column may be partly padding."""
 
 
 def decode(original: bytes) -> np.ndarray:
@@ -42,7 +44,7 @@ def decode(original: bytes) -> np.ndarray:
 
 def decode_reduced(original: bytes, short_side: int) -> Decoded:
     """Like `decode`, but a large JPEG may come out as small as `short_side`, which is much quicker."""
-    size = None
+    size, reduction = None, 1
     try:
         with warnings.catch_warnings(action="ignore"), Image.open(io.BytesIO(original), formats=FORMATS) as image:
             size = image.size
@@ -69,7 +71,9 @@ def decode_reduced(original: bytes, short_side: int) -> Decoded:
         cut = any(word in str(error).lower() for word in ("truncated", "premature end"))
         raise RowFailure("truncated_image" if cut else "corrupt_image", str(error), size=size) from None
     upright = (pixels.swapaxes(0, 1) if swap else pixels)[::rows, ::columns]
-    return Decoded(np.ascontiguousarray(upright), width, height)
+    left = upright.shape[1] - width / reduction if columns < 0 else 0
+    top = upright.shape[0] - height / reduction if rows < 0 else 0
+    return Decoded(np.ascontiguousarray(upright), width, height, (left, top, width / reduction, height / reduction))
 
 
 def _jpeg_pixels(original: bytes, image: Image.Image, reduction: int) -> np.ndarray:

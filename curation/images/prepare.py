@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 import simplejpeg
-from cykooz_resizer import FilterType, ImageData, PixelType, ResizeAlg, ResizeOptions, Resizer
+from cykooz_resizer import CropBox, FilterType, ImageData, PixelType, ResizeAlg, ResizeOptions, Resizer
 
 from pairloom.curation.images.decode import Decoded, decode, decode_reduced
 from pairloom.curation.images.ocr import read_text
@@ -12,6 +12,10 @@ from pairloom.curation.images.settings import ImageSettings
 
 # Compression noise on a flat colour stays within this many levels.
 BLANK_RANGE = 4
+
+# Once a block this large has been freed, glibc keeps smaller ones for reuse. Otherwise each image's buffers go back
+# to the kernel and are faulted in again, which takes a fifth of the time.
+np.empty(30 << 20, np.uint8)
 
 
 class StoredImage(NamedTuple):
@@ -40,7 +44,8 @@ def shrink(image: Decoded, short_side: int) -> np.ndarray:
     rows, columns, _ = image.pixels.shape
     source = ImageData(columns, rows, PixelType.U8x3, image.pixels.tobytes())
     target = ImageData(round(image.width * scale), round(image.height * scale), PixelType.U8x3)
-    Resizer().resize(source, target, ResizeOptions(ResizeAlg.convolution(FilterType.catmull_rom)))
+    options = ResizeOptions(ResizeAlg.convolution(FilterType.catmull_rom), crop_box=CropBox(*image.box))
+    Resizer().resize(source, target, options)
     return np.frombuffer(target.get_buffer(), np.uint8).reshape(target.height, target.width, 3)
 
 

@@ -84,7 +84,7 @@ def test_refusals_last_until_their_settings_change(tmp_path):
         for _ in range(2):
             strict = curate([source], tmp_path / "out", fetch__max_bytes=20_000, filter__blocked_hosts="localhost")
         assert [fates(strict)[url] for url in urls] == ["kept", "too_large", "blocked_host", "blocked_host"]
-        assert site.image_hits() == {"/0.jpg": 1, "/1.jpg": 1, "/moved": 2}
+        assert site.image_hits() == {"/0.jpg": 1, "/1.jpg": 1, "/moved": 1}
         loose = curate([source], tmp_path / "out", fetch__max_bytes=90_000, filter__blocked_hosts="")
     assert [fates(loose)[url] for url in urls[:3]] == ["kept"] * 3 and site.hits["/0.jpg"] == 1
 

@@ -196,9 +196,10 @@ def test_opt_outs_are_honoured_also_after_a_redirect():
         (picture(0), "ok"),
         (b"User-agent: other\nDisallow: /", "ok"),
         (b"User-agent: PairLoom\nDisallow: /", "robots_disallowed"),
+        (b"User-agent: *\nDisallow: http://[\nDisallow: //[x\nCrawl-delay: x\nDisallow: /0", "robots_disallowed"),
         (status(500), "robots_unavailable"),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_odd_robots_files(robots, reason):
     with Site({"/robots.txt": robots}) as site:
@@ -258,6 +259,22 @@ def test_no_url_reads_a_local_file(tmp_path, names):
         assert reasons(urls) == ["invalid_url"] * len(urls)
 
 
+@pytest.mark.parametrize("answer", [b"", b"\x00\xff nonsense", b"HTTP/1.1 200 OK\r\nContent-Length: -1\r\n\r\n"])
+def test_an_answer_that_is_not_http_fails_its_url_alone(answer):
+    def garbled(request):
+        request.wfile.write(answer)
+        request.close_connection = True
+
+    with Site({"/0.jpg": garbled}) as site:
+        assert reasons(site.urls(2), retries=0) == ["connection_error", "ok"]
+
+
+def test_a_redirect_in_another_encoding_gives_a_storable_url():
+    with Site({"/0.jpg": redirect("/caf\xe9/5.jpg")}) as site:
+        (outcome,) = outcomes(site.urls(1))
+    assert outcome.body == picture(5) and outcome.final_url.isascii()
+
+
 def test_a_dead_name_or_port_is_a_passing_failure(names):
     with Site() as site:
         pass
@@ -270,6 +287,8 @@ def test_the_proxy_comes_from_the_environment_and_is_no_way_inside(names, monkey
         monkeypatch.setenv("http_proxy", proxy.url)
         urls = ["http://far.test/1.jpg", "http://inside.test/1.jpg", *near.urls(1)]
         assert reasons(urls, allow_private=False) == ["ok", "private_address", "private_address"]
+        monkeypatch.setenv("http_proxy", proxy.url.replace("http", "socks5"))
+        assert reasons(near.urls(1), retries=0) == ["proxy_error"]
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         assert reasons(near.urls(1)) == ["ok"]
     assert set(proxy.hits) == {"http://far.test/robots.txt", "http://far.test/1.jpg"}

@@ -134,6 +134,15 @@ def test_reduced_decoding_matches_a_plain_resize(size):
     assert difference(stored, Image.open(io.BytesIO(content)).resize(stored.size)) < 2
 
 
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_reduced_decoding_does_not_shift_the_picture(orientation):
+    image = Image.fromarray(np.random.default_rng(0).integers(0, 256, (16, 16), np.uint8)).resize((329, 265))
+    image.getexif()[274] = orientation
+    content = saved(image, "JPEG", exif=image.getexif(), quality=100)
+    stored = Image.open(io.BytesIO(prepare(content, ImageSettings(short_side=32, quality=100)).jpeg))
+    assert difference(stored, Image.fromarray(decode(content)).resize(stored.size)) < 4
+
+
 @pytest.mark.parametrize(("size", "short_side"), [((100, 50), 256), ((900, 600), 0)])
 def test_size_is_kept(size, short_side):
     stored = prepare(saved(photo(*size), "JPEG"), ImageSettings(short_side=short_side))
