@@ -68,25 +68,29 @@ class ChangedRegions:
         # Outlined lettering lightens and darkens, but it is crisper than what it hides.
         crispness, plainness = np.array([self._texture(image) for image in self._detail.images]).transpose(1, 0, 2)
         equally_crisp = crispness.min(axis=0) > 0.45 * crispness.max(axis=0)
-        # One label or print in place of another: both sides are ink on a plain ground.
-        both_drawn = (crispness.min(axis=0) > 650) | ((plainness.min(axis=0) > 0.3) & ~in_corner)
-        two_sided = balanced & equally_crisp & (same_levels | both_drawn)
+        # One label, caption or print in place of another: both sides are ink, or shapes on a plain ground.
+        crisp, plain = crispness.min(axis=0), plainness.min(axis=0)
+        both_drawn = (crisp > 650) | (crisp * plain > 45) | ((plain > 0.3) & (crisp > 40))
+        two_sided = balanced & equally_crisp & same_levels
+        two_sided |= both_drawn & (self._lesser > np.where(in_corner, 0.6, 0.2) * self._greater)
         two_sided |= (self._means(self._values(margins)) > 0.5) & (self._lesser > 0.1 * self._greater)
         # An opaque logo may have less detail than what it hides, but it has fewer levels.
         self.owners = np.where(in_corner & balanced & ~self._one_way, levels.max(axis=2).argmax(axis=0), self.owners)
 
         differing = self._changed | (cv2.absdiff(*self._detail.images) > 12)
         solid = self._means(self._values(_in_squares(differing, round(0.25 * min(self.labels.shape))))) > 0.1
+        narrow, wide = self._spreads()
+        is_band = (wide > 0.2) & (narrow < 0.11)
         overlay = ~two_sided & self._has_new_detail
-        return two_sided & (self._lesser > 3 * NOISE_ENERGY), overlay, overlay & solid & ~in_corner & ~self._is_band()
+        return two_sided & (self._lesser > 3 * NOISE_ENERGY), overlay, overlay & solid & ~in_corner & ~is_band
 
     def in_graphic(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """As `in_photo`. Here a watermark must be thin and cross the content; what fills empty space is content."""
+        """As `in_photo`. Here a watermark must be long and thin, and cross the content; what fills empty space is content."""
         two_sided = self._lesser > np.where(self._one_way, 0.4, 0.15) * self._greater
         first_has_detail, second_has_detail = (self._means(energy > NOISE_ENERGY) for energy in self._energy)
         on_detail = np.where(self.owners == 0, second_has_detail, first_has_detail)
         thick = _in_squares(cv2.absdiff(*self._detail.images) > 12, 6)
-        is_content = (on_detail < 0.3) | (self._means(self._values(thick)) > 0.1) | (self.areas < 400)
+        is_content = (on_detail < 0.3) | (self._means(self._values(thick)) > 0.1) | (self._spreads()[1] < 0.1)
         # Faint content may be ringing from compression; the colour test decides.
         overlay = ~two_sided & self._has_new_detail & (~is_content | (self._greater > 6 * NOISE_ENERGY))
         return two_sided & (self._lesser > NOISE_ENERGY), overlay, overlay & is_content
@@ -96,11 +100,12 @@ class ChangedRegions:
         off_centre = np.min([np.abs(self._means(place) / side - 0.5) for place, side in places], axis=0)
         return (off_centre > 0.25) & (self.areas < 0.1 * self.labels.size)
 
-    def _is_band(self) -> np.ndarray:
-        """Spread from side to side, and low."""
+    def _spreads(self) -> np.ndarray:
+        """The standard deviations of each region along the two axes, as shares of the sides, the smaller first."""
         places = zip(np.unravel_index(self._pixels, self.labels.shape), self.labels.shape, strict=True)
-        spreads = [np.sqrt(np.abs(self._means(place**2) - self._means(place) ** 2)) / side for place, side in places]
-        return (np.max(spreads, axis=0) > 0.2) & (np.min(spreads, axis=0) < 0.11)
+        return np.sort(
+            [np.sqrt(np.abs(self._means(at**2) - self._means(at) ** 2)) / side for at, side in places], axis=0
+        )
 
     def _texture(self, image: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The energy of the finest detail, and the share of pixels that have none."""

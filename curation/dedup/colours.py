@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import cv2
 import numpy as np
 
 from pairloom.curation.dedup.overlap import Overlap
@@ -35,25 +36,34 @@ def colour_change(overlap: Overlap, style: Style, mask: np.ndarray) -> tuple[flo
         for luma, red, blue in (image.reshape(-1, 3)[inside].T for image in images)
     )
     grey = first.is_grey, second.is_grey
+    if style is Style.PHOTO:
+        return 0.0 if any(grey) else _changed_in_photo(first, second), grey
+
+    # Compression smears colour well beyond a strong edge.
+    edges = cv2.morphologyEx(images[0], cv2.MORPH_GRADIENT, np.ones((9, 9), np.uint8)).reshape(-1, 3)[inside]
+    tolerance = 12 + 0.27 * np.hypot(edges[:, 1], edges[:, 2])
     if style is Style.SKETCH:
-        changed = (np.abs(first.luma - second.luma) > 12) | (np.abs(first.chroma - second.chroma) > 14)
-        return float(changed.mean()), grey
+        lighter_or_darker = np.abs(first.luma - second.luma) > 12 + 0.12 * edges[:, 0]
+        return float((lighter_or_darker | (np.abs(first.chroma - second.chroma) > tolerance)).mean()), grey
+    share = min(_unexplained_by_contrast(first, second), _unexplained_by_contrast(second, first))
+    return share + (0.0 if any(grey) else float(_unexplained_by_saturation(first, second, tolerance).mean())), grey
 
-    share = 0.0 if any(grey) else _unexplained_by_saturation(first, second)
+
+def _changed_in_photo(first: _Colours, second: _Colours) -> float:
+    share = float((_unexplained_by_saturation(first, second) & ~_is_burnt_out(first, second)).mean())
     # A cast would colour a white background too.
-    on_white = (np.minimum(first.luma, second.luma) > 250).mean() > 0.1
-    if style is Style.GRAPHIC:
-        share += min(_unexplained_by_contrast(first, second), _unexplained_by_contrast(second, first))
-    elif share and not on_white:
-        share = min(share, _unexplained_by_tint(first, second), _unexplained_by_tint(second, first))
-    return share, grey
+    if not share or (np.minimum(first.luma, second.luma) > 250).mean() > 0.1:
+        return share
+    return min(share, _unexplained_by_tint(first, second), _unexplained_by_tint(second, first))
 
 
-def _unexplained_by_saturation(first: _Colours, second: _Colours) -> float:
+def _unexplained_by_saturation(
+    first: _Colours, second: _Colours, if_untoned: np.ndarray | float = np.inf
+) -> np.ndarray:
     gain = np.clip(np.abs(second.chroma).sum() / np.abs(first.chroma).sum(), 0.3, 3)
     expected = gain * first.chroma
     tolerance = 10 + 0.5 * np.maximum(np.abs(expected), np.abs(second.chroma))
-    return float(((np.abs(expected - second.chroma) > tolerance) & ~_is_burnt_out(first, second)).mean())
+    return np.abs(expected - second.chroma) > (np.minimum(tolerance, if_untoned) if abs(gain - 1) < 0.12 else tolerance)
 
 
 def _is_burnt_out(first: _Colours, second: _Colours) -> np.ndarray:

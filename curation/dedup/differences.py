@@ -81,5 +81,6 @@ def _agreement(shared: np.ndarray, total: np.ndarray, mask: np.ndarray) -> float
     shared, total = shared[textured], total[textured]
     if len(total) < 16:
         return 0.0
-    strong = total >= np.median(total)
-    return float(np.median((2 * shared[strong] + NOISE_ENERGY) / (total[strong] + NOISE_ENERGY)))
+    correlations = (2 * shared + NOISE_ENERGY) / (total + NOISE_ENERGY)
+    # Faint detail still counts for something, or one outline would vouch for any two prints inside it.
+    return float(min(np.median(correlations[total >= np.median(total)]), np.quantile(correlations, 0.35) + 0.2))

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from pairloom.curation.dataset.packs import pack_path, read_jpegs
 from pairloom.curation.dedup.descriptor import CODE_BYTES, describe
 from pairloom.curation.dedup.groups import PICTURES_IN_MEMORY, Image, Judge, Standing, rank_of
-from pairloom.curation.dedup.index import Layout, Partition, worth_verifying
+from pairloom.curation.dedup.index import RADII, Layout, Partition, worth_verifying
 from pairloom.curation.dedup.picture import Picture
 from pairloom.curation.dedup.settings import DedupSettings
 from pairloom.curation.storage import Store
@@ -99,11 +99,15 @@ def shortlists(entries: pa.Table, candidates: pa.Table) -> dict[Image, list[Imag
     _, queries = np.unique(np.stack([rows, candidates["query_code"].to_numpy()]), axis=1, return_inverse=True)
     distances, ranks = candidates["distance"].to_numpy(), candidates["rank"].to_numpy()
     kept = worth_verifying(queries, distances, ranks)
-    kept = kept[np.lexsort((ranks[kept], distances[kept]))]
+    # An image's two codes take turns, because the layout codes of look-alikes are all near.
+    turns = np.arange(len(kept)) - np.searchsorted(queries[kept], queries[kept])
+    kept = kept[np.lexsort((ranks[kept], distances[kept], turns))]
     found: dict[Image, dict[Image, None]] = {}
     for image, other in zip(_images(entries.take(rows[kept])), _images(candidates.take(kept)), strict=True):
         found.setdefault(image, {})[other] = None
-    return {image: list(found[image]) for image in sorted(found, key=lambda image: (image.pack, image.offset))}
+    return {
+        image: list(found[image])[: len(RADII)] for image in sorted(found, key=lambda image: (image.pack, image.offset))
+    }
 
 
 def judge_of(store: Store, settings: DedupSettings) -> Judge:

@@ -7,8 +7,10 @@ import numpy as np
 
 from pairloom.curation.dedup.picture import Box, Picture
 from pairloom.curation.dedup.pixels import eroded, rescaling, resized, smoothed, warped
+from pairloom.curation.dedup.style import Style
 
 COLOUR_SHRINK = 3
+COLOUR_PIXELS = 128 * 128
 BASE_BLUR = 0.8
 EXTRA_BLURS = (0.5, 0.8, 1.1, 1.5, 2.0, 2.6, 3.3)
 
@@ -18,6 +20,8 @@ class Overlap:
 
     def __init__(self, first: Picture, second: Picture, to_second: np.ndarray, *, max_pixels: float = np.inf) -> None:
         self._pictures = first, second
+        # In a drawing, colour alone may outline a small shape.
+        self._fine_colour = max(first.style, second.style) is not Style.PHOTO
         frame = first.frame
         scale = np.minimum(np.linalg.norm(to_second[:2, :2], axis=0), min(1, (max_pixels / frame.area) ** 0.5))
         scale[scale > 0.95] = 1
@@ -47,7 +51,10 @@ class Overlap:
     @cached_property
     def colours(self) -> tuple[np.ndarray, np.ndarray]:
         """YCrCb, on a coarser grid: JPEG keeps colour at half resolution, and roughly."""
-        size = max(2, self.size[0] // COLOUR_SHRINK), max(2, self.size[1] // COLOUR_SHRINK)
+        scale = (
+            min(1, (COLOUR_PIXELS / (self.size[0] * self.size[1])) ** 0.5) if self._fine_colour else 1 / COLOUR_SHRINK
+        )
+        size = max(2, round(self.size[0] * scale)), max(2, round(self.size[1] * scale))
         to_grid = rescaling(self.size[0] / size[0], self.size[1] / size[1])
         first, second = (
             smoothed(

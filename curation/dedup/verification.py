@@ -33,8 +33,8 @@ class Limits:
 
 
 LIMITS = {
-    Style.SKETCH: Limits(replaced=0.0005, overlaid=0.25, recoloured=0.002),
-    Style.GRAPHIC: Limits(replaced=0.0005, overlaid=0.25, recoloured=0.004),
+    Style.SKETCH: Limits(replaced=0.0005, overlaid=0.0005, recoloured=0.0005),
+    Style.GRAPHIC: Limits(replaced=0.0005, overlaid=0.25, recoloured=0.001),
     Style.PHOTO: Limits(replaced=0.003, overlaid=0.5, recoloured=0.03),
 }
 
