@@ -8,18 +8,18 @@ import torch
 
 from pairloom.curation.dataset.reader import Dataset
 from pairloom.curation.models.devices import Device
-from pairloom.curation.models.inputs import Preprocessor
-from pairloom.curation.selection.scorer import Delivery, Scorer, ScoringPlan, StudentFactory
+from pairloom.curation.selection.scorer import Delivery, Scorer, ScoringPlan
 from pairloom.curation.storage import Store
 from pairloom.trainer.batches import Feed, scoring_plan
 from pairloom.trainer.loop import train_rank
 from pairloom.trainer.runs import Run, RunRecord, create_run, is_run, open_run
 from pairloom.trainer.settings import TrainSettings
+from pairloom.trainer.students import Description
 
 
 class LocalFeed(Feed):
-    def __init__(self, settings: TrainSettings, preprocessor: Preprocessor, plan: ScoringPlan) -> None:
-        super().__init__(settings, preprocessor, rank=0)
+    def __init__(self, settings: TrainSettings, description: Description, plan: ScoringPlan) -> None:
+        super().__init__(settings, description, rank=0)
         self._scorers = [Scorer(plan, share.index) for share in plan.shares]
         self._one_at_a_time = threading.Lock()
 
@@ -38,10 +38,10 @@ class LocalFeed(Feed):
 def train_locally(dataset: Dataset, out: str, settings: TrainSettings) -> Run:
     device = Device(settings.device)
 
-    def start_feed(preprocessor: Preprocessor, student: StudentFactory) -> Feed:
+    def start_feed(description: Description) -> Feed:
         scoring_device = "cuda" if device.kind == "cuda" else "cpu"
-        plan = scoring_plan(dataset, settings, student, scoring_device, torch.get_num_threads())
-        return LocalFeed(settings, preprocessor, plan)
+        plan = scoring_plan(dataset, settings, description, scoring_device, torch.get_num_threads())
+        return LocalFeed(settings, description, plan)
 
     record = RunRecord(
         dataset=dataset.url, dataset_version=dataset.version, dataset_digest="", recipe="tiny", settings=settings

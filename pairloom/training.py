@@ -59,10 +59,9 @@ def train(
     try:
         launch_and_follow(run, Launch.of(run, opened.url, resolved, address))
     except UsageError:
-        if not store.names("metrics"):
+        if not run.step and not store.names("metrics"):
             # Nothing was learned, and the corrected command must not be taken for a changed run.
-            for entry in store.names():
-                store.remove(entry)
+            run.discard()
         raise
     return run
 

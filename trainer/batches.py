@@ -4,28 +4,29 @@ from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 from typing import NamedTuple
 
-import numpy as np
 import pyarrow as pa
 
 from pairloom.curation.dataset.reader import Dataset
-from pairloom.curation.models.inputs import PixelCache, Preprocessor
-from pairloom.curation.selection.scorer import Delivery, ScoringPlan, StudentFactory, assembled
+from pairloom.curation.models.inputs import PixelCache
+from pairloom.curation.selection.scorer import Delivery, ScoringPlan, assembled
 from pairloom.curation.selection.stream import shares_of
+from pairloom.trainer.augmentation import Inputs, augmented
 from pairloom.trainer.settings import TrainSettings
+from pairloom.trainer.students import Description
 
 
 class Batch(NamedTuple):
     step: int
     pairs: pa.Table
-    pixels: np.ndarray
-    tokens: np.ndarray
+    inputs: Inputs
     staleness: int | None
 
 
 def scoring_plan(
-    dataset: Dataset, settings: TrainSettings, student: StudentFactory, device: str, threads: int
+    dataset: Dataset, settings: TrainSettings, description: Description, device: str, threads: int
 ) -> ScoringPlan:
     return ScoringPlan(
         dataset=dataset,
@@ -34,7 +35,7 @@ def scoring_plan(
         batch_size=settings.batch_size,
         ranks=settings.workers,
         seed=settings.seed,
-        student=student,
+        student=partial(description.encoder, settings.precision),
         device=device,
         threads=threads,
     )
@@ -43,10 +44,10 @@ def scoring_plan(
 class Feed(ABC):
     """One rank's batches. Subclasses say how the scorers are reached."""
 
-    def __init__(self, settings: TrainSettings, preprocessor: Preprocessor, rank: int) -> None:
+    def __init__(self, settings: TrainSettings, description: Description, rank: int) -> None:
         self.lagged: dict[int, bytes] = {}
         """The student's weights, by step, that batches still to be trained on are scored with."""
-        self.rank, self._settings, self._preprocessor = rank, settings, preprocessor
+        self.rank, self._settings, self._description = rank, settings, description
         self._pixels = PixelCache()
 
     @abstractmethod
@@ -84,18 +85,11 @@ class Feed(ABC):
 
     def _batch(self, step: int, deliveries: Callable[[], list[Delivery]]) -> Batch:
         pairs, jpegs = assembled(deliveries())
-        settings, selection = self._settings, self._settings.selection
-        pixels = self._pixels.of(self._preprocessor, pairs["sample"].to_pylist(), lambda rows: [jpegs[n] for n in rows])
-        if reach := round(settings.max_shift * pixels.shape[1]):
-            # Drawn for the whole batch, so that the number of ranks changes nothing.
-            moves = np.random.default_rng([settings.seed, step]).integers(0, 2 * reach + 1, (settings.batch_size, 2))
-            pixels = shifted(pixels, reach, np.split(moves, settings.workers)[self.rank])
+        settings, selection, preprocessor = self._settings, self._settings.selection, self._description.preprocessor
+        pixels = self._pixels.of(preprocessor, pairs["sample"].to_pylist(), lambda rows: [jpegs[n] for n in rows])
+        inputs = Inputs(pixels, preprocessor.tokens(pairs["text"].to_pylist()))
+        inputs = augmented(
+            inputs, self._description.architecture.patches, preprocessor.pad_id, settings, step, self.rank
+        )
         staleness = step - 1 - selection.weights_step(step) if selection.uses_student else None
-        return Batch(step, pairs, pixels, self._preprocessor.tokens(pairs["text"].to_pylist()), staleness)
-
-
-def shifted(pixels: np.ndarray, reach: int, corners: np.ndarray) -> np.ndarray:
-    """Each image cut, at its corner, from a copy whose edges are mirrored outwards by `reach`."""
-    side = pixels.shape[1]
-    padded = np.pad(pixels, ((0, 0), (reach, reach), (reach, reach), (0, 0)), mode="reflect")
-    return np.stack([image[y : y + side, x : x + side] for image, (y, x) in zip(padded, corners, strict=True)])
+        return Batch(step, pairs, inputs, staleness)

@@ -1,6 +1,5 @@
 """The student on its device, and one update of it."""
 
-import numpy as np
 import torch
 import torch.distributed as dist
 from torch.nn.functional import normalize
@@ -8,6 +7,7 @@ from torch.nn.functional import normalize
 from pairloom.curation.errors import UsageError
 from pairloom.curation.models.devices import Device
 from pairloom.curation.models.siglip import Siglip, scaled_images
+from pairloom.trainer.augmentation import Inputs, KeptPatches
 from pairloom.trainer.losses import sigmoid_loss
 from pairloom.trainer.optimizer import build_optimizer, learning_rate
 from pairloom.trainer.settings import TrainSettings
@@ -23,16 +23,17 @@ class Learner:
         self.device, self._settings = device, settings
         self._patches = model.architecture.patches
         self.towers = model.towers.to(device.torch).train().requires_grad_()
+        self._kept_patches = self.towers.visual.trunk.patch_drop = KeptPatches()
         self._optimizer = build_optimizer(self.towers, settings.optimizer, fused=device.kind != "xla")
         automatic = "bfloat16" if device.gains_from_bfloat16 else "float32"
         self._precision = automatic if settings.precision == "auto" else settings.precision
 
-    def update(self, step: int, pixels: np.ndarray, tokens: np.ndarray) -> dict[str, float]:
+    def update(self, step: int, inputs: Inputs) -> dict[str, float]:
         rate = learning_rate(step, self._settings.steps, self._settings.optimizer)
         for group in self._optimizer.param_groups:
             group["lr"] = rate
         self._optimizer.zero_grad()
-        loss = self.backward(pixels, tokens)
+        loss = self.backward(inputs)
         norm = torch.nn.utils.clip_grad_norm_(self.towers.parameters(), self._settings.optimizer.clip_norm)
         self._optimizer.step()
         measures = torch.stack([loss, norm, self.towers.logit_scale.exp(), self.towers.logit_bias]).detach()
@@ -40,27 +41,29 @@ class Learner:
         named = zip(("loss", "gradient_norm", "temperature", "bias"), measures.cpu().tolist(), strict=True)
         return dict(named, learning_rate=rate, compilations=self.device.compilations())
 
-    def backward(self, pixels: np.ndarray, tokens: np.ndarray) -> torch.Tensor:
+    def backward(self, inputs: Inputs) -> torch.Tensor:
         """Leaves the gradient of the whole batch, over all ranks, on the towers. Returns its loss."""
-        size = self._settings.micro_batch or len(pixels)
-        pieces = [(pixels[at : at + size], tokens[at : at + size]) for at in range(0, len(pixels), size)]
+        size = self._settings.micro_batch or len(inputs.pixels)
+        pieces = [inputs.rows(start, start + size) for start in range(0, len(inputs.pixels), size)]
         if len(pieces) == 1:
-            loss = self._backward_from(self._embed(pixels, tokens))
+            loss = self._backward_from(self._embed(inputs))
         else:
             # Every pair is a negative of every other, so the loss needs all embeddings before any activations.
             with torch.no_grad():
-                embeddings = torch.cat([self._embed(*piece) for piece in pieces])
+                embeddings = torch.cat([self._embed(piece) for piece in pieces])
             loss = self._backward_from(embeddings.requires_grad_())
             assert embeddings.grad is not None
             for piece, gradient in zip(pieces, embeddings.grad.split(size), strict=True):
-                self._embed(*piece).backward(gradient)
+                self._embed(piece).backward(gradient)
         if dist.is_initialized():
             _average_over_ranks([loss, *(value.grad for value in self.towers.parameters())])
         return loss
 
-    def _embed(self, pixels: np.ndarray, tokens: np.ndarray) -> torch.Tensor:
+    def _embed(self, inputs: Inputs) -> torch.Tensor:
         """Shape (pairs, 2, width): the image's and the text's unit embedding."""
-        images, texts = (self.device.put_batch(torch.from_numpy(array)) for array in (pixels, tokens))
+        images, texts = (self.device.put_batch(torch.from_numpy(array)) for array in inputs[:2])
+        if inputs.patches is not None:
+            self._kept_patches.kept = self.device.put_batch(torch.from_numpy(inputs.patches))
         with self.device.autocast(self._precision), self.device.training_attention(self._patches):
             sides = self.towers.encode_image(scaled_images(images)), self.towers.encode_text(texts)
         return normalize(torch.stack([side.float() for side in sides], 1), dim=-1)

@@ -3,7 +3,6 @@
 import math
 import time
 from collections.abc import Callable, Iterator
-from functools import partial
 
 import safetensors.torch
 import torch.distributed as dist
@@ -11,8 +10,6 @@ import torch.distributed as dist
 from pairloom.curation.dataset.reader import Dataset
 from pairloom.curation.errors import PairloomError
 from pairloom.curation.models.devices import Device
-from pairloom.curation.models.inputs import Preprocessor
-from pairloom.curation.selection.scorer import StudentFactory
 from pairloom.trainer.batches import Feed
 from pairloom.trainer.learner import Learner
 from pairloom.trainer.logs import Log
@@ -28,11 +25,11 @@ def train_rank(
     dataset: Dataset,
     settings: TrainSettings,
     device: Device,
-    start_feed: Callable[[Preprocessor, StudentFactory], Feed],
+    start_feed: Callable[[Description], Feed],
 ) -> None:
     """Trains from the newest checkpoint, or from the start, to the last step."""
     learner, description, lagged, done, seconds = _restored(run, dataset, settings, device)
-    feed = start_feed(description.preprocessor, partial(description.encoder, settings.precision))
+    feed = start_feed(description)
     leads, log = feed.rank == 0, Log(run.store, feed.rank, done)
 
     def weights() -> bytes:
@@ -50,7 +47,7 @@ def train_rank(
     clock = time.monotonic()
     for batch in feed.batches(done + 1):
         step, waited = batch.step, time.monotonic() - clock
-        measures = learner.update(step, batch.pixels, batch.tokens)
+        measures = learner.update(step, batch.inputs)
         if not (math.isfinite(measures["loss"]) and math.isfinite(measures["gradient_norm"])):
             raise PairloomError(f"the loss is not finite at step {step:,}; lower optimizer.learning_rate")
         if leads:

@@ -7,8 +7,18 @@ from pairloom.curation.models.locating import DEFAULT_REFERENCE
 
 DEFAULT_RECIPE = "tiny"
 RECIPES: dict[str, dict[str, Any]] = {
-    # A small dataset repeats many times, and a sharp selection would only make it smaller.
-    "tiny": {"steps": 2000, "max_shift": 0.125, "selection.gain": 0.3, "selection.chunks": 8},
+    "tiny": {
+        "steps": 4000,
+        "augment.crop": 0.6,
+        "augment.flip": True,
+        "augment.tone": 0.3,
+        "augment.drop_patches": 0.6,
+        "augment.drop_tokens": 0.2,
+        # A small dataset repeats many times, and a sharp selection would only make it smaller.
+        "selection.gain": 0.2,
+        "selection.chunks": 4,
+        "selection.refresh_every": 16,
+    },
     # SigLIP 2's last stage for its small models, at a batch size that one machine can take.
     "acid-finetune": {
         "model.start_from": DEFAULT_REFERENCE,

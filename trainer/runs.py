@@ -51,6 +51,11 @@ class Run:
         """One row for each pair trained on so far."""
         return self._log("selections", SELECTIONS).sort_by("step")
 
+    def discard(self) -> None:
+        """Takes back the start of a run that has not trained yet."""
+        for name in ("ray", "ray.log", _RECORD):
+            self.store.remove(name)
+
     def _log(self, folder: str, schema: pa.Schema) -> pa.Table:
         tables = [schema.empty_table()]
         for name in self.store.names(folder):

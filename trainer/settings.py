@@ -11,21 +11,21 @@ from pairloom.curation.selection.settings import SelectionSettings
 class ModelSettings(Section):
     start_from: str | None = None
     """A run, folder or Hugging Face name to fine-tune. Unset, a model of the shape below starts from scratch."""
-    image_size: PositiveInt = 64
+    image_size: PositiveInt = 48
     """Side of the square that images are resized to."""
-    patch_size: PositiveInt = 16
+    patch_size: PositiveInt = 8
     """Side of one image patch."""
-    width: PositiveInt = 128
+    width: PositiveInt = 64
     """Width of both towers and of the embeddings."""
-    heads: PositiveInt = 4
+    heads: PositiveInt = 2
     """Attention heads."""
     vision_depth: PositiveInt = 2
     """Layers in the image tower."""
     text_depth: PositiveInt = 1
     """Layers in the text tower."""
-    vocabulary: int = Field(8000, ge=258)
+    vocabulary: int = Field(4000, ge=258)
     """The most tokens in the tokenizer that is fitted to the dataset."""
-    context_length: int = Field(24, ge=2)
+    context_length: int = Field(20, ge=2)
     """Tokens that each text is cut or padded to."""
 
     @model_validator(mode="after")
@@ -51,6 +51,19 @@ class OptimizerSettings(Section):
     """The largest norm of the gradient."""
 
 
+class AugmentSettings(Section):
+    crop: float = Field(1.0, gt=0, le=1)
+    """Train on a random window of each image with at least this share of its width and height."""
+    flip: bool = False
+    """Mirror half of the images. Wrong for writing, and for captions that say left or right."""
+    tone: float = Field(0.0, ge=0, lt=1)
+    """Change brightness and contrast by up to this share."""
+    drop_patches: float = Field(0.0, ge=0, lt=1)
+    """The share of each image's patches that is left out, which also saves their cost."""
+    drop_tokens: float = Field(0.0, ge=0, lt=1)
+    """The share of each text's tokens that is replaced by padding."""
+
+
 class TrainSettings(Section):
     steps: PositiveInt = 1000
     """Updates in the whole run."""
@@ -68,11 +81,10 @@ class TrainSettings(Section):
     """`auto` takes an accelerator if there is one."""
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     """`auto` mixes in bfloat16 where the hardware has it."""
-    max_shift: float = Field(0.0, ge=0, lt=0.5)
-    """Moves each training image at random by up to this share of its side."""
     cpus: PositiveInt | None = None
     """Cores for each worker and each scorer. Unset, they share the machine, or take up to 8 each on a cluster."""
     model: ModelSettings = ModelSettings()
+    augment: AugmentSettings = AugmentSettings()
     optimizer: OptimizerSettings = OptimizerSettings()
     selection: SelectionSettings = SelectionSettings()
 

@@ -86,7 +86,12 @@ def initial_model(settings: ModelSettings, dataset: Dataset, seed: int) -> Sigli
         context_length=settings.context_length,
     )
     torch.manual_seed(seed)
-    return Siglip.untrained(architecture, preprocessor)
+    model = Siglip.untrained(architecture, preprocessor)
+    # timm's fixed deviation of 0.02 suits a width near 768; a narrow tower learns faster from Xavier's.
+    for layer in model.towers.visual.modules():
+        if isinstance(layer, torch.nn.Linear):
+            torch.nn.init.xavier_uniform_(layer.weight)
+    return model
 
 
 def fitted_tokenizer(texts: Iterator[str], vocabulary: int) -> Tokenizer:

@@ -55,7 +55,7 @@ class Device:
         return torch.autocast(self.kind, torch.bfloat16, enabled=precision == "bfloat16")
 
     def training_attention(self, tokens: int) -> AbstractContextManager[Any]:
-        """On short sequences, the backward pass of the CPU's fused kernel is up to ten times slower than the plain one."""
+        """On short sequences, the CPU's fused kernel is up to ten times slower backwards than the plain one."""
         return sdpa_kernel(SDPBackend.MATH) if self.kind == "cpu" and tokens <= _SHORT_SEQUENCE else nullcontext()
 
     def put_batch(self, tensor: torch.Tensor) -> torch.Tensor:

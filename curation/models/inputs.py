@@ -29,14 +29,20 @@ class Preprocessor:
 
     def tokens(self, texts: Sequence[str]) -> np.ndarray:
         """Token ids of shape (texts, context_length)."""
-        tokenizer = _tokenizer(self.tokenizer_json, self.pad_token, self.context_length)
         # The models never saw a capital letter.
-        encodings = tokenizer.encode_batch_fast([text.lower() for text in texts])
+        encodings = self._tokenizer().encode_batch_fast([text.lower() for text in texts])
         return np.array([encoding.ids for encoding in encodings], dtype=np.int64)
+
+    @property
+    def pad_id(self) -> int:
+        return self._tokenizer().token_to_id(self.pad_token)
+
+    def _tokenizer(self) -> Tokenizer:
+        return _parsed_tokenizer(self.tokenizer_json, self.pad_token, self.context_length)
 
 
 @cache
-def _tokenizer(tokenizer_json: str, pad_token: str, context_length: int) -> Tokenizer:
+def _parsed_tokenizer(tokenizer_json: str, pad_token: str, context_length: int) -> Tokenizer:
     tokenizer = Tokenizer.from_str(tokenizer_json)
     tokenizer.enable_truncation(context_length)
     # The text tower attends to padding and pools the last position, so the length is always the trained one.

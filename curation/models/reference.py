@@ -13,7 +13,7 @@ def pin_reference(name: str, earlier: Reference | None) -> Reference:
     """A dataset stays on the revision that it was first embedded with, whatever the hub holds by now."""
     folder = model_folder(name, earlier.revision if earlier and earlier.model == name else None)
     siglip_config(folder)
-    scalars = {}
+    scalars: dict[str, float] = {}
     for path in folder.glob("model*.safetensors"):
         with safetensors.safe_open(path, "numpy") as weights:
             scalars |= {

@@ -74,7 +74,8 @@ def _funnels(funnels: dict[str, dict[str, int]], limit: int | None) -> dict[str,
 
 
 def _doubtful(store: Store, matches: Iterable[str]) -> dict[str, Any]:
-    count, shown = 0, []
+    count = 0
+    shown: list[dict[str, Any]] = []
     for path in matches:
         doubtful = store.read_table(path).filter(pc.field("verdict") == "doubtful")
         count += len(doubtful)

@@ -4,7 +4,7 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-from pairloom.cli import datasets, models
+from pairloom.cli import datasets, models, settings
 
 
 class _Parser(ArgumentParser):
@@ -17,6 +17,7 @@ def parser() -> ArgumentParser:
     commands = root.add_subparsers(required=True, metavar="COMMAND")
     _add_dataset_commands(commands)
     _add_model_commands(commands)
+    _command(commands, "settings", settings.settings)
     return root
 
 

@@ -12,9 +12,8 @@ from ray.train.collective import broadcast_from_rank_zero
 from pairloom.curation.dataset.reader import open_dataset
 from pairloom.curation.errors import PairloomError
 from pairloom.curation.models.devices import Device
-from pairloom.curation.models.inputs import Preprocessor
 from pairloom.curation.selection.actors import start_selection
-from pairloom.curation.selection.scorer import Delivery, StudentFactory
+from pairloom.curation.selection.scorer import Delivery
 from pairloom.trainer.batches import Feed, scoring_plan
 from pairloom.trainer.cluster.launch import Launch
 from pairloom.trainer.cluster.rendezvous import join_ranks
@@ -22,11 +21,12 @@ from pairloom.trainer.cluster.resources import Allocation
 from pairloom.trainer.loop import train_rank
 from pairloom.trainer.runs import open_run
 from pairloom.trainer.settings import TrainSettings
+from pairloom.trainer.students import Description
 
 
 class RayFeed(Feed):
-    def __init__(self, settings: TrainSettings, preprocessor: Preprocessor, rank: int, dispatcher: Any) -> None:
-        super().__init__(settings, preprocessor, rank)
+    def __init__(self, settings: TrainSettings, description: Description, rank: int, dispatcher: Any) -> None:
+        super().__init__(settings, description, rank)
         self._dispatcher = dispatcher
 
     def _request(self, step: int) -> Callable[[], list[Delivery]]:
@@ -44,14 +44,14 @@ def work(launch: Launch, allocation: Allocation) -> None:
     settings, rank = launch.settings, ray.train.get_context().get_world_rank()
     torch.set_num_threads(allocation.cpus)
 
-    def start_feed(preprocessor: Preprocessor, student: StudentFactory) -> Feed:
+    def start_feed(description: Description) -> Feed:
         dispatcher = None
         if rank == 0:
             plan = scoring_plan(
-                dataset, settings, student, "cuda" if allocation.scorer_gpus else "cpu", allocation.cpus
+                dataset, settings, description, "cuda" if allocation.scorer_gpus else "cpu", allocation.cpus
             )
             dispatcher = start_selection(plan, allocation.cpus, allocation.scorer_gpus)
-        return RayFeed(settings, preprocessor, rank, broadcast_from_rank_zero(dispatcher))
+        return RayFeed(settings, description, rank, broadcast_from_rank_zero(dispatcher))
 
     try:
         if allocation.device == "cuda":

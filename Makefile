@@ -1,0 +1,26 @@
+PYTHON ?= python3
+UV := .uv/bin/uv
+
+.PHONY: setup demo test lint
+
+setup: .venv/.installed
+
+demo: setup
+	.venv/bin/pairloom demo
+
+test: setup
+	.venv/bin/pytest
+
+lint: setup
+	.venv/bin/ruff check
+	.venv/bin/ruff format --check
+	.venv/bin/mypy
+	.venv/bin/lint-imports
+
+$(UV):
+	$(PYTHON) -m venv .uv
+	.uv/bin/pip install --quiet 'uv>=0.14,<0.15'
+
+.venv/.installed: pyproject.toml uv.lock | $(UV)
+	$(UV) sync --locked --extra xla --python $(PYTHON)
+	touch $@

@@ -1,0 +1,75 @@
+"""Checks and times the encoder and the training step of a B/16 on a GPU. Needs neither Beam, Ray nor a download.
+
+    python -m benchmarks.accelerator
+
+The weights are random: speed does not depend on them.
+"""
+
+import copy
+import json
+import time
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from transformers import SiglipConfig, SiglipModel
+
+from pairloom.curation.models.architecture import Architecture, Tower
+from pairloom.curation.models.devices import Device
+from pairloom.curation.models.encoder import Encoder
+from pairloom.curation.models.inputs import Preprocessor
+from pairloom.curation.models.siglip import Siglip, scaled_images
+from pairloom.trainer.augmentation import Inputs
+from pairloom.trainer.learner import Learner
+from pairloom.trainer.settings import TrainSettings
+
+BASE = Tower(width=768, depth=12, heads=12, mlp_width=3072)
+B16 = Architecture(vision=BASE, text=BASE, image_size=224, patch_size=16, vocabulary=256_000, context_length=64)
+IMAGES, BATCH = 2048, 256
+
+
+def per_second(count: int, work: Callable[[], object]) -> int:
+    """The best of three, after one run to warm up."""
+    seconds = []
+    for _ in range(4):
+        started = time.perf_counter()
+        work()
+        torch.cuda.synchronize()
+        seconds.append(time.perf_counter() - started)
+    return round(count / min(seconds[1:]))
+
+
+def main() -> None:
+    rng, gpu = np.random.default_rng(0), Device("cuda")
+    pixels, tokens = rng.integers(0, 256, (IMAGES, 224, 224, 3), np.uint8), rng.integers(0, 256_000, (BATCH, 64))
+    model = Siglip.untrained(
+        B16, Preprocessor(image_size=224, resample=2, tokenizer_json="", pad_token="", context_length=64)
+    )
+    results: dict[str, object] = {"gpu": torch.cuda.get_device_name(), "torch": torch.__version__}
+
+    exact = Encoder(copy.deepcopy(model), Device("cpu"), "float32").images(pixels[:32])
+    encoder = Encoder(copy.deepcopy(model), gpu)
+    results["least_cosine_to_cpu_float32"] = float((encoder.images(pixels[:32]) * exact).sum(1).min())
+    results["images_per_second"] = per_second(IMAGES, lambda: encoder.images(pixels))
+    peer = SiglipModel(SiglipConfig()).cuda().eval()
+
+    @torch.no_grad()
+    def run_peer() -> None:
+        for batch in torch.from_numpy(pixels).split(BATCH):
+            peer.get_image_features(scaled_images(batch.cuda())).pooler_output.cpu()
+
+    results["transformers_float32_images_per_second"] = per_second(IMAGES, run_peer)
+
+    on_cpu = Learner(copy.deepcopy(model), TrainSettings(precision="float32"), Device("cpu"))
+    results["loss_cpu_float32"] = on_cpu.update(1, Inputs(pixels[:16], tokens[:16]))["loss"]
+    for precision in ("float32", "bfloat16"):
+        learner = Learner(copy.deepcopy(model), TrainSettings(precision=precision), gpu)
+        results[f"loss_cuda_{precision}"] = learner.update(1, Inputs(pixels[:16], tokens[:16]))["loss"]
+        results[f"training_pairs_per_second_{precision}"] = per_second(
+            BATCH, lambda learner=learner: learner.update(2, Inputs(pixels[:BATCH], tokens))
+        )
+    print(json.dumps(results, indent=1))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,58 @@
+import json
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from pairloom.cli import main
+from tests import commands
+from tests.drawing import rows, write_table
+
+
+def test_help_loads_no_heavy_library():
+    script = "import sys, pairloom.cli as cli; cli.parser().format_help(); print(*sys.modules)"
+    loaded = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
+    assert not loaded & {"apache_beam", "ray", "torch", "pyarrow", "numpy", "pydantic"}
+
+
+def test_curate_report_verify_and_shards(tmp_path):
+    source, out = write_table(tmp_path / "a.parquet", rows([1, 2, 3])), tmp_path / "out"
+    printed = json.loads(commands.run("curate", source, "--out", out, "--json").stdout)
+    assert printed == json.loads(commands.run("report", out, "--json").stdout)
+    assert (printed["pairs"], printed["samples"], printed["languages"]["de"]["kept"]) == (6, 3, 3)
+    assert "6 kept" in commands.run("report", out).stdout
+    assert "Nothing has changed" in commands.run("curate", source, "--out", out).stderr
+    assert "is whole" in commands.run("verify", out).stdout
+    shutil.move(commands.run("shards", out).stdout.strip(), tmp_path)
+    assert "is missing" in commands.run("verify", out, expect=1).stderr
+
+
+@pytest.mark.parametrize(
+    ("command", "status", "message"),
+    [
+        ("curate a.parquet --out out --set image.shortside=64", 2, "did you mean 'image.short_side'"),
+        ("curate a.parquet --out out --set image.short_side=-1", 2, "image.short_side=-1"),
+        ("curate a.parquet --out out --config none.yaml", 2, "none.yaml"),
+        ("curate a.parquet --out out --workers 0", 2, "--workers 0"),
+        ("curate a.parquet --out out --runner Nonesuch", 2, "--runner Nonesuch"),
+        ("curate a.parquet --out a.parquet", 2, "is a file"),
+        ("curate --out out", 2, "at least one source"),
+        ("curate missing.parquet --out out", 1, "missing.parquet"),
+        ("train . --out out --recipe huge", 2, "choose from tiny"),
+        ("train . --out out --set stepz=3", 2, "did you mean 'steps'"),
+        ("train . --out .", 2, "neither empty nor a run"),
+        ("train . --out out", 1, "not a dataset"),
+        ("report out", 1, "not a dataset"),
+        ("classify . a.parquet cat", 1, "cannot be read as an image"),
+        ("eval zeroshot . . --template photo", 2, "has no {}"),
+    ],
+)
+def test_mistakes_get_one_line_and_leave_nothing(tmp_path, monkeypatch, capfd, command, status, message):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("PAIRLOOM_DEBUG", raising=False)
+    write_table("a.parquet", rows([1]))
+    assert main(command.split()) == status
+    output, errors = capfd.readouterr()
+    assert output == "" and errors.count("\n") == 1 and message in errors
+    assert not (tmp_path / "out").exists()
