@@ -76,7 +76,7 @@ def main() -> None:
         settings = {"embed.model": arguments.model, "embed.precision": arguments.precision, "dedup.near": False}
         for attempt in range(arguments.rounds):
             dataset = pairloom.curate(folder / "source.parquet", folder / str(attempt), embed=True, settings=settings)
-            seconds["pairloom"].append(dataset.report()["seconds"]["Embedding"])
+            seconds["pairloom"].append(sum(dataset.report()["seconds"][stage] for stage in ("Embedding", "Scoring")))
             write_stored_pairs(dataset, folder / "pairs.parquet")
             started = time.monotonic()
             subprocess.run(

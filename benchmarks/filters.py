@@ -14,7 +14,6 @@ import pairloom
 from pairloom.curation.filters.content import PROMPT, prompt_probability
 from pairloom.curation.filters.presets import PRESETS
 from pairloom.curation.filters.settings import ContentSettings
-from pairloom.curation.settings import EmbedSettings
 from pairloom.pipelines.embedding import reference_encoder
 
 
@@ -25,7 +24,7 @@ def main() -> None:
     parser.add_argument("--word", default="dog")
     arguments = parser.parse_args()
     dataset, settings = pairloom.open_dataset(arguments.dataset), ContentSettings()
-    encoder = reference_encoder(dataset.manifest.reference, EmbedSettings())
+    encoder = reference_encoder(dataset.manifest.reference, "auto")
     images = np.stack(dataset.embeddings()["image_embedding"].to_numpy())
 
     def flagged(prompts: list[str]) -> np.ndarray:

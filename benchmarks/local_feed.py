@@ -1,8 +1,6 @@
 """Selection in the training process, without Ray: the obvious version that the actors must agree with."""
 
-import threading
 from collections.abc import Callable
-from functools import partial
 
 import torch
 
@@ -21,15 +19,11 @@ class LocalFeed(Feed):
     def __init__(self, settings: TrainSettings, description: Description, plan: ScoringPlan) -> None:
         super().__init__(settings, description, rank=0)
         self._scorers = [Scorer(plan, share.index) for share in plan.shares]
-        self._one_at_a_time = threading.Lock()
 
     def _request(self, step: int) -> Callable[[], list[Delivery]]:
-        return partial(self._select, step, self.lagged.get(self._settings.selection.weights_step(step)))
-
-    def _select(self, step: int, weights: bytes | None) -> list[Delivery]:
-        with self._one_at_a_time:
-            choice = self._scorers[0].choose(step, *(scorer.score(step, weights) for scorer in self._scorers))
-            return [scorer.deliver(step, choice, self.rank) for scorer in self._scorers]
+        weights = self.lagged.get(self._settings.selection.weights_step(step))
+        choice = self._scorers[0].choose(step, *(scorer.score(step, weights) for scorer in self._scorers))
+        return [scorer.deliver(step, choice, self.rank) for scorer in self._scorers].copy
 
     def _send(self, step: int, weights: bytes) -> None:
         """The scorers read `lagged` directly."""

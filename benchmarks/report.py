@@ -47,7 +47,7 @@ def main() -> None:
         pair = dataset.store.read_table(dataset.store.names("staging/pairs")[0])
         parts = [settle(made_up_part(seed, pair)) for seed in range(DISTINCT_PARTS)]
         started = time.perf_counter()
-        stored = [json.dumps(summarize(pairs, survivors, len(survivors))) for pairs, survivors, _ in parts]
+        stored = [json.dumps(summarize(pairs, survivors, len(survivors))) for pairs, survivors in parts]
         per_part, started = (time.perf_counter() - started) / DISTINCT_PARTS, time.perf_counter()
         summary = combined(json.loads(stored[number % DISTINCT_PARTS]) for number in range(PARTS))
         report = dataset.report() | report_of(dataset.store, dataset.manifest, summary, None)

@@ -15,9 +15,10 @@ import fsspec
 import pyarrow as pa
 import pyarrow.parquet as pq
 from fsspec.implementations.local import LocalFileSystem
+from fsspec.implementations.memory import MemoryFileSystem
 from pydantic import BaseModel
 
-from pairloom.curation.errors import PairloomError
+from pairloom.curation.errors import PairloomError, UsageError
 
 NAME_LENGTH = 24
 RecordT = TypeVar("RecordT", bound=BaseModel)
@@ -39,8 +40,15 @@ def digest(*parts: Any) -> str:
 
 class Store:
     def __init__(self, url: str | os.PathLike[str]) -> None:
-        self.fs, self.root = fsspec.url_to_fs(os.fspath(url), use_listings_cache=False)
+        try:
+            self.fs, self.root = fsspec.url_to_fs(os.fspath(url), use_listings_cache=False)
+        except (ImportError, ValueError) as error:
+            raise UsageError(f"cannot use {url}: {error}") from None
         self.is_local = isinstance(self.fs, LocalFileSystem)
+
+    def check_shared(self) -> None:
+        if isinstance(self.fs, MemoryFileSystem):
+            raise UsageError(f"{self.url()} exists in this process only, so workers cannot reach it")
 
     def __reduce__(self) -> tuple[type[Self], tuple[str]]:
         return type(self), (self.url(),)
@@ -145,7 +153,8 @@ class Store:
 def parquet_bytes(table: pa.Table) -> bytes:
     sink = pa.BufferOutputStream()
     # One chunk, so that the bytes depend on the rows and not on how they arrived.
-    pq.write_table(table.combine_chunks(), sink, compression="zstd")
+    # Most columns are hashes and URLs, for which a dictionary is built only to be thrown away.
+    pq.write_table(table.combine_chunks(), sink, compression="zstd", use_dictionary=False, write_statistics=False)
     return sink.getvalue().to_pybytes()
 
 

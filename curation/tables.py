@@ -30,8 +30,16 @@ def run_starts(column: pa.ChunkedArray) -> np.ndarray:
     """Where each run of equal values begins."""
     if not len(column):
         return np.zeros(0, np.int64)
-    codes = column.combine_chunks().dictionary_encode(null_encoding="encode").indices.to_numpy()
-    return np.flatnonzero(np.r_[True, codes[1:] != codes[:-1]])
+    values = column.combine_chunks()
+    before, after = values[:-1], values[1:]
+    differs = pc.coalesce(pc.not_equal(before, after), pc.xor(before.is_null(), after.is_null()))
+    return np.flatnonzero(np.r_[True, differs.to_numpy(zero_copy_only=False)])
+
+
+def run_numbers(column: pa.ChunkedArray) -> np.ndarray:
+    """For each row, the number of the run of equal values that it is in."""
+    starts = run_starts(column)
+    return np.repeat(np.arange(len(starts)), np.diff(np.r_[starts, len(column)]))
 
 
 def runs(column: pa.ChunkedArray) -> Iterator[range]:

@@ -41,6 +41,7 @@ def curate(
     request, store = _request(sources, exclude, presets, config, settings, embed, ocr), Store(out)
     if not request.sources and not versions(store):
         raise UsageError(f"name at least one source: {store.url()} is not a dataset yet")
+    store.check_shared()
     if store.fs.isfile(store.root):
         raise UsageError(f"--out {store.url()} is a file; a dataset is a folder")
     dataset, is_new = run_curation(store, request, Runner(name=runner, workers=workers, options=beam_options))

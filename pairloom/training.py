@@ -34,6 +34,7 @@ def train(
     `settings`, nested or dotted, wins over the YAML file `config`, which wins over the recipe.
     """
     store = Store(out)
+    store.check_shared()
     given = with_absolute_paths(flattened(read_config(config)) | flattened(settings or {}), ["model.start_from"])
     run = open_run(out) if is_run(store) else None
     if run:
@@ -50,6 +51,8 @@ def train(
     if run:
         _check_same_data(run.record, opened)
     else:
+        if "batch_size" not in given:
+            resolved = _with_batch_that_fits(resolved, opened)
         run = _new_run(store, opened, recipe or DEFAULT_RECIPE, resolved)
 
     if run.step >= resolved.steps and (last := run.checkpoints.newest()) and last.step == run.step:
@@ -64,6 +67,16 @@ def train(
             run.discard()
         raise
     return run
+
+
+def _with_batch_that_fits(settings: TrainSettings, dataset: Dataset) -> TrainSettings:
+    """A recipe's batch shrinks until a super-batch of distinct images exists, and still divides among devices."""
+    samples, size = sum(part.captioned_count for part in dataset.manifest.parts), settings.batch_size
+    while settings.selection.super_batch(size) > samples and size % (2 * settings.workers) == 0 and size > 2:
+        size //= 2
+    if size < settings.batch_size and samples:
+        say(f"The dataset has only {samples:,} samples with a text, so batch_size is {size}.")
+    return settings.model_copy(update={"batch_size": size})
 
 
 def _new_run(store: Store, dataset: Dataset, recipe: str, settings: TrainSettings) -> Run:

@@ -38,7 +38,7 @@ class Prepared:
             concepts = lines_of(settings.balance.concepts, "balance.concepts")
             if not Concepts(concepts):
                 raise UsageError(f"balance.concepts: {settings.balance.concepts} lists no concept")
-        earlier = previous.reference if previous else None
+        embed, earlier = settings.embed, previous.reference if previous else None
         return cls(
             job=job,
             previous=previous,
@@ -47,5 +47,5 @@ class Prepared:
             sources=locate(request.sources),
             excluded=locate(request.excluded),
             classifier=pin_classifier(job),
-            reference=pin_reference(settings.embed.model, earlier) if settings.embed.enabled else None,
+            reference=pin_reference(embed.model, embed.precision, earlier) if embed.enabled else None,
         )

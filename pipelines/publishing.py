@@ -6,16 +6,16 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from pairloom.curation.dataset.embeddings import embeddings_table
 from pairloom.curation.dataset.manifest import Manifest, Part, Reference
-from pairloom.curation.dataset.packs import read_jpegs
-from pairloom.curation.dataset.schemas import LEDGER, SAMPLES
+from pairloom.curation.dataset.schemas import LEDGER, SAMPLES, conformed
 from pairloom.curation.dataset.shards import write_shard
 from pairloom.curation.dataset.verdicts import settle
 from pairloom.curation.errors import PairloomError
 from pairloom.curation.report.summary import summarize
-from pairloom.curation.storage import Blob
+from pairloom.curation.tables import with_columns
 from pairloom.pipelines.engine.engine import Engine
 from pairloom.pipelines.engine.steps import advance
 from pairloom.pipelines.job import Home, Job
@@ -23,7 +23,6 @@ from pairloom.pipelines.job import Home, Job
 # Loaders give each worker whole shards, so even a small dataset gets several.
 _MIN_SHARDS = 8
 _MIN_SHARD_SAMPLES = 256
-_IMAGES_IN_MEMORY = 256
 
 
 class PartPlan(NamedTuple):
@@ -69,44 +68,31 @@ def _publish(job: Job, reference: Reference | None, plan: PartPlan) -> dict[str,
 
 
 def _write_part(job: Job, reference: Reference | None, plan: PartPlan) -> dict[str, Any]:
-    store = job.store
-    pairs, survivors, texts = settle(pa.concat_tables(store.read_table(home.table) for home in plan.homes))
-    samples = survivors.select([name for name in SAMPLES.names if name in survivors.column_names]).to_pylist()
-    for sample, its_texts in zip(samples, texts, strict=True):
-        sample["texts"] = its_texts
-    earlier_offsets = _earlier_offsets(job, plan.earlier)
+    store, earlier = job.store, plan.earlier
+    pairs, survivors = settle(pa.concat_tables(store.read_table(home.table) for home in plan.homes))
+    keys = survivors["sample"]
+    before = store.read_table(earlier.samples.path, ["sample", "offset"]) if earlier and earlier.samples else None
     tables, shard = {"ledger": pairs.select(LEDGER.names)}, None
-    if samples:
+    if survivors:
         # A tar is shared for as long as it holds the same samples, even if they have gained texts.
-        shard, offsets = plan.earlier and plan.earlier.shard, list(earlier_offsets.values())
-        if not (shard and list(earlier_offsets) == survivors["sample"].to_pylist() and store.holds(shard)):
-            shard, offsets = _new_shard(job, samples, survivors)
-        for sample, offset in zip(samples, offsets, strict=True):
-            sample.update(shard=shard.path, offset=offset)
-        tables["samples"] = pa.Table.from_pylist(samples, SAMPLES)
+        if earlier and earlier.shard and before and before["sample"].equals(keys) and store.holds(earlier.shard):
+            shard, offsets = earlier.shard, before["offset"]
+        else:
+            shard, offsets = write_shard(store, survivors)
+        addressed = with_columns(survivors, shard=pa.repeat(shard.path, len(keys)), offset=offsets)
+        tables["samples"] = conformed(addressed, SAMPLES)
         if reference:
-            tables["embeddings"] = embeddings_table(store, reference, samples)
+            tables["embeddings"] = embeddings_table(store, reference, survivors)
+    texts = survivors["texts"].combine_chunks()
+    captioned = texts.value_parent_indices().filter(pc.not_equal(texts.flatten().field("kind"), "ocr"))
     part = Part(
         homes=[home.name for home in plan.homes],
         pair_count=len(pairs),
-        sample_count=len(samples),
-        captioned_count=sum(any(text["kind"] != "ocr" for text in its_texts) for its_texts in texts),
+        sample_count=len(keys),
+        captioned_count=len(captioned.unique()),
         shard=shard,
         **{name: store.put_table(f"tables/{name}", table) for name, table in tables.items()},
     )
-    added = sum(sample["sample"] not in earlier_offsets for sample in samples)
+    added = len(keys) - (len(keys.filter(pc.is_in(keys, before["sample"].combine_chunks()))) if before else 0)
     summary = store.put("staging/summaries", ".json", json.dumps(summarize(pairs, survivors, added)).encode())
     return part.model_dump() | {"summary": summary.path}
-
-
-def _earlier_offsets(job: Job, earlier: Part | None) -> dict[str, int]:
-    if not (earlier and earlier.samples):
-        return {}
-    stored = job.store.read_table(earlier.samples.path, ["sample", "offset"])
-    return dict(zip(stored["sample"].to_pylist(), stored["offset"].to_pylist(), strict=True))
-
-
-def _new_shard(job: Job, samples: list[dict[str, Any]], survivors: pa.Table) -> tuple[Blob, list[int]]:
-    starts = range(0, len(survivors), _IMAGES_IN_MEMORY)
-    jpegs = (jpeg for start in starts for jpeg in read_jpegs(job.store, survivors.slice(start, _IMAGES_IN_MEMORY)))
-    return write_shard(job.store, zip(samples, jpegs, strict=True))

@@ -19,7 +19,7 @@ def reference(tmp_path_factory):
     tokenizer = fitted_tokenizer(map(drawing.caption, range(50)), 300)
     tokenizer.save(str(folder / "tokenizer.json"))
     tower = {"hidden_size": 32, "intermediate_size": 72, "num_hidden_layers": 2, "num_attention_heads": 2}
-    text = {"vocab_size": 300, "max_position_embeddings": 16, "bos_token_id": None, "eos_token_id": 1}
+    text = {"vocab_size": 300, "max_position_embeddings": 40, "bos_token_id": None, "eos_token_id": 1}
     torch.manual_seed(0)
     model = SiglipModel(
         SiglipConfig(text_config=tower | text, vision_config=tower | {"image_size": 32, "patch_size": 8})

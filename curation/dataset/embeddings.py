@@ -1,7 +1,6 @@
 """The reference's embeddings: cached in staging as they are computed, and published beside each shard."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -21,6 +20,9 @@ class VectorCache:
             table = store.read_table(name)
             self._vectors.update(zip(table["name"].to_pylist(), vector_matrix(table["vector"]), strict=True))
 
+    def __contains__(self, name: str) -> bool:
+        return name in self._vectors
+
     def __getitem__(self, name: str) -> np.ndarray:
         return self._vectors[name]
 
@@ -28,7 +30,6 @@ class VectorCache:
         return np.stack([self._vectors[name] for name in names])
 
     def missing(self, names: Sequence[str], chunk: int) -> Iterator[list[str]]:
-        """In chunks that fall the same way after a crash, so that the same batches give the same vectors."""
         names = [name for name in dict.fromkeys(names) if name not in self._vectors]
         return (names[start : start + chunk] for start in range(0, len(names), chunk))
 
@@ -40,23 +41,25 @@ class VectorCache:
 
 
 def embedding_cache(store: Store, reference: Reference, home: str, kind: str) -> VectorCache:
-    """One home's embeddings of one kind: images by key, or texts by their words."""
-    return VectorCache(store, f"staging/embeddings/{digest(reference.revision, reference.preprocessing)}/{home}/{kind}")
+    """One home's embeddings of one kind: images by key, or texts by their words in lower case."""
+    model = digest(reference.revision, reference.preprocessing, reference.precision)
+    return VectorCache(store, f"staging/embeddings/{model}/{home}/{kind}")
 
 
 def cosine(image: np.ndarray, text: np.ndarray) -> float:
     return float(np.multiply(image, text, dtype=np.float64).sum())
 
 
-def embeddings_table(store: Store, reference: Reference, samples: list[dict[str, Any]]) -> pa.Table:
+def embeddings_table(store: Store, reference: Reference, survivors: pa.Table) -> pa.Table:
     """Row for row with the samples. `text_embeddings` follows those of a sample's texts that have a score."""
+    samples = survivors.select(["sample", "home", "texts"]).to_pylist()
     homes = {sample["home"] for sample in samples}
     images, texts = (
         {home: embedding_cache(store, reference, home, kind) for home in homes} for kind in ("image", "text")
     )
     image_vectors = np.stack([images[sample["home"]][sample["sample"]] for sample in samples])
     by_sample = [
-        [texts[sample["home"]][text["text"]] for text in sample["texts"] if text["score"] is not None]
+        [texts[sample["home"]][text["text"].lower()] for text in sample["texts"] if text["score"] is not None]
         for sample in samples
     ]
     text_vectors = np.array([vector for vectors in by_sample for vector in vectors], np.float16)

@@ -33,6 +33,7 @@ class Reference(BaseModel, frozen=True):
     model: str
     revision: str
     preprocessing: str
+    precision: str
     scale: float
     bias: float
 

@@ -2,35 +2,45 @@
 
 import json
 import tarfile
-from collections.abc import Iterable
-from typing import Any
+from itertools import starmap
 
+import pyarrow as pa
+from pydantic_core import to_json
+
+from pairloom.curation.dataset.packs import read_jpegs
+from pairloom.curation.dataset.schemas import SAMPLES, TEXT
 from pairloom.curation.storage import Blob, Store, Upload
 
 _BLOCK = tarfile.BLOCKSIZE
-_IN_JSON = ("source", "origin", "width", "height", "id")
+_IMAGES_IN_MEMORY = 512
+# Without scores, so that embedding a dataset later changes no tar.
+_IN_JSON = pa.schema(
+    [
+        ("key", pa.string()),
+        ("texts", pa.list_(pa.struct([field for field in TEXT if field.name != "score"]))),
+        *(SAMPLES.field(name) for name in ("source", "origin", "width", "height", "id", "extra")),
+    ]
+)
 # Members differ only in name and size; building each header with tarfile would cost more than the rest of publishing.
 _TEMPLATE = tarfile.TarInfo("").tobuf(tarfile.USTAR_FORMAT)
 _MODE_AND_OWNER, _MTIME, _TAIL = _TEMPLATE[100:124], _TEMPLATE[136:148], _TEMPLATE[156:]
 _FIXED_SUM = sum(_MODE_AND_OWNER + _MTIME + b" " * 8 + _TAIL)
 
 
-def write_shard(store: Store, samples: Iterable[tuple[dict[str, Any], bytes]]) -> tuple[Blob, list[int]]:
-    """Writes (row of the samples table, JPEG) pairs. Returns the tar and where each JPEG starts in it."""
+def write_shard(store: Store, survivors: pa.Table) -> tuple[Blob, list[int]]:
+    """Copies the samples' images from their packs. Returns the tar, and where each JPEG starts in it."""
     offsets = []
     with Upload(store) as upload:
-        for sample, jpeg in samples:
-            key = sample["sample"]
-            texts = [{name: text[name] for name in ("text", "lang", "kind")} for text in sample["texts"]]
-            caption = next((text["text"] for text in texts if text["kind"] != "ocr"), "")
-            about = {"key": key, "texts": texts, "extra": json.loads(sample["extra"] or "{}")}
-            about |= {name: sample[name] for name in _IN_JSON}
-            offsets.append(upload.size + _BLOCK)
-            upload.write(
-                member(f"{key}.jpg", jpeg)
-                + member(f"{key}.txt", caption.encode())
-                + member(f"{key}.json", json.dumps(about, ensure_ascii=False).encode())
-            )
+        for start in range(0, len(survivors), _IMAGES_IN_MEMORY):
+            samples = survivors.slice(start, _IMAGES_IN_MEMORY)
+            described = samples.select(_IN_JSON.names).cast(_IN_JSON).to_pylist()
+            for sample, jpeg in zip(described, read_jpegs(store, samples), strict=True):
+                key, texts = sample["key"], sample["texts"]
+                caption = texts[0]["text"] if texts and texts[0]["kind"] != "ocr" else ""
+                sample["extra"] = json.loads(sample["extra"]) if sample["extra"] else {}
+                offsets.append(upload.size + _BLOCK)
+                files = (f"{key}.jpg", jpeg), (f"{key}.txt", caption.encode()), (f"{key}.json", to_json(sample))
+                upload.write(b"".join(starmap(member, files)))
         upload.write(bytes(2 * _BLOCK))
         return upload.commit_by_content("shards", ".tar"), offsets
 

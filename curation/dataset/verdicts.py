@@ -1,60 +1,66 @@
 """The last word on each pair, and the samples that remain."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from pairloom.curation.dataset.schemas import TEXT
 from pairloom.curation.filters.rules import is_live
-from pairloom.curation.tables import runs, with_columns
+from pairloom.curation.tables import run_numbers, with_columns
 
 
 class Settled(NamedTuple):
     pairs: pa.Table
     """In input order, with their final verdicts."""
     survivors: pa.Table
-    """For each sample, the pair whose image is published."""
-    texts: list[list[dict[str, Any]]]
+    """For each sample, the pair whose image is published, and in `texts` all of the sample's."""
 
 
 def settle(pairs: pa.Table) -> Settled:
     """Takes pairs as `gather_texts` ordered them."""
-    names = ("sample", "key", "origin", "text", "lang", "kind", "score", "text_index", "ocr", "ocr_lang")
-    samples, keys, origins, texts, langs, kinds, scores, numbers, ocrs, ocr_langs = (
-        pairs[n].to_pylist() for n in names
-    )
-    verdicts, reasons, issues = (pairs[name].to_pylist() for name in ("verdict", "reason", "text_issue"))
-    survivors, sample_texts = [], []
-    for rows in runs(pairs["sample"]):
-        live = [row for row in rows if verdicts[row] is None]
-        if not live:
-            continue
-        # The pixels are the first row's even if a filter has dropped its text.
-        survivor = live[0] if keys[live[0]] == samples[live[0]] else rows.start
-        taken: dict[int, dict[str, Any]] = {}
-        for row in live:
-            number = numbers[row]
-            if keys[row] != keys[survivor]:
-                verdicts[row] = "merged"
-            elif origins[row] != origins[survivor]:
-                verdicts[row], reasons[row] = "merged", "exact_duplicate"
-            elif number in taken:
-                verdicts[row], reasons[row] = "merged", "repeated_pair"
-            else:
-                verdicts[row] = "kept"
-            if number is not None:
-                text = {"text": texts[row], "lang": langs[row], "kind": kinds[row], "score": scores[row]}
-                taken.setdefault(number, text)
-            elif texts[row] is not None:
-                issues[row] = "over_text_cap"
-        read = [{"text": ocrs[survivor], "lang": ocr_langs[survivor], "kind": "ocr", "score": None}]
-        survivors.append(survivor)
-        sample_texts.append([*taken.values(), *(read if ocrs[survivor] else [])])
+    pairs = pairs.combine_chunks()
+    live, groups = is_live(pairs).to_numpy(), run_numbers(pairs["sample"])
+    live_rows = np.flatnonzero(live)
+    live_groups, firsts = np.unique(groups[live_rows], return_index=True)
+    own_image = pc.fill_null(pc.equal(pairs["key"], pairs["sample"]), False).to_numpy()
+    # The pixels are the group's first row's, even if a filter has dropped that row's text.
+    survivors = np.where(own_image[live_rows[firsts]], live_rows[firsts], np.searchsorted(groups, live_groups))
+    sample_of = np.zeros(len(pairs), np.int64)
+    sample_of[live_rows] = np.searchsorted(live_groups, groups[live_rows])
+    same_origin = np.zeros(len(pairs), bool)
+    origins = pairs["origin"]
+    same_origin[live_rows] = pc.equal(origins.take(live_rows), origins.take(survivors[sample_of[live_rows]]))
+
+    numbers = pc.fill_null(pairs["text_index"], -1).to_numpy()
+    numbered = live_rows[numbers[live_rows] >= 0]
+    taken = np.sort(numbered[np.unique(groups[numbered] << 32 | numbers[numbered], return_index=True)[1]])
+    repeats = live & (numbers >= 0)
+    repeats[taken] = False
+
+    reason = pc.if_else(repeats & own_image, "repeated_pair", pairs["reason"])
+    reason = pc.if_else(live & own_image & ~same_origin, "exact_duplicate", reason)
+    over_cap = live & (numbers < 0) & pc.is_valid(pairs["text"]).to_numpy()
     settled = with_columns(
         pairs,
-        sample=pc.if_else(is_live(pairs), pairs["sample"], None),
-        verdict=verdicts,
-        reason=reasons,
-        text_issue=issues,
+        sample=pc.if_else(live, pairs["sample"], None),
+        verdict=pc.coalesce(pairs["verdict"], pc.if_else(own_image & same_origin & ~repeats, "kept", "merged")),
+        reason=reason,
+        text_issue=pc.if_else(over_cap, "over_text_cap", pairs["text_issue"]),
     )
-    return Settled(settled.sort_by("position"), pairs.take(pa.array(survivors, pa.int64())), sample_texts)
+    published = pairs.take(survivors)
+    texts = _texts(pairs.select(TEXT.names).take(taken), sample_of[taken], published)
+    return Settled(settled.sort_by("position"), published.append_column("texts", texts))
+
+
+def _texts(captions: pa.Table, owners: np.ndarray, survivors: pa.Table) -> pa.ListArray:
+    """Each sample's captions, then what was read in its image."""
+    has_ocr = np.flatnonzero(pc.is_valid(survivors["ocr"]))
+    read = survivors.select(["ocr", "ocr_lang"]).take(has_ocr).columns
+    ocr = pa.table([*read, pa.repeat("ocr", len(has_ocr)), pa.nulls(len(has_ocr), pa.float32())], captions.schema)
+    owners = np.r_[owners, has_ocr]
+    texts = pa.concat_tables([captions, ocr]).take(np.argsort(owners, kind="stable"))
+    offsets = np.r_[0, np.bincount(owners, minlength=len(survivors)).cumsum()].astype(np.int32)
+    columns = [column.combine_chunks() for column in texts.columns]
+    return pa.ListArray.from_arrays(offsets, pa.StructArray.from_arrays(columns, fields=list(TEXT)))

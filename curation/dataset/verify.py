@@ -19,6 +19,7 @@ def problems(dataset: Dataset) -> list[str]:
     """What is wrong with the version; empty if nothing is."""
     store, manifest = dataset.store, dataset.manifest
     found = [problem for blob in (manifest.report, manifest.report_page) for problem in _damage(store, blob)]
+    found += [f"{path} is missing" for path in manifest.matches if not store.exists(path)]
     with ThreadPoolExecutor(_THREADS) as pool, progress_bar("Verifying", len(manifest.parts), "shards") as bar:
         for in_part in pool.map(lambda part: _problems_in(store, part), manifest.parts):
             found += in_part

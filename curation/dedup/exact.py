@@ -1,12 +1,15 @@
 """Exact copies share a key; this reduces them to one image, and gathers each sample's texts."""
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from pairloom.curation.dataset.schemas import IMAGES, conformed
 from pairloom.curation.dedup.placeholders import is_placeholder
 from pairloom.curation.filters.rules import is_live, turned_away
-from pairloom.curation.tables import look_up, run_starts, runs, with_columns
+from pairloom.curation.tables import look_up, run_numbers, run_starts, runs, with_columns
+
+_UNNUMBERED = -1
 
 
 def first_copies(copies: pa.Table) -> pa.Table:
@@ -43,19 +46,23 @@ def gather_texts(pairs: pa.Table, max_texts: int, drop_placeholders: bool) -> pa
     """Orders pairs by sample, the survivor's first, and numbers each sample's distinct texts up to the cap."""
     pairs = with_columns(pairs, is_copy=pc.not_equal(pairs["key"], pairs["sample"]))
     pairs = pairs.sort_by([(name, "ascending") for name in ("sample", "is_copy", "position")]).drop_columns("is_copy")
-    samples, origins, texts, langs = (pairs[name].to_pylist() for name in ("sample", "origin", "text", "lang"))
-    numbers: list[int | None] = [None] * len(pairs)
-    placeholder = [False] * len(pairs)
-    for rows in runs(pairs["sample"]):
+    groups, has_sample = run_numbers(pairs["sample"]), pc.is_valid(pairs["sample"]).to_numpy()
+    numbers = np.where(has_sample & pc.is_valid(pairs["text"]).to_numpy(), 0, _UNNUMBERED)
+    placeholder = np.zeros(len(pairs), bool)
+    # Most samples have one pair, and are done.
+    shared = np.flatnonzero(has_sample & (np.bincount(groups)[groups] > 1))
+    several = pairs.select(["sample", "origin", "text", "lang"]).take(shared)
+    origins, texts, langs = (several[name].to_pylist() for name in ("origin", "text", "lang"))
+    for rows in runs(several["sample"]):
         span = slice(rows.start, rows.stop)
-        if samples[rows.start] is None:
-            continue
         if drop_placeholders and is_placeholder(origins[span], texts[span], langs[span]):
-            placeholder[span] = [True] * len(rows)
-            continue
-        seen: dict[str, int] = {}
-        for row in rows:
-            if texts[row] is not None:
-                spelling = texts[row].casefold()
-                numbers[row] = seen.setdefault(spelling, len(seen)) if len(seen) < max_texts else seen.get(spelling)
-    return turned_away(with_columns(pairs, text_index=numbers), pa.array(placeholder, pa.bool_()), "placeholder")
+            placeholder[shared[span]] = True
+        numbers[shared[span]] = _numbered(texts[span], max_texts)
+    pairs = with_columns(pairs, text_index=pa.array(numbers, pa.int32(), mask=numbers == _UNNUMBERED))
+    return turned_away(pairs, pa.array(placeholder), "placeholder")
+
+
+def _numbered(texts: list[str | None], max_texts: int) -> list[int]:
+    spellings = [text and text.lower() for text in texts]
+    distinct = {spelling: number for number, spelling in enumerate(dict.fromkeys(filter(None, spellings)))}
+    return [distinct[at] if at and distinct[at] < max_texts else _UNNUMBERED for at in spellings]

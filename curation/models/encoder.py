@@ -7,6 +7,7 @@ import torch
 from torch import nn
 
 from pairloom.curation.models.devices import Device, cpu_has_fast_int8
+from pairloom.curation.models.fused import fuse_gelu
 from pairloom.curation.models.int8 import quantize_blocks
 from pairloom.curation.models.siglip import Siglip, scaled_images
 
@@ -32,6 +33,8 @@ class Encoder:
             quantize_blocks(self._towers)
         elif self.precision == "bfloat16":
             _store_products_in_bfloat16(self._towers)
+            if device.kind == "cpu" and device.gains_from_bfloat16:
+                fuse_gelu(self._towers)
         self._towers.to(device.torch)
         shape, values = model.architecture, _BATCH_VALUES[device.kind]
         self._width = shape.vision.width

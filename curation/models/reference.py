@@ -9,7 +9,7 @@ from pairloom.curation.dataset.manifest import Reference
 from pairloom.curation.models.locating import model_folder, revision_of, siglip_config
 
 
-def pin_reference(name: str, earlier: Reference | None) -> Reference:
+def pin_reference(name: str, precision: str, earlier: Reference | None) -> Reference:
     """A dataset stays on the revision that it was first embedded with, whatever the hub holds by now."""
     folder = model_folder(name, earlier.revision if earlier and earlier.model == name else None)
     siglip_config(folder)
@@ -25,6 +25,7 @@ def pin_reference(name: str, earlier: Reference | None) -> Reference:
         model=name,
         revision=revision_of(folder),
         preprocessing=f"stored JPEG, {resample} to {side}x{side}; text in lower case, padded to the trained length",
+        precision=precision,
         scale=math.exp(scalars["logit_scale"]),
         bias=scalars["logit_bias"],
     )

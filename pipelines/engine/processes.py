@@ -10,6 +10,7 @@ import signal
 import sys
 import traceback
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from multiprocessing.connection import Connection, Pipe
 from typing import Any
 
@@ -30,12 +31,17 @@ class WorkerPool:
         self._closed = False
         self.failure: Exception | None = None
         self._workers = [_Worker(preload) for _ in range(size)]
+        # Callers take turns, so that all bundles advance together and none is left to run alone at the end.
+        self._turns = ThreadPoolExecutor(size)
         # Last in, first out, so that a small job stays on workers that have their models loaded.
         self._idle: queue.LifoQueue[int] = queue.LifoQueue()
         for slot in range(size):
             self._idle.put(slot)
 
     def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        return self._turns.submit(self._call_on_idle_worker, function, arguments).result()
+
+    def _call_on_idle_worker(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
         slot = self._idle.get()
         try:
             for _ in range(ATTEMPTS):
@@ -64,6 +70,7 @@ class WorkerPool:
         self._closed = True
         for worker in self._workers:
             worker.stop()
+        self._turns.shutdown(wait=False)
 
 
 class _Worker:

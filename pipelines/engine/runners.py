@@ -19,7 +19,7 @@ finally:
     logging.disable(logging.NOTSET)
 
 # The local runner deals elements out in advance. More bundles than workers lets a free worker take the next.
-_BUNDLES_PER_WORKER = 8
+_BUNDLES_PER_WORKER = 3
 
 # Beam copies a DoFn by pickling it, so a local one finds its job's pool here.
 _pools: dict[str, WorkerPool] = {}

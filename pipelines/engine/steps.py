@@ -20,7 +20,6 @@ from pairloom.curation.storage import Store, digest
 from pairloom.curation.tables import stable_hashes
 
 _REPORT_SECONDS = 1.0
-_IPC = pa.ipc.IpcWriteOptions(compression="zstd", use_threads=False)
 
 
 class Block(NamedTuple):
@@ -44,9 +43,9 @@ def by_hash(table: pa.Table, column: str, buckets: int, tag: str) -> Iterator[Bl
 
 def _blocks(table: pa.Table, groups: np.ndarray, keys: Sequence[str], tag: str) -> Iterator[Block]:
     order = np.argsort(groups, kind="stable")
-    present, starts = np.unique(groups[order], return_index=True)
-    for group, rows in zip(present, np.split(order, starts[1:]), strict=False):
-        yield Block(keys[group], tag, table.take(rows))
+    ordered = table.combine_chunks().take(order)
+    for group, start, count in zip(*np.unique(groups[order], return_index=True, return_counts=True), strict=True):
+        yield Block(keys[group], tag, ordered.slice(start, count))
 
 
 @dataclass(frozen=True)
@@ -83,16 +82,18 @@ def unmarked(error: Exception) -> PairloomError | None:
 
 def _packed(table: pa.Table) -> bytes:
     sink = pa.BufferOutputStream()
-    with pa.ipc.new_stream(sink, table.schema, options=_IPC) as writer:
+    with pa.ipc.new_stream(sink, table.schema) as writer:
         writer.write_table(table)
-    return sink.getvalue().to_pybytes()
+    # As a whole: Arrow would compress each buffer of each column apart, which is slow for small blocks.
+    return sink.tell().to_bytes(8) + pa.compress(sink.getvalue(), "zstd", asbytes=True)
 
 
 def _tables(values: list[tuple[str, bytes]]) -> dict[str, pa.Table]:
     pieces: dict[str, list[pa.Table]] = {}
     for tag, packed in values:
-        pieces.setdefault(tag, []).append(pa.ipc.open_stream(packed).read_all())
-    return {tag: pa.concat_tables(tables) for tag, tables in pieces.items()}
+        stream = pa.decompress(memoryview(packed)[8:], int.from_bytes(packed[:8]), "zstd")
+        pieces.setdefault(tag, []).append(pa.ipc.open_stream(stream).read_all())
+    return {tag: pa.concat_tables(tables).combine_chunks() for tag, tables in pieces.items()}
 
 
 def advance(count: int) -> None:

@@ -53,7 +53,7 @@ def _prompts(job: Job) -> list[list[str]]:
 def _embed_prompts(job: Job, reference: Reference) -> None:
     cached, (unwanted, neutral) = embedding_cache(job.store, reference, "prompts", "text"), _prompts(job)
     for texts in cached.missing(unwanted + neutral, _CHUNK):
-        cached.add(texts, reference_encoder(reference, job.settings.embed).texts(texts))
+        cached.add(texts, reference_encoder(reference, job.settings.embed.device).texts(texts))
 
 
 def _judge_by_prompts(job: Job, reference: Reference, home: Home, pairs: pa.Table) -> pa.Table:

@@ -37,6 +37,8 @@ def test_curate_report_verify_and_shards(tmp_path):
         ("curate a.parquet --out out --workers 0", 2, "--workers 0"),
         ("curate a.parquet --out out --runner Nonesuch", 2, "--runner Nonesuch"),
         ("curate a.parquet --out a.parquet", 2, "is a file"),
+        ("curate a.parquet --out memory://out", 2, "this process only"),
+        ("curate a.parquet --out nonesuch://out", 2, "nonesuch"),
         ("curate --out out", 2, "at least one source"),
         ("curate missing.parquet --out out", 1, "missing.parquet"),
         ("train . --out out --recipe huge", 2, "choose from tiny"),

@@ -53,10 +53,10 @@ def test_curate_and_train_stay_on_loopback_in_a_folder_with_its_own_packages(tmp
     traced(log, PAIRLOOM, "curate", "pairs.parquet", "--out", "dataset", cwd=tmp_path)
     # No port at all, so there is also no connection to time out while a stage is quiet.
     assert not _ADDRESS.search(log.read_text())
-    settings = ["--set", "steps=3", "--set", "batch_size=4", "--set", "workers=2"]
+    settings = ["--set", "steps=3", "--set", "workers=2"]
     done = traced(log, PAIRLOOM, "train", "dataset", "--out", "run", *settings, cwd=tmp_path)
 
-    assert "computing them first" in done.stderr
+    assert "computing them first" in done.stderr and "so batch_size is 4" in done.stderr
     run = pairloom.open_run(tmp_path / "run")
     assert (run.record.dataset_version, len(run.selections())) == (2, 12)
     assert "127.0.0.1" in log.read_text()
