@@ -85,7 +85,7 @@ class ChangedRegions:
         return two_sided & (self._lesser > 3 * NOISE_ENERGY), overlay, overlay & solid & ~in_corner & ~is_band
 
     def in_graphic(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """As `in_photo`. Here a watermark must be long and thin, and cross the content; what fills empty space is content."""
+        """As `in_photo`. A watermark here is long and thin and crosses the content; anything else is content."""
         two_sided = self._lesser > np.where(self._one_way, 0.4, 0.15) * self._greater
         first_has_detail, second_has_detail = (self._means(energy > NOISE_ENERGY) for energy in self._energy)
         on_detail = np.where(self.owners == 0, second_has_detail, first_has_detail)
