@@ -24,14 +24,15 @@ class Learner:
         self._patches = model.architecture.patches
         self.towers = model.towers.to(device.torch).train().requires_grad_()
         self._kept_patches = self.towers.visual.trunk.patch_drop = KeptPatches()
-        self._optimizer = build_optimizer(self.towers, settings.optimizer, fused=device.kind != "xla")
+        self._optimizer = build_optimizer(self.towers, settings.optimizer, device)
         automatic = "bfloat16" if device.gains_from_bfloat16 else "float32"
         self._precision = automatic if settings.precision == "auto" else settings.precision
 
     def update(self, step: int, inputs: Inputs) -> dict[str, float]:
         rate = learning_rate(step, self._settings.steps, self._settings.optimizer)
+        on_device = self.device.scalar(rate)
         for group in self._optimizer.param_groups:
-            group["lr"] = rate
+            group["lr"] = on_device
         self._optimizer.zero_grad()
         loss = self.backward(inputs)
         norm = torch.nn.utils.clip_grad_norm_(self.towers.parameters(), self._settings.optimizer.clip_norm)

@@ -5,6 +5,7 @@ import math
 import torch
 from torch import nn
 
+from pairloom.curation.models.devices import Device
 from pairloom.trainer.settings import OptimizerSettings
 
 
@@ -13,7 +14,7 @@ def is_kernel(name: str, parameter: nn.Parameter) -> bool:
     return parameter.dim() > 1 and name.endswith("weight") and "token_embedding" not in name
 
 
-def build_optimizer(towers: nn.Module, settings: OptimizerSettings, fused: bool) -> torch.optim.AdamW:
+def build_optimizer(towers: nn.Module, settings: OptimizerSettings, device: Device) -> torch.optim.AdamW:
     groups = [
         {
             "params": [(name, value) for name, value in towers.named_parameters() if is_kernel(name, value) == decayed],
@@ -21,11 +22,11 @@ def build_optimizer(towers: nn.Module, settings: OptimizerSettings, fused: bool)
         }
         for decayed in (True, False)
     ]
-    return torch.optim.AdamW(groups, lr=settings.learning_rate, betas=(0.9, settings.beta2), fused=fused)
+    return torch.optim.AdamW(groups, lr=settings.learning_rate, betas=(0.9, settings.beta2), **device.optimizer_options)
 
 
 def learning_rate(step: int, steps: int, settings: OptimizerSettings) -> float:
-    """For steps 1 to `steps`. It is never 0, which would waste an update and make XLA compile again."""
+    """For steps 1 to `steps`. It is never 0, which would waste an update."""
     warmup = math.ceil(settings.warmup * steps)
     if step <= warmup:
         return settings.learning_rate * step / warmup

@@ -51,6 +51,14 @@ class Device:
         """A batch is split evenly over this many devices."""
         return self._mesh.size() if self._mesh else 1
 
+    @property
+    def optimizer_options(self) -> dict[str, bool]:
+        """XLA compiles again when a Python number, such as Adam's bias correction, reaches 1: it gets tensors."""
+        return {"capturable": True} if self._xla else {"fused": True}
+
+    def scalar(self, value: float) -> float | torch.Tensor:
+        return torch.tensor(value).to(self.torch) if self._xla else value
+
     def autocast(self, precision: str) -> AbstractContextManager[Any]:
         return torch.autocast(self.kind, torch.bfloat16, enabled=precision == "bfloat16")
 

@@ -110,17 +110,19 @@ def test_diverged_run_stops_with_a_reason(embedded, tmp_path):
 def test_xla_on_four_devices_gives_the_losses_of_torch_and_stops_compiling(embedded, tmp_path):
     if not importlib.util.find_spec("torch_xla"):
         pytest.skip("torch_xla has no wheel for this platform")
+    # With these, Adam's bias correction and the decay factor round to 1 along the way, as they do in a long run.
+    changes = {"selection": {"policy": "uniform"}, "optimizer": {"beta2": 0.3, "weight_decay": 1e-4}}
     script = f"""
 import pairloom
 from benchmarks.local_feed import train_locally
 from pairloom.trainer.settings import AugmentSettings
 from tests.trainer.small import small
-settings = small(device="xla", selection={{"policy": "uniform"}})
+settings = small(device="xla", **{changes})
 train_locally(pairloom.open_dataset({embedded.url!r}), {str(tmp_path / "xla")!r}, settings)
 """
     # XLA must be imported before the process's first backward pass.
     subprocess.run([sys.executable, "-c", script], check=True, env=os.environ | {"CPU_NUM_DEVICES": "4"})
     xla = pairloom.open_run(tmp_path / "xla").metrics()
-    plain = train_locally(embedded, str(tmp_path / "torch"), small(selection={"policy": "uniform"})).metrics()
+    plain = train_locally(embedded, str(tmp_path / "torch"), small(**changes)).metrics()
     np.testing.assert_allclose(xla["loss"], plain["loss"], rtol=1e-4)
     assert 0 < xla["compilations"][2].as_py() == xla["compilations"][-1].as_py()

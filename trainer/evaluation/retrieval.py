@@ -50,17 +50,16 @@ def _distinct_images(splits: list[Split], queries: list[_Query]) -> Iterator[byt
     for record in (record for split in splits for record in reading.read(split, SourceSettings())):
         if record.url:
             raise PairloomError("evaluation does not fetch URLs: curate this source first, then name the dataset")
-        captions = [(clean(caption, record.page_lang, settings), caption) for caption in record.captions]
-        if not any(cleaned.text for cleaned, _ in captions):
+        if not (captions := [caption for caption in record.captions if caption.text.strip()]):
             continue
         identity = hashlib.sha256(record.image).digest() if record.image is not None else record.source
         if identity not in numbers:
             numbers[identity] = len(numbers)
             yield record.failure or record.image or b""
+        # A benchmark's captions are scored as they are written; cleaning only tells their language.
         queries += [
-            _Query(numbers[identity], cleaned.text, cleaned.lang, bool(caption.lang))
-            for cleaned, caption in captions
-            if cleaned.text
+            _Query(numbers[identity], caption.text, clean(caption, record.page_lang, settings).lang, bool(caption.lang))
+            for caption in captions
         ]
     if not numbers:
         raise PairloomError("retrieval needs images with captions, and this source has none")

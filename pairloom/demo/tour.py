@@ -1,0 +1,50 @@
+"""The whole path, from a faulty crawl to a measured model."""
+
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+import pairloom
+from pairloom.curation.progress import say
+from pairloom.curation.report.text import headline, reasons_table
+from pairloom.demo.sample import HELD_OUT, write_sample
+
+_TRAINING = {
+    "steps": 800,
+    "batch_size": 64,
+    # The scenes are so alike that a joint draw would favour the wrong captions, which fit no other scene either.
+    "selection": {"chunks": 1, "gain": 2},
+    # Every word and both shapes matter here.
+    "augment": {"crop": 0.85, "tone": 0.1, "drop_patches": 0.25, "drop_tokens": 0},
+}
+
+
+def run_demo(folder: str) -> str:
+    root = Path(folder).resolve()
+    say("1/4 Drawing a crawl with planted copies, wrong captions and broken images.")
+    sample = write_sample(root)
+    say("2/4 Curating it with Beam.")
+    dataset = pairloom.curate(sample.crawl, root / "dataset", embed=True)
+    say("3/4 Training a tiny model on Ray, on batches chosen by learnability.")
+    run = pairloom.train(dataset, root / "run", recipe="tiny", settings=_TRAINING)
+    say("4/4 Measuring it on new scenes.")
+    scores = pairloom.evaluate_retrieval(run.url, sample.held_out)
+
+    samples, report = dataset.samples(), dataset.report()
+    wrong = samples.filter(pc.is_in(samples["id"], pa.array(sorted(sample.wrong_ids))))["sample"]
+    chosen_wrong = pc.mean(pc.is_in(run.selections()["sample"], wrong.combine_chunks()).cast(pa.int8())).as_py()
+    recalls = ", ".join(f"{lang} {score['text_to_image_r10']:.0%}" for lang, score in scores.items())
+    losses = run.metrics()["loss"].to_numpy()
+    return f"""
+What was removed
+{headline(report)}
+{reasons_table(report)}
+
+What the model learned
+Wrong captions were {len(wrong) / len(samples):.0%} of the dataset and {chosen_wrong:.0%} of the chosen batches.
+The loss fell from {losses[0]:.2f} to {losses[-20:].mean():.2f} in {len(losses)} steps.
+A caption finds its scene among the first 10 of {HELD_OUT} new ones: {recalls} (chance is {10 / HELD_OUT:.0%}).
+
+Run:    {run.url}
+Report: {dataset.report_page}"""
