@@ -103,7 +103,7 @@ class _Chunk:
         return facts | {"key": packs.image_key(jpeg), "offset": self._spool.tell(), "length": self._spool.write(jpeg)}
 
     def commit(self, store: Store, urls: Sequence[str]) -> pa.Table:
-        rows = [self.rows[url] | {"url": url} for url in urls]
+        rows: list[dict[str, Any]] = [self.rows[url] | {"url": url} for url in urls]
         stored = [row for row in rows if "key" in row]
         offsets: dict[str, int] = {}
         with self._spool, Upload(store) as upload:

@@ -35,7 +35,7 @@ class Preprocessor:
 
     @property
     def pad_id(self) -> int:
-        return self._tokenizer().token_to_id(self.pad_token)
+        return self._tokenizer().encode("").ids[-1]
 
     def _tokenizer(self) -> Tokenizer:
         return _parsed_tokenizer(self.tokenizer_json, self.pad_token, self.context_length)
