@@ -23,9 +23,13 @@ def lines_of(url: str, setting: str) -> list[str]:
     """The entries of a list file, without blank lines and # comments."""
     try:
         with fsspec.open(url, "rt", encoding="utf-8-sig") as file:
-            return [entry for line in file if (entry := line.strip()) and not entry.startswith("#")]
+            lines = [entry for line in file if (entry := line.strip())]
     except (OSError, UnicodeDecodeError) as error:
         raise UsageError(f"{setting}: cannot read {url} as UTF-8 text: {error}") from None
+    # What a failed export leaves must not lift a block.
+    if not lines:
+        raise UsageError(f"{setting}: {url} is empty; if that is meant, put a # comment in it")
+    return [line for line in lines if not line.startswith("#")]
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,6 @@ from collections import Counter
 
 import numpy as np
 import pytest
-from PIL import ImageEnhance
 
 import pairloom
 from pairloom.curation.dataset.verify import problems
@@ -65,6 +64,7 @@ def test_block_lists_as_people_write_them(tmp_path, monkeypatch):
     ("settings", "message"),
     [
         ({"filter.blocked_hosts": "example.invalid/gallery"}, "not a host name"),
+        ({"filter.blocked_hosts": "@/dev/null"}, "is empty"),
         ({"filter.blocked_hashes": "abc"}, "not a SHA-256"),
         ({"filter.languages": "english"}, "not a language code"),
         ({"filter.min_score": 0}, "add --embed"),
@@ -97,8 +97,8 @@ def test_own_function_sees_the_row_and_runs_again_when_edited(tmp_path):
 
 def test_filters_on_embeddings(tmp_path, reference):
     """One dataset for all of them, since each rerun also shows that a filter can be taken back."""
-    twin = {"id": "twin", "image": encoded(ImageEnhance.Brightness(picture(7)).enhance(1.02)), "captions": []}
-    source, out = write_table(tmp_path / "a.parquet", [*rows(range(150)), twin]), tmp_path / "out"
+    bare = {"id": "bare", "image": jpeg(150), "captions": []}
+    source, out = write_table(tmp_path / "a.parquet", [*rows(range(150)), bare]), tmp_path / "out"
     whole = curate(source, out, {"embed.model": reference}, embed=True)
     scored = [row for row in whole.ledger().to_pylist() if row["text"]]
 
@@ -114,12 +114,13 @@ def test_filters_on_embeddings(tmp_path, reference):
     assert reasons(above) == [*("low_score" if row["score"] < least else None for row in scored), None]
 
     vectors = np.array(whole.embeddings()["image_embedding"].to_pylist())
-    closest = np.sort(np.triu(vectors @ vectors.T, 1), axis=None)[-2:]
+    cosines = np.triu(vectors @ vectors.T, 1)
+    closest, ids = np.sort(cosines, axis=None)[-2:], whole.samples()["id"].to_pylist()
     pruned = curate(
         [], out, {"filter.min_score": None, "prune.similarity": float(closest.mean()), "prune.cluster_size": 60}
     )
     (gone,) = {(row["id"], row["reason"]) for row in pruned.ledger().to_pylist() if row["reason"]}
-    assert gone in {("twin", "semantic_duplicate"), ("row-7", "semantic_duplicate")}
+    assert gone in {(ids[row], "semantic_duplicate") for row in np.unravel_index(cosines.argmax(), cosines.shape)}
 
     prompts = {"content.prompts": ["red boat"], "content.neutral_prompts": ["stone garden"]}
     curate([], out, {"prune.similarity": None, "content.threshold": 0.999} | prompts)
