@@ -100,7 +100,8 @@ class Store:
 
     def read_table(self, name: str, columns: Sequence[str] | None = None) -> pa.Table:
         with self.fs.open(self.path(name)) as file:
-            return pq.ParquetFile(file).read(columns=columns, use_threads=False)
+            # An Arrow thread that still holds a Python file when the interpreter exits aborts the process.
+            return pq.ParquetFile(file, pre_buffer=False).read(columns=columns, use_threads=False)
 
     def read_ranges(self, ranges: Sequence[tuple[str, int, int]]) -> list[bytes]:
         """The bytes at each (name, offset, length). Neighbours in one file share its read-ahead."""

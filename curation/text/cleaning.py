@@ -53,7 +53,7 @@ def word_count(text: str) -> int:
     for script, characters_per_word in () if text.isascii() else _UNSPACED:
         count += sum(math.ceil(len(run) / characters_per_word) for run in script.findall(text))
         text = script.sub(" ", text)
-    return count + sum(any(map(str.isalnum, word)) for word in text.split())
+    return count + len([word for word in text.split() if word.isalnum() or any(map(str.isalnum, word))])
 
 
 def _issue(text: str, words: str, kind: str, settings: TextSettings) -> str | None:
