@@ -10,10 +10,10 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from pairloom.curation.dataset.reader import Dataset
-from pairloom.curation.models.inputs import PixelCache
 from pairloom.curation.selection.scorer import Delivery, ScoringPlan, assembled
 from pairloom.curation.selection.stream import shares_of
-from pairloom.trainer.augmentation import Inputs, augmented
+from pairloom.trainer.augmentation import Inputs
+from pairloom.trainer.inputs import InputMaker
 from pairloom.trainer.settings import TrainSettings
 from pairloom.trainer.students import Description
 
@@ -47,8 +47,8 @@ class Feed(ABC):
     def __init__(self, settings: TrainSettings, description: Description, rank: int) -> None:
         self.lagged: dict[int, bytes] = {}
         """The student's weights, by step, that batches still to be trained on are scored with."""
-        self.rank, self._settings, self._description = rank, settings, description
-        self._pixels = PixelCache()
+        self.rank, self._settings = rank, settings
+        self._inputs = InputMaker(settings, description, rank)
 
     @abstractmethod
     def _request(self, step: int) -> Callable[[], list[Delivery]]:
@@ -85,11 +85,6 @@ class Feed(ABC):
 
     def _batch(self, step: int, deliveries: Callable[[], list[Delivery]]) -> Batch:
         pairs, jpegs = assembled(deliveries())
-        settings, selection, preprocessor = self._settings, self._settings.selection, self._description.preprocessor
-        pixels = self._pixels.of(preprocessor, pairs["sample"].to_pylist(), lambda rows: [jpegs[n] for n in rows])
-        inputs = Inputs(pixels, preprocessor.tokens(pairs["text"].to_pylist()))
-        inputs = augmented(
-            inputs, self._description.architecture.patches, preprocessor.pad_id, settings, step, self.rank
-        )
+        selection, inputs = self._settings.selection, self._inputs(step, pairs, jpegs)
         staleness = step - 1 - selection.weights_step(step) if selection.uses_student else None
         return Batch(step, pairs, inputs, staleness)

@@ -2,10 +2,41 @@
 
 import getpass
 from argparse import Namespace
+from typing import Any
 
 import pairloom
+from pairloom.cli.options import add_command, add_dataset, add_settings
 from pairloom.cli.output import show
 from pairloom.curation.report import text
+
+
+def add_commands(commands: Any) -> None:
+    curating = add_command(commands, "curate", curate, json=True)
+    curating.add_argument("sources", nargs="*", metavar="SOURCE", help="a file, folder, glob or fsspec URL")
+    curating.add_argument("--out", required=True, metavar="DATASET", help="a folder or fsspec URL")
+    add_settings(curating)
+    curating.add_argument(
+        "--preset", metavar="NAME", action="append", default=[], help="webli, datacomp-basic or unsafe; may repeat"
+    )
+    curating.add_argument("--dry-run", action="store_true", help="try a small part; estimate yield, time and disk")
+    curating.add_argument("--embed", action="store_true", help="cache the reference's embeddings and score each pair")
+    curating.add_argument("--ocr", action="store_true", help="read the text in each image")
+    curating.add_argument(
+        "--exclude", metavar="EVAL_SOURCE", action="append", default=[], help="keep this source's images out"
+    )
+    curating.add_argument("--runner", default="local", metavar="NAME", help="a Beam runner (default: local)")
+    curating.add_argument("--workers", type=int, metavar="N", help="default: one for each core")
+    curating.add_argument(
+        "--beam-option", metavar="NAME=VALUE", action="append", default=[], help="an option for that runner"
+    )
+    add_dataset(add_command(commands, "report", report, json=True))
+    explaining = add_dataset(add_command(commands, "explain", explain, json=True))
+    explaining.add_argument("name", metavar="KEY_OR_ORIGIN", help="a URL, path, FILE#ROW, your id, a key or a SHA-256")
+    reviewing = add_dataset(add_command(commands, "review", review, json=True))
+    reviewing.add_argument("decision", nargs="*", metavar="A B same|different", help="two images, named as for explain")
+    reviewing.add_argument("--by", metavar="NAME", help="who decides (default: your login name)")
+    add_dataset(add_command(commands, "verify", verify))
+    add_dataset(add_command(commands, "shards", shards))
 
 
 def curate(arguments: Namespace) -> None:

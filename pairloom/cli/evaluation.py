@@ -1,28 +1,24 @@
-"""The commands that train and use models."""
+"""The commands that measure and use models."""
 
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 from typing import Any
 
 import pairloom
+from pairloom.cli.options import add_command, add_model
 from pairloom.cli.output import show
 
 
-def train(arguments: Namespace) -> None:
-    """Train an encoder on a dataset, or resume a run."""
-    from pairloom.curation.config import parse_assignments
-    from pairloom.trainer.logs import last_metrics
-
-    run = pairloom.train(
-        arguments.dataset,
-        arguments.out,
-        recipe=arguments.recipe,
-        settings=parse_assignments(arguments.set),
-        config=arguments.config,
-        address=arguments.address,
-    )
-    if last := last_metrics(run.store):
-        print("Trained {step:,} steps on {examples:,} pairs in {seconds:,.0f} s; last loss {loss:.3f}.".format(**last))
-    print(f"Run: {run.url}")
+def add_commands(commands: Any) -> None:
+    evaluations = commands.add_parser("eval", help="Measure a model.").add_subparsers(required=True, metavar="KIND")
+    command = add_model(add_command(evaluations, "retrieval", retrieval, json=True))
+    command.add_argument("source", metavar="SOURCE", help="images with captions")
+    command = add_model(add_command(evaluations, "zeroshot", zeroshot, json=True))
+    command.add_argument("folder", metavar="CLASS_FOLDERS", help="a folder with one sub-folder for each class")
+    _add_templates(command)
+    command = add_model(add_command(commands, "classify", classify, json=True))
+    command.add_argument("image", metavar="IMAGE")
+    command.add_argument("labels", nargs="+", metavar="LABEL")
+    _add_templates(command)
 
 
 def retrieval(arguments: Namespace) -> None:
@@ -53,11 +49,8 @@ def classify(arguments: Namespace) -> None:
     show(ranked, "\n".join(f"{probability:.6f}  {label}" for label, probability in ranked.items()), arguments.json)
 
 
-def demo(arguments: Namespace) -> None:
-    """Curate drawn scenes, train on them and measure the result."""
-    from pairloom.demo.tour import run_demo
-
-    print(run_demo(arguments.folder))
+def _add_templates(command: ArgumentParser) -> None:
+    command.add_argument("--template", action="append", help="a prompt with {} for the label; several are averaged")
 
 
 def _hardware(arguments: Namespace) -> dict[str, Any]:
