@@ -38,6 +38,12 @@ class Reference(BaseModel, frozen=True):
     bias: float
 
 
+class PinnedDetector(BaseModel, frozen=True):
+    model: str
+    revision: str
+    precision: str
+
+
 class Part(BaseModel, frozen=True):
     """One shard with its tables. A part whose pairs were all turned away has only a ledger."""
 
@@ -50,10 +56,12 @@ class Part(BaseModel, frozen=True):
     shard: Blob | None = None
     samples: Blob | None = None
     embeddings: Blob | None = None
+    regions: Blob | None = None
+    """A table with the REGIONS schema: in the samples' order, and each sample's best first."""
 
     @property
     def blobs(self) -> list[Blob]:
-        return [blob for blob in (self.ledger, self.shard, self.samples, self.embeddings) if blob]
+        return [blob for blob in (self.ledger, self.shard, self.samples, self.embeddings, self.regions) if blob]
 
 
 class Content(BaseModel, frozen=True):
@@ -63,6 +71,7 @@ class Content(BaseModel, frozen=True):
     """Evaluation sources, whose images are kept out."""
     parts: list[Part]
     reference: Reference | None
+    detector: PinnedDetector | None = None
     dedup: dict[str, Any]
     """What the near-duplicate stage froze and stored for later versions."""
     matches: list[str]
@@ -74,7 +83,7 @@ class Content(BaseModel, frozen=True):
 
     def _visible(self) -> tuple[Any, ...]:
         locations = [[source.location for source in sources] for sources in (self.sources, self.excluded)]
-        return self.settings, locations, self.parts, self.reference, self.matches
+        return self.settings, locations, self.parts, self.reference, self.detector, self.matches
 
 
 class Manifest(Content, frozen=True):

@@ -50,8 +50,8 @@ class Dataset:
         return self._joined((part.samples for part in self.manifest.parts), SAMPLES)
 
     def regions(self) -> pa.Table:
-        """Empty in every dataset that this release writes: it has no region stage."""
-        return REGIONS.empty_table()
+        """Boxes are [x0, y0, x1, y1], from 0 to 1. Empty unless the dataset was curated with `--regions`."""
+        return self._joined((part.regions for part in self.manifest.parts), REGIONS)
 
     def embeddings(self) -> pa.Table:
         """Empty unless the dataset was curated with `--embed`."""
