@@ -10,12 +10,16 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from pairloom.curation.dataset.reader import Dataset
-from pairloom.curation.selection.scorer import Delivery, ScoringPlan, assembled
-from pairloom.curation.selection.stream import shares_of
+from pairloom.curation.models.devices import Device
+from pairloom.curation.models.encoder import Encoder
+from pairloom.curation.selection.plan import ScoringJob, ScoringPlan, plan_scoring
+from pairloom.curation.selection.scorer import Delivery, assembled
+from pairloom.curation.selection.settings import SelectionSettings
+from pairloom.curation.selection.shares import captioned_count
 from pairloom.trainer.augmentation import Inputs
 from pairloom.trainer.inputs import InputMaker
 from pairloom.trainer.settings import TrainSettings
-from pairloom.trainer.students import Description
+from pairloom.trainer.students import Description, load_model
 
 
 class Batch(NamedTuple):
@@ -23,31 +27,48 @@ class Batch(NamedTuple):
     pairs: pa.Table
     inputs: Inputs
     staleness: int | None
+    offered: pa.Table
+
+
+def fitted_selection(dataset: Dataset, settings: TrainSettings) -> SelectionSettings:
+    return settings.selection.fitted(captioned_count(dataset), settings.steps * settings.batch_size)
 
 
 def scoring_plan(
     dataset: Dataset, settings: TrainSettings, description: Description, device: str, threads: int
 ) -> ScoringPlan:
-    return ScoringPlan(
+    selection = fitted_selection(dataset, settings)
+    is_live = selection.uses_reference and not selection.uses_cache
+    job = ScoringJob(
         dataset=dataset,
-        settings=settings.selection,
-        shares=shares_of(dataset, settings.selection, settings.batch_size),
+        settings=selection,
         batch_size=settings.batch_size,
         ranks=settings.workers,
         seed=settings.seed,
-        student=partial(description.encoder, settings.precision),
+        student=partial(_student, description, settings),
+        reference=partial(_reference, settings) if is_live else None,
         device=device,
         threads=threads,
     )
+    return plan_scoring(job)
+
+
+def _student(description: Description, settings: TrainSettings, weights: bytes, device: Device) -> Encoder:
+    return Encoder(description.with_weights(weights), device, settings.precision, settings.selection.image_size)
+
+
+def _reference(settings: TrainSettings, device: Device) -> Encoder:
+    assert settings.selection.reference
+    return Encoder(load_model(settings.selection.reference), device, settings.precision)
 
 
 class Feed(ABC):
     """One rank's batches. Subclasses say how the scorers are reached."""
 
-    def __init__(self, settings: TrainSettings, description: Description, rank: int) -> None:
+    def __init__(self, dataset: Dataset, settings: TrainSettings, description: Description, rank: int) -> None:
         self.lagged: dict[int, bytes] = {}
         """The student's weights, by step, that batches still to be trained on are scored with."""
-        self.rank, self._settings = rank, settings
+        self.rank, self._steps, self._selection = rank, settings.steps, fitted_selection(dataset, settings)
         self._inputs = InputMaker(settings, description, rank)
 
     @abstractmethod
@@ -64,15 +85,15 @@ class Feed(ABC):
 
     def reached(self, step: int, weights: Callable[[], bytes]) -> None:
         """The first rank calls this before the first update and after each."""
-        selection = self._settings.selection
+        selection = self._selection
         self.lagged = {at: kept for at, kept in self.lagged.items() if at >= selection.weights_step(step + 1)}
-        needed = step % selection.refresh_every == 0 and step <= selection.weights_step(self._settings.steps)
+        needed = step % selection.refresh_every == 0 and step <= selection.weights_step(self._steps)
         if selection.uses_student and needed and step not in self.lagged:
             self.lagged[step] = weights()
             self._send(step, self.lagged[step])
 
     def batches(self, first_step: int) -> Iterator[Batch]:
-        ahead, last_step = self._settings.selection.ahead, self._settings.steps
+        ahead, last_step = self._selection.ahead, self._steps
         pending: deque[Future[Batch]] = deque()
         pool = ThreadPoolExecutor(ahead)
         try:
@@ -84,7 +105,7 @@ class Feed(ABC):
             pool.shutdown(wait=False, cancel_futures=True)
 
     def _batch(self, step: int, deliveries: Callable[[], list[Delivery]]) -> Batch:
-        pairs, jpegs = assembled(deliveries())
-        selection, inputs = self._settings.selection, self._inputs(step, pairs, jpegs)
+        pairs, jpegs, offered = assembled(deliveries())
+        selection, inputs = self._selection, self._inputs(step, pairs, jpegs)
         staleness = step - 1 - selection.weights_step(step) if selection.uses_student else None
-        return Batch(step, pairs, inputs, staleness)
+        return Batch(step, pairs, inputs, staleness, offered)

@@ -5,23 +5,27 @@ from collections import defaultdict
 from typing import Any
 
 import ray
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 # A lost scorer is started again and repeats its call; only one that keeps dying fails the run.
 _RETRIES = 5
 
 
-def start_selection(plan: Any, cpus: int, gpus: float) -> Any:
+def start_selection(plan: Any, resources: dict[str, float]) -> Any:
     """Takes a ScoringPlan. The actors end with the process that calls this."""
     # Imported here, so that the dispatcher's process starts without torch.
     from pairloom.curation.selection.scorer import Scorer
 
     # DEFAULT keeps them out of the trainers' placement group.
     options = {"scheduling_strategy": "DEFAULT", "max_restarts": -1, "max_task_retries": _RETRIES}
-    actor = ray.remote(num_cpus=cpus, num_gpus=gpus, **options)(Scorer)
+    custom = {name: amount for name, amount in resources.items() if name not in ("CPU", "GPU")}
+    actor = ray.remote(num_cpus=resources["CPU"], num_gpus=resources.get("GPU", 0), resources=custom, **options)(Scorer)
     stored_plan = ray.put(plan)
     scorers = [actor.remote(stored_plan, share.index) for share in plan.shares]
-    dispatcher = ray.remote(num_cpus=0, scheduling_strategy="DEFAULT")(Dispatcher)
-    return dispatcher.remote(scorers, [stored_plan], plan.settings, plan.ranks)
+    # Beside the caller, so that losing any other node loses nothing but a scorer.
+    here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
+    dispatcher = ray.remote(num_cpus=0, scheduling_strategy=here)(Dispatcher)
+    return dispatcher.remote(scorers, [stored_plan], plan.job.settings, plan.job.ranks)
 
 
 class Dispatcher:

@@ -1,7 +1,6 @@
-"""One scorer's work for a step: embed its slice of the super-batch, take part in the choice, hand over the chosen."""
+"""One scorer's work for a step: shortlist and embed its offer, take part in the choice, hand over the chosen."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -9,34 +8,30 @@ import numpy as np
 import pyarrow as pa
 import torch
 
-from pairloom.curation.dataset.reader import Dataset
 from pairloom.curation.models.devices import Device
-from pairloom.curation.models.encoder import Encoder
-from pairloom.curation.models.inputs import PixelCache
-from pairloom.curation.selection.joint import Embedded, choose, joined
-from pairloom.curation.selection.settings import SelectionSettings
-from pairloom.curation.selection.stream import Share, Stream
+from pairloom.curation.selection.embedded import Embedded, joined
+from pairloom.curation.selection.joint import choose
+from pairloom.curation.selection.mixture import best_within_quotas
+from pairloom.curation.selection.plan import LiveModel, ScoringPlan
+from pairloom.curation.selection.shares import portion
+from pairloom.curation.selection.stream import Stream
 from pairloom.curation.tables import with_columns
 
-StudentFactory = Callable[[bytes, Device], Encoder]
 
+class _Shortlist(NamedTuple):
+    """This scorer's slice of the super-batch."""
 
-@dataclass(frozen=True, kw_only=True)
-class ScoringPlan:
-    dataset: Dataset
-    settings: SelectionSettings
-    shares: list[Share]
-    batch_size: int
-    ranks: int
-    seed: int
-    student: StudentFactory
-    device: str
-    threads: int
+    pairs: pa.Table
+    reference: Embedded | None
+    fits: np.ndarray
+    offered: pa.Table
 
 
 class Scored(NamedTuple):
     student: Embedded | None
     reference: Embedded | None
+    groups: np.ndarray
+    fits: np.ndarray
 
 
 class Choice(NamedTuple):
@@ -50,60 +45,80 @@ class Delivery(NamedTuple):
 
     pairs: pa.Table
     jpegs: list[bytes]
+    offered: pa.Table
+    """lang, source and ruled_out for each pair on offer. Only the first rank gets the rows."""
 
 
 class Scorer:
     """Holds nothing but caches, so a replacement gives the same answers."""
 
     def __init__(self, plan: ScoringPlan, index: int) -> None:
-        torch.set_num_threads(plan.threads)
-        self._plan, self._device = plan, Device(plan.device)
-        self._first_row = sum(share.per_step for share in plan.shares[:index])
-        stream = Stream(plan.dataset, plan.shares[index], plan.settings, plan.seed)
-        self._offer = lru_cache(plan.settings.ahead + 2)(stream.offer)
-        self._student: tuple[int, Encoder] | None = None
-        self._pixels = PixelCache()
+        job = self._job = plan.job
+        torch.set_num_threads(job.threads)
+        self._plan, self._index, self._device = plan, index, Device(job.device)
+        candidates = job.settings.super_batch(job.batch_size)
+        sizes = [min(share.per_step, portion(candidates, share.index, len(plan.shares))) for share in plan.shares]
+        self._first_row, self._size = sum(sizes[:index]), sizes[index]
+        self._stream = Stream(job.dataset, plan.shares[index], job.settings, job.seed)
+        self._shortlist = lru_cache(job.settings.ahead + 2)(self._shortlisted)
+        self._reference = LiveModel(job.dataset, job.reference(self._device)) if job.reference else None
+        self._student: LiveModel | None = None
+        self._student_step: int | None = None
 
     def score(self, step: int, weights: bytes | None) -> Scored:
         """`weights` are the student's after `weights_step(step)` updates, if the policy has a use for them."""
-        offer, student, reference = self._offer(step), None, None
-        if weights is not None:
-            version = self._plan.settings.weights_step(step)
-            if not self._student or self._student[0] != version:
-                self._student = version, self._plan.student(weights, self._device)
-            encoder = self._student[1]
-            pixels = self._pixels.of(
-                encoder.preprocessor,
-                offer.pairs["sample"].to_pylist(),
-                lambda rows: self._plan.dataset.jpegs(offer.pairs.take(rows)),
-            )
-            texts = encoder.texts(offer.pairs["text"].to_pylist())
-            student = Embedded(encoder.images(pixels), texts, encoder.scale, encoder.bias)
-        if offer.image_embeddings is not None and offer.text_embeddings is not None:
-            pinned = self._plan.dataset.manifest.reference
-            assert pinned
-            reference = Embedded(offer.image_embeddings, offer.text_embeddings, pinned.scale, pinned.bias)
-        return Scored(student, reference)
+        pairs, reference, fits, _ = self._shortlist(step)
+        student = None if weights is None else self._student_for(step, weights).embed(pairs)
+        groups = self._plan.mixture.groups(pairs["lang"])
+        return Scored(student, reference if self._job.settings.filters else None, groups, fits)
 
     def choose(self, step: int, *slices: Scored) -> Choice:
-        student, reference = (joined(side) if side[0] else None for side in zip(*slices, strict=True))
-        plan = self._plan
-        rng = np.random.default_rng([plan.seed, len(plan.shares), step])
-        rows, scores = choose(student, reference, plan.settings, plan.batch_size, rng, self._device.torch)
-        return Choice(rows, scores, student.losses()[rows] if student else None)
+        job, (students, references, groups, fits) = self._job, zip(*slices, strict=True)
+        if not job.settings.filters:
+            return Choice(np.arange(job.batch_size), np.concatenate(fits), None)
+        student, reference = (joined(side) if side[0] else None for side in (students, references))
+        rng = np.random.default_rng([job.seed, len(slices), step])
+        all_groups = np.concatenate(groups)
+        quotas = self._plan.mixture.quotas(all_groups, job.batch_size, rng)
+        rows, scores = choose(student, reference, all_groups, quotas, job.settings, rng, self._device.torch)
+        return Choice(rows, scores, student.rows(rows).losses() if student else None)
 
     def deliver(self, step: int, choice: Choice, rank: int) -> Delivery:
-        offered, plan = self._offer(step).pairs, self._plan
+        shortlist = self._shortlist(step)
         rows, places = choice.rows - self._first_row, np.arange(len(choice.rows))
-        mine = places[(rows >= 0) & (rows < len(offered)) & (places * plan.ranks // len(places) == rank)]
+        mine = places[(rows >= 0) & (rows < self._size) & (places * self._job.ranks // len(places) == rank)]
         losses = choice.student_losses
         pairs = with_columns(
-            offered.take(rows[mine]),
+            shortlist.pairs.take(rows[mine]),
             place=pa.array(mine, pa.int32()),
             score=pa.array(choice.scores[mine], pa.float32()),
             student_loss=pa.nulls(len(mine), pa.float32()) if losses is None else pa.array(losses[mine], pa.float32()),
         )
-        return Delivery(pairs.drop_columns(["shard", "offset", "length"]), plan.dataset.jpegs(pairs))
+        offered = shortlist.offered if rank == 0 else shortlist.offered.schema.empty_table()
+        return Delivery(pairs.drop_columns(["shard", "offset", "length"]), self._job.dataset.jpegs(pairs), offered)
+
+    def _shortlisted(self, step: int) -> _Shortlist:
+        """Spares the student the pairs that the screen rules out, and those that the mixture has no room for."""
+        (pairs, reference), screen, mixture = self._stream.offer(step), self._plan.screen, self._plan.mixture
+        if self._reference:
+            reference = self._reference.embed(pairs)
+            pairs = with_columns(pairs, reference_score=pa.array(reference.cosines()))
+        fits, cut = (screen.fits(reference), screen.cut) if screen and reference else (np.zeros(len(pairs)), 0)
+        groups = mixture.groups(pairs["lang"])
+        quotas = mixture.quotas(groups, self._size, np.random.default_rng([self._job.seed, self._index, 3, step]))
+        # All that pass are equal, so they keep their random order. If too few do, the least doubtful stand in.
+        rows = best_within_quotas(np.minimum(fits, cut), groups, quotas)
+        offered = with_columns(pairs.select(["lang", "source"]), ruled_out=pa.array(fits < cut))
+        return _Shortlist(pairs.take(rows), reference.rows(rows) if reference else None, fits[rows], offered)
+
+    def _student_for(self, step: int, weights: bytes) -> LiveModel:
+        version = self._job.settings.weights_step(step)
+        if not self._student:
+            self._student = LiveModel(self._job.dataset, self._job.student(weights, self._device))
+        elif version != self._student_step:
+            self._student.encoder = self._job.student(weights, self._device)
+        self._student_step = version
+        return self._student
 
 
 def assembled(deliveries: Sequence[Delivery]) -> Delivery:
@@ -111,4 +126,5 @@ def assembled(deliveries: Sequence[Delivery]) -> Delivery:
     pairs = pa.concat_tables(delivery.pairs for delivery in deliveries)
     jpegs = [jpeg for delivery in deliveries for jpeg in delivery.jpegs]
     order = np.argsort(pairs["place"].to_numpy())
-    return Delivery(pairs.take(order).drop_columns("place"), [jpegs[row] for row in order])
+    offered = pa.concat_tables(delivery.offered for delivery in deliveries)
+    return Delivery(pairs.take(order).drop_columns("place"), [jpegs[row] for row in order], offered)

@@ -75,8 +75,8 @@ class Scene:
         sentence = _SENTENCES[language].format(*(word for shape in self.shapes for word in shape.words(language)))
         return sentence.replace("a orange", "an orange")
 
-    def draw(self) -> Image.Image:
-        side = SIDE * _SMOOTHING
+    def draw(self, side: int = SIDE) -> Image.Image:
+        side *= _SMOOTHING
         image = Image.new("RGB", (side, side), self.paper)
         for shape in self.shapes:
             circle = (shape.x * side, shape.y * side, shape.radius * side)

@@ -47,7 +47,10 @@ def _start_on_loopback(launch: Launch, scratch: Path) -> None:
     os.environ["HOME"] = str(home)
     settings = launch.settings
     # One machine takes any number of processes; they then share its cores.
-    cpus = max(loky.cpu_count(), (settings.workers + settings.selection.scorers) * (settings.cpus or 1))
+    each = settings.cpus or 1
+    cpus = max(
+        loky.cpu_count(), settings.workers * each + settings.selection.scorers * (settings.selection.cpus or each)
+    )
     ray.init(address="local", num_cpus=cpus, include_dashboard=False, _temp_dir=str(scratch))
 
 
@@ -75,7 +78,7 @@ def _fit(launch: Launch, allocation: Allocation) -> None:
         scaling_config=ScalingConfig(
             num_workers=launch.settings.workers,
             use_gpu=allocation.device == "cuda",
-            resources_per_worker={"CPU": allocation.cpus, **allocation.trainer_accelerators},
+            resources_per_worker=allocation.trainer,
         ),
         run_config=RunConfig(
             name="train",

@@ -57,6 +57,7 @@ class Launch(BaseModel, frozen=True):
 
 
 def launch_and_follow(run: Run, launch: Launch) -> None:
+    run.announce_to_dataset()
     environment = _NO_TELEMETRY | ({} if launch.address else _OWN_CLUSTER)
     with tempfile.TemporaryFile() as output:
         driver = start_module(

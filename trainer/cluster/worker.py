@@ -9,7 +9,7 @@ import torch
 import torch.distributed as dist
 from ray.train.collective import broadcast_from_rank_zero
 
-from pairloom.curation.dataset.reader import open_dataset
+from pairloom.curation.dataset.reader import Dataset, open_dataset
 from pairloom.curation.errors import PairloomError
 from pairloom.curation.models.devices import Device
 from pairloom.curation.selection.actors import start_selection
@@ -25,8 +25,10 @@ from pairloom.trainer.students import Description
 
 
 class RayFeed(Feed):
-    def __init__(self, settings: TrainSettings, description: Description, rank: int, dispatcher: Any) -> None:
-        super().__init__(settings, description, rank)
+    def __init__(
+        self, dataset: Dataset, settings: TrainSettings, description: Description, rank: int, dispatcher: Any
+    ) -> None:
+        super().__init__(dataset, settings, description, rank)
         self._dispatcher = dispatcher
 
     def _request(self, step: int) -> Callable[[], list[Delivery]]:
@@ -42,16 +44,14 @@ def work(launch: Launch, allocation: Allocation) -> None:
     if launch.failure():
         return
     settings, rank = launch.settings, ray.train.get_context().get_world_rank()
-    torch.set_num_threads(allocation.cpus)
+    torch.set_num_threads(int(allocation.trainer["CPU"]))
 
     def start_feed(description: Description) -> Feed:
         dispatcher = None
         if rank == 0:
-            plan = scoring_plan(
-                dataset, settings, description, "cuda" if allocation.scorer_gpus else "cpu", allocation.cpus
-            )
-            dispatcher = start_selection(plan, allocation.cpus, allocation.scorer_gpus)
-        return RayFeed(settings, description, rank, broadcast_from_rank_zero(dispatcher))
+            kind, threads = "cuda" if "GPU" in allocation.scorer else "cpu", int(allocation.scorer["CPU"])
+            dispatcher = start_selection(scoring_plan(dataset, settings, description, kind, threads), allocation.scorer)
+        return RayFeed(dataset, settings, description, rank, broadcast_from_rank_zero(dispatcher))
 
     try:
         if allocation.device == "cuda":

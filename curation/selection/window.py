@@ -1,0 +1,114 @@
+"""Some of a dataset's samples in memory, with the texts, regions and embeddings that training may draw."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from pairloom.curation.dataset.manifest import Part
+from pairloom.curation.dataset.reader import Dataset
+from pairloom.curation.dataset.schemas import REGIONS
+from pairloom.curation.errors import PairloomError
+from pairloom.curation.selection.embedded import Embedded, joined
+from pairloom.curation.selection.mixture import Mixture
+from pairloom.curation.selection.settings import SelectionSettings
+from pairloom.curation.selection.shares import Span
+from pairloom.curation.tables import vector_matrix, with_columns
+
+_SAMPLE_COLUMNS = ["sample", "shard", "offset", "length", "source"]
+# Of a language without a share: its text is drawn only from a sample that has no other.
+_LAST_RESORT = 1e-6
+
+
+class Offer(NamedTuple):
+    pairs: pa.Table
+    """sample, shard, offset, length, source, regions, text, lang, reference_score."""
+    reference: Embedded | None
+
+
+def concatenated(offers: Sequence[Offer]) -> Offer:
+    embedded = [offer.reference for offer in offers if offer.reference]
+    return Offer(pa.concat_tables(offer.pairs for offer in offers), joined(embedded) if embedded else None)
+
+
+class Window:
+    def __init__(self, dataset: Dataset, spans: Sequence[Span], settings: SelectionSettings) -> None:
+        table = pa.concat_tables(
+            _read_part(dataset, dataset.manifest.parts[span.part], settings.uses_cache).take(
+                np.arange(span.start, span.stop)
+            )
+            for span in spans
+        ).combine_chunks()
+        self._samples = table.select([*_SAMPLE_COLUMNS, "regions"])
+        texts = pa.Table.from_struct_array(pc.list_flatten(table["texts"]))
+        self._texts = texts.select(["text", "lang", "score"]).rename_columns({"score": "reference_score"})
+        self._text_starts = np.r_[0, np.cumsum(pc.list_value_length(table["texts"]).to_numpy())]
+        self._weight_before = np.r_[0, np.cumsum(self._text_weights(Mixture.asked_for(settings)))]
+        self._cached = None
+        if settings.uses_cache:
+            pinned = dataset.manifest.reference
+            assert pinned
+            vectors = vector_matrix(table["image_embedding"]), vector_matrix(pc.list_flatten(table["text_embeddings"]))
+            self._cached = *vectors, pinned.scale, pinned.bias
+
+    def __len__(self) -> int:
+        return len(self._samples)
+
+    def offer(self, rows: np.ndarray, rng: np.random.Generator) -> Offer:
+        """These samples, each with one of its texts."""
+        starts, stops = self._text_starts[rows], self._text_starts[rows + 1]
+        drawn = rng.uniform(self._weight_before[starts], self._weight_before[stops])
+        texts = (np.searchsorted(self._weight_before, drawn, "right") - 1).clip(starts, stops - 1)
+        samples, chosen = self._samples.take(rows), self._texts.take(texts)
+        pairs = pa.table(samples.columns + chosen.columns, names=samples.column_names + chosen.column_names)
+        if not self._cached:
+            return Offer(pairs, None)
+        image_vectors, text_vectors, scale, bias = self._cached
+        return Offer(pairs, Embedded(image_vectors[rows], text_vectors[texts], scale, bias))
+
+    def _text_weights(self, mixture: Mixture) -> np.ndarray:
+        """A sample with texts in several languages offers them as the mixture wants, however many it has of each."""
+        if not mixture.shares:
+            return np.ones(len(self._texts))
+        groups, owners = (
+            mixture.groups(self._texts["lang"]),
+            np.repeat(np.arange(len(self)), np.diff(self._text_starts)),
+        )
+        _, slots, alike = np.unique(owners * len(mixture.shares) + groups, return_inverse=True, return_counts=True)
+        return np.maximum(mixture.shares, _LAST_RESORT)[groups] / alike[slots]
+
+
+def _read_part(dataset: Dataset, part: Part, with_embeddings: bool) -> pa.Table:
+    """The part's captioned samples, each with the texts that training may draw."""
+    assert part.samples
+    store = dataset.store
+    table = store.read_table(part.samples.path, [*_SAMPLE_COLUMNS, "texts"])
+    texts = table["texts"].combine_chunks()
+    flat = texts.flatten()
+    usable = flat.field("score").is_valid() if part.embeddings else pc.not_equal(flat.field("kind"), "ocr")
+    owners = texts.value_parent_indices().filter(usable).to_numpy()
+    regions = store.read_table(part.regions.path).cast(REGIONS) if part.regions else REGIONS.empty_table()
+    table = with_columns(
+        table,
+        source=pc.replace_substring_regex(table["source"], "(?s)#.*", ""),
+        texts=_lists_by_owner(flat.filter(usable), owners, len(table)),
+        regions=_lists_by_owner(
+            regions.drop_columns("sample").to_struct_array().combine_chunks(),
+            pc.index_in(regions["sample"], table["sample"].combine_chunks()).to_numpy(),
+            len(table),
+        ),
+    )
+    if part.embeddings and with_embeddings:
+        embeddings = store.read_table(part.embeddings.path, ["image_embedding", "text_embeddings"])
+        table = with_columns(table, **dict(zip(embeddings.column_names, embeddings.columns, strict=True)))
+    table = table.take(np.unique(owners))
+    if len(table) != part.captioned_count:
+        raise PairloomError(f"{store.url(part.samples.path)} disagrees with its manifest; run `pairloom verify`")
+    return table
+
+
+def _lists_by_owner(values: pa.Array, owners: np.ndarray, count: int) -> pa.ListArray:
+    offsets = np.r_[0, np.bincount(owners, minlength=count).cumsum()].astype(np.int32)
+    return pa.ListArray.from_arrays(offsets, values.take(np.argsort(owners, kind="stable")))
