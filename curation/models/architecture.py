@@ -26,31 +26,24 @@ class Architecture:
     patch_size: int
     vocabulary: int
     context_length: int
+    backbone: str | None = None
+    """A timm model in place of the image transformer. Of `vision`, only the width then counts: the embeddings'."""
+
+    @property
+    def grid(self) -> int:
+        """Learned positions along each side."""
+        return self.image_size // self.patch_size
 
     @property
     def patches(self) -> int:
-        return (self.image_size // self.patch_size) ** 2
+        return self.grid**2
 
     def open_clip_config(self) -> dict[str, Any]:
         return {
             "embed_dim": self.vision.width,
             "init_logit_scale": math.log(10),
             "init_logit_bias": -10.0,
-            "vision_cfg": {
-                "image_size": self.image_size,
-                "timm_model_name": "vit_base_patch16_siglip_224",
-                "timm_pool": "map",
-                "timm_proj": "none",
-                "timm_model_kwargs": {
-                    "img_size": self.image_size,
-                    "patch_size": self.patch_size,
-                    "embed_dim": self.vision.width,
-                    "depth": self.vision.depth,
-                    "num_heads": self.vision.heads,
-                    "mlp_ratio": self.vision.mlp_ratio,
-                    "act_layer": "gelu_tanh",
-                },
-            },
+            "vision_cfg": {"image_size": self.image_size} | self._timm_config(),
             "text_cfg": {
                 "context_length": self.context_length,
                 "vocab_size": self.vocabulary,
@@ -63,5 +56,23 @@ class Architecture:
                 "proj_bias": True,
                 "norm_kwargs": {"eps": 1e-6},
                 "act_kwargs": {"approximate": "tanh"},
+            },
+        }
+
+    def _timm_config(self) -> dict[str, Any]:
+        if self.backbone:
+            return {"timm_model_name": self.backbone, "timm_pool": "avg", "timm_proj": "linear"}
+        return {
+            "timm_model_name": "vit_base_patch16_siglip_224",
+            "timm_pool": "map",
+            "timm_proj": "none",
+            "timm_model_kwargs": {
+                "img_size": self.image_size,
+                "patch_size": self.patch_size,
+                "embed_dim": self.vision.width,
+                "depth": self.vision.depth,
+                "num_heads": self.vision.heads,
+                "mlp_ratio": self.vision.mlp_ratio,
+                "act_layer": "gelu_tanh",
             },
         }

@@ -1,13 +1,16 @@
 """How images and texts become a model's input. Curation, training and evaluation all come through here."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
+from typing import Self
 
 import numpy as np
 import simplejpeg
 from PIL import Image
 from tokenizers import Tokenizer
+
+from pairloom.curation.models.naflex import NaFlex
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -17,15 +20,57 @@ class Preprocessor:
     tokenizer_json: str = field(repr=False)
     pad_token: str
     context_length: int
+    naflex: NaFlex | None = None
+
+    @property
+    def interpolation(self) -> str:
+        return Image.Resampling(self.resample).name.lower()
+
+    @property
+    def resizing(self) -> str:
+        """In words."""
+        if self.naflex:
+            return f"{self.interpolation} to at most {self.naflex.length} patches, aspect kept"
+        return f"{self.interpolation} to {self.image_size}x{self.image_size}"
+
+    def at_size(self, side: int) -> Self:
+        """NaFlex gets as many patches as such a square has."""
+        if self.naflex:
+            return self.with_length((side // self.naflex.patch_size) ** 2)
+        return replace(self, image_size=side)
+
+    def with_length(self, length: int) -> Self:
+        assert self.naflex
+        return replace(self, naflex=replace(self.naflex, length=length))
 
     def pixels(self, jpegs: Sequence[bytes]) -> np.ndarray:
-        """Stored JPEGs as uint8 of shape (images, size, size, 3)."""
-        size = self.image_size
-        return np.stack([self.square(simplejpeg.decode_jpeg(jpeg, min_height=size, min_width=size)) for jpeg in jpegs])
+        """Stored JPEGs as uint8: of shape (images, size, size, 3), or as `NaFlex.packed` lays them out."""
+        return self.stacked([self._decoded(jpeg) for jpeg in jpegs])
 
-    def square(self, rgb: np.ndarray) -> np.ndarray:
-        """SigLIP squeezes the whole picture into its square and crops nothing."""
-        return np.asarray(Image.fromarray(rgb).resize((self.image_size, self.image_size), self.resample))
+    def prepared(self, rgb: np.ndarray) -> np.ndarray:
+        """One image's row of `pixels`."""
+        return self.stacked([self._resized(rgb, *self.shape_for(*rgb.shape[:2]))])[0]
+
+    square = prepared
+
+    def shape_for(self, height: int, width: int) -> tuple[int, int]:
+        """Nothing is cropped: a fixed-resolution model squeezes the whole picture into its square."""
+        return self.naflex.shape_for(height, width) if self.naflex else (self.image_size, self.image_size)
+
+    def pictures(self, pixels: np.ndarray) -> list[np.ndarray]:
+        """Each row of `pixels` with shape (height, width, 3). `stacked` is the way back."""
+        return [self.naflex.unpacked(row) if self.naflex else row for row in pixels]
+
+    def stacked(self, pictures: Sequence[np.ndarray]) -> np.ndarray:
+        return np.stack([self.naflex.packed(picture) for picture in pictures] if self.naflex else pictures)
+
+    def _decoded(self, jpeg: bytes) -> np.ndarray:
+        # The decoder rounds as it shrinks, so the aspect is taken from the header.
+        height, width = self.shape_for(*simplejpeg.decode_jpeg_header(jpeg)[:2])
+        return self._resized(simplejpeg.decode_jpeg(jpeg, min_height=height, min_width=width), height, width)
+
+    def _resized(self, rgb: np.ndarray, height: int, width: int) -> np.ndarray:
+        return np.asarray(Image.fromarray(rgb).resize((width, height), self.resample))
 
     def tokens(self, texts: Sequence[str]) -> np.ndarray:
         """Token ids of shape (texts, context_length)."""
@@ -55,18 +100,19 @@ class PixelCache:
 
     def __init__(self, budget_bytes: int = 512 << 20) -> None:
         self._room = budget_bytes
-        self._kept: dict[str, np.ndarray] = {}
+        self._kept: dict[tuple[int, NaFlex | None], dict[str, np.ndarray]] = {}
 
     def of(
         self, preprocessor: Preprocessor, keys: Sequence[str], read_jpegs: Callable[[list[int]], Sequence[bytes]]
     ) -> np.ndarray:
         """`read_jpegs` is asked for the rows that are not kept."""
-        images = [self._kept.get(key) for key in keys]
+        kept = self._kept.setdefault((preprocessor.image_size, preprocessor.naflex), {})
+        images = [kept.get(key) for key in keys]
         if missing := [row for row, image in enumerate(images) if image is None]:
             decoded = preprocessor.pixels(read_jpegs(missing))
             for row, image in zip(missing, decoded, strict=True):
                 images[row] = image
             if decoded.nbytes <= self._room:
                 self._room -= decoded.nbytes
-                self._kept.update(zip((keys[row] for row in missing), decoded, strict=True))
+                kept.update(zip((keys[row] for row in missing), decoded, strict=True))
         return np.array(images)

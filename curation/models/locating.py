@@ -1,10 +1,8 @@
 """Finds a released model's files, without loading any model library."""
 
 import hashlib
-import json
 import os
 from pathlib import Path
-from typing import Any
 
 from pairloom.curation.errors import PairloomError
 from pairloom.curation.progress import say
@@ -13,22 +11,28 @@ from pairloom.curation.storage import NAME_LENGTH
 DEFAULT_REFERENCE = "google/siglip2-base-patch16-224"
 CLASSIFIER_FILES = ("config.json", "preprocessor_config.json")
 _SIGLIP_FILES = (*CLASSIFIER_FILES, "tokenizer_config.json", "tokenizer.json")
+OPEN_CLIP_CONFIG, OPEN_CLIP_WEIGHTS = "open_clip_config.json", "open_clip_model.safetensors"
+PROCESSOR_CONFIG = "processor_config.json"
+_INSTEAD = {"config.json": [OPEN_CLIP_CONFIG], "preprocessor_config.json": [PROCESSOR_CONFIG, OPEN_CLIP_CONFIG]}
 
 
-def model_folder(name: str, revision: str | None = None, needed: tuple[str, ...] = _SIGLIP_FILES) -> Path:
+def model_folder(
+    name: str, revision: str | None = None, needed: tuple[str, ...] = _SIGLIP_FILES, *, weights: bool = True
+) -> Path:
     """A local folder, or a Hugging Face model. The network is used only if the model is not cached."""
     if Path(name).is_dir():
-        return _complete(Path(name).resolve(), name, needed)
+        return _complete(Path(name).resolve(), name, needed, weights)
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     import huggingface_hub as hub
 
     try:
         cached = hub.try_to_load_from_cache(name, "config.json", revision=revision)
-        if isinstance(cached, str) and not _missing(Path(cached).parent, needed):
+        if isinstance(cached, str) and not _missing(Path(cached).parent, needed, weights):
             return Path(cached).parent
         say(f"Downloading {name} from Hugging Face.")
-        patterns = [*needed, "model*.safetensors*"]
-        return _complete(Path(hub.snapshot_download(name, revision=revision, allow_patterns=patterns)), name, needed)
+        patterns = [*needed, PROCESSOR_CONFIG, *["model*.safetensors*"] * weights]
+        folder = Path(hub.snapshot_download(name, revision=revision, allow_patterns=patterns))
+        return _complete(folder, name, needed, weights)
     except PairloomError:
         raise
     except Exception as error:
@@ -36,14 +40,8 @@ def model_folder(name: str, revision: str | None = None, needed: tuple[str, ...]
         raise PairloomError(f"{name} is neither a folder nor a Hugging Face model within reach: {cause}") from None
 
 
-def siglip_config(folder: Path) -> dict[str, Any]:
-    config = json.loads((folder / "config.json").read_bytes())
-    if config.get("model_type") != "siglip":
-        raise PairloomError(
-            f"{folder} holds a model of type {config.get('model_type')!r}; "
-            "only fixed-resolution SigLIP and SigLIP 2 models can be loaded"
-        )
-    return config
+def weight_files(folder: Path) -> list[Path]:
+    return sorted(folder.glob("model*.safetensors")) or list(folder.glob(OPEN_CLIP_WEIGHTS))
 
 
 def revision_of(folder: Path) -> str:
@@ -51,21 +49,21 @@ def revision_of(folder: Path) -> str:
     if folder.parent.name == "snapshots":
         return folder.name
     checksum = hashlib.sha256()
-    for path in sorted([*folder.glob("*.json"), *folder.glob("model*.safetensors")]):
+    for path in sorted([*folder.glob("*.json"), *weight_files(folder)]):
         with path.open("rb") as file:
             checksum.update(hashlib.file_digest(file, "sha256").digest())
     return checksum.hexdigest()[:NAME_LENGTH]
 
 
-def _missing(folder: Path, needed: tuple[str, ...]) -> list[str]:
-    missing = [name for name in needed if not (folder / name).exists()]
-    files = [path.stem for path in folder.glob("model*.safetensors")]
+def _missing(folder: Path, needed: tuple[str, ...], weights: bool) -> list[str]:
+    missing = [name for name in needed if not any((folder / file).exists() for file in (name, *_INSTEAD.get(name, ())))]
+    files = [path.stem for path in weight_files(folder)]
     # Large models come as model-00001-of-00002 and so on.
     expected = int(files[0].rpartition("-of-")[2]) if files and "-of-" in files[0] else 1
-    return missing if len(files) >= expected else [*missing, "model.safetensors"]
+    return [*missing, "model.safetensors"] if weights and len(files) < expected else missing
 
 
-def _complete(folder: Path, name: str, needed: tuple[str, ...]) -> Path:
-    if missing := _missing(folder, needed):
+def _complete(folder: Path, name: str, needed: tuple[str, ...], weights: bool) -> Path:
+    if missing := _missing(folder, needed, weights):
         raise PairloomError(f"{name} is not a model in Transformers' format: it has no {', '.join(missing)}")
     return folder

@@ -1,30 +1,28 @@
 """Pins the reference model for a dataset version, without loading it."""
 
-import json
 import math
 
 import safetensors
 
 from pairloom.curation.dataset.manifest import Reference
-from pairloom.curation.models.locating import model_folder, revision_of, siglip_config
+from pairloom.curation.models.configs import described
+from pairloom.curation.models.locating import model_folder, revision_of, weight_files
 
 
 def pin_reference(name: str, precision: str, earlier: Reference | None) -> Reference:
     """A dataset stays on the revision that it was first embedded with, whatever the hub holds by now."""
     folder = model_folder(name, earlier.revision if earlier and earlier.model == name else None)
-    siglip_config(folder)
+    _, preprocessor = described(folder)
     scalars: dict[str, float] = {}
-    for path in folder.glob("model*.safetensors"):
+    for path in weight_files(folder):
         with safetensors.safe_open(path, "numpy") as weights:
             scalars |= {
                 key: weights.get_tensor(key).item() for key in {"logit_scale", "logit_bias"} & {*weights.keys()}
             }
-    processor = json.loads((folder / "preprocessor_config.json").read_bytes())
-    side, resample = processor["size"]["height"], {2: "bilinear", 3: "bicubic"}.get(processor["resample"], "other")
     return Reference(
         model=name,
         revision=revision_of(folder),
-        preprocessing=f"stored JPEG, {resample} to {side}x{side}; text in lower case, padded to the trained length",
+        preprocessing=f"stored JPEG, {preprocessor.resizing}; text in lower case, padded to the trained length",
         precision=precision,
         scale=math.exp(scalars["logit_scale"]),
         bias=scalars["logit_bias"],

@@ -53,7 +53,7 @@ def test_released_siglip2_matches_transformers_in_every_precision():
     least = {"float32": 0.9999, "auto": 0.99} | ({"int8": 0.99} if cpu_has_fast_int8() else {})
     for precision, cosine in least.items():
         ours = encoder(DEFAULT_REFERENCE, precision)
-        pixels = np.stack([ours.preprocessor.square(np.asarray(image)) for image in images])
+        pixels = np.stack([ours.preprocessor.prepared(np.asarray(image)) for image in images])
         assert (ours.images(pixels) * theirs.image_embeds.numpy()).sum(1).min() > cosine
         assert (ours.texts(texts) * theirs.text_embeds.numpy()).sum(1).min() > cosine
 

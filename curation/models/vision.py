@@ -1,0 +1,121 @@
+"""The image tower's forward pass, for squares of any side and for NaFlex inputs.
+
+One set of weights serves all of them. timm's own NaFlex tower reads each grid's shape back from the device, which
+would make XLA compile at every step; here no shape depends on a value.
+
+N: images. S: patches. G: learned positions. D: width.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import nn
+from torch.utils.checkpoint import checkpoint
+
+from pairloom.curation.models.architecture import Architecture
+from pairloom.curation.models.siglip import scaled_images
+
+
+class Patches(NamedTuple):
+    tokens: torch.Tensor
+    """Shape (N, S, D), in row order."""
+    valid: torch.Tensor | None
+    """Shape (N, S), false for padding. None if there is none."""
+
+
+def image_features(visual: Any, pixels: torch.Tensor, kept: torch.Tensor | None = None) -> torch.Tensor:
+    """`pixels` run from 0 to 255, in the preprocessor's layout. The result is not of unit length."""
+    # Only a backbone of another family has a projection after it.
+    if len(visual.head):
+        return visual(scaled_images(pixels))
+    return pooled(visual, patch_tokens(visual, pixels, kept=kept))
+
+
+def patch_tokens(
+    visual: Any,
+    pixels: torch.Tensor,
+    *,
+    kept: torch.Tensor | None = None,
+    masked: torch.Tensor | None = None,
+    mask_token: torch.Tensor | None = None,
+) -> Patches:
+    """The tower's output before pooling.
+
+    It sees only the patches whose indices are in `kept`, and `mask_token` in place of those where `masked` is true.
+    """
+    trunk = visual.trunk
+    (tokens_NSD, valid_NS), positions = (_naflex_patches if pixels.dim() == 3 else _square_patches)(trunk, pixels)
+    if masked is not None and mask_token is not None:
+        tokens_NSD = torch.where(masked[..., None], mask_token, tokens_NSD)
+    tokens_NSD = trunk.patch_drop(tokens_NSD + positions)
+    if kept is not None:
+        tokens_NSD = tokens_NSD.gather(1, kept[..., None].expand(-1, -1, tokens_NSD.shape[-1]))
+        valid_NS = None if valid_NS is None else valid_NS.gather(1, kept)
+    mask = _attention_mask(valid_NS)
+    for block in trunk.blocks:
+        if trunk.grad_checkpointing and torch.is_grad_enabled():
+            tokens_NSD = checkpoint(block, tokens_NSD, mask, use_reentrant=False, preserve_rng_state=False)
+        else:
+            tokens_NSD = block(tokens_NSD, mask)
+    return Patches(trunk.norm(tokens_NSD), valid_NS)
+
+
+def pooled(visual: Any, patches: Patches) -> torch.Tensor:
+    return visual.trunk.attn_pool(patches.tokens, _attention_mask(patches.valid))
+
+
+def patch_count(architecture: Architecture, pixels_shape: Sequence[int]) -> int:
+    """S for a batch of this shape, padding included."""
+    if len(pixels_shape) == 3:
+        return pixels_shape[1] - 1
+    return (pixels_shape[1] // architecture.patch_size) * (pixels_shape[2] // architecture.patch_size)
+
+
+def grids(pixels: torch.Tensor) -> torch.Tensor:
+    """The rows and columns of patches of each NaFlex image, as `NaFlex.packed` wrote them."""
+    digits = pixels[:, -1, :4].int()
+    return digits[:, ::2] * 256 + digits[:, 1::2]
+
+
+def square_positions(positions_1GD: torch.Tensor, rows: int, columns: int) -> torch.Tensor:
+    if rows == columns and rows * columns == positions_1GD.shape[1]:
+        return positions_1GD
+    return _positions(positions_1GD, torch.tensor([[rows, columns]]).to(positions_1GD.device), rows * columns)
+
+
+def _square_patches(trunk: Any, pixels: torch.Tensor) -> tuple[Patches, torch.Tensor]:
+    maps = trunk.patch_embed.proj(scaled_images(pixels))
+    return Patches(maps.flatten(2).transpose(1, 2), None), square_positions(trunk.pos_embed, *maps.shape[2:])
+
+
+def _naflex_patches(trunk: Any, pixels: torch.Tensor) -> tuple[Patches, torch.Tensor]:
+    projection, grids_N2, length = trunk.patch_embed.proj, grids(pixels), pixels.shape[1] - 1
+    kernel = projection.weight.permute(0, 2, 3, 1).flatten(1)
+    tokens_NSD = nn.functional.linear(pixels[:, :-1].float() / 127.5 - 1, kernel, projection.bias)
+    valid_NS = torch.arange(length, device=pixels.device) < grids_N2[:, :1] * grids_N2[:, 1:]
+    return Patches(tokens_NSD, valid_NS), _positions(trunk.pos_embed, grids_N2, length)
+
+
+def _positions(positions_1GD: torch.Tensor, grids_N2: torch.Tensor, length: int) -> torch.Tensor:
+    """The learned grid resized to each image's, bilinear and antialiased, written as a product of static shape."""
+    side, (rows, columns) = math.isqrt(positions_1GD.shape[1]), grids_N2.split(1, 1)
+    # Padding repeats the last patch's position.
+    index_NS = torch.minimum(torch.arange(length, device=grids_N2.device), rows * columns - 1)
+    down, across = _taps(index_NS // columns, rows, side), _taps(index_NS % columns, columns, side)
+    # Positions in float32 keep the whole residual stream in it.
+    with torch.autocast(positions_1GD.device.type, enabled=False):
+        return (down[..., :, None] * across[..., None, :]).flatten(2) @ positions_1GD[0]
+
+
+def _taps(index_NS: torch.Tensor, size_N1: torch.Tensor, side: int) -> torch.Tensor:
+    """How much each of `side` learned places adds to place `index` of `size`: a triangle, wider when shrinking."""
+    step = side / size_N1[..., None]
+    distance = torch.arange(side, device=index_NS.device) + 0.5 - (index_NS[..., None] + 0.5) * step
+    weights = (1 - distance.abs() / step.clamp(min=1)).clamp(min=0)
+    return weights / weights.sum(-1, keepdim=True)
+
+
+def _attention_mask(valid_NS: torch.Tensor | None) -> torch.Tensor | None:
+    return None if valid_NS is None else valid_NS[:, None, None, :]
