@@ -10,6 +10,7 @@ from pairloom.curation.fetching.settings import FetchSettings
 from pairloom.curation.filters.settings import BalanceSettings, ContentSettings, FilterSettings, PruneSettings
 from pairloom.curation.images.settings import ImageSettings
 from pairloom.curation.models.locating import DEFAULT_REFERENCE
+from pairloom.curation.regions.settings import RegionSettings
 from pairloom.curation.sources.settings import SourceSettings
 from pairloom.curation.text.settings import TextSettings
 
@@ -45,6 +46,7 @@ class CurateSettings(Section):
     content: ContentSettings = ContentSettings()
     prune: PruneSettings = PruneSettings()
     balance: BalanceSettings = BalanceSettings()
+    regions: RegionSettings = RegionSettings()
     publish: PublishSettings = PublishSettings()
 
     @model_validator(mode="after")
@@ -58,4 +60,6 @@ class CurateSettings(Section):
         for key, value in needing.items():
             if value is not None and not self.embed.enabled:
                 raise ValueError(f"{key} needs embeddings: add --embed")
+        if self.regions.categories and not self.regions.enabled:
+            raise ValueError("regions.categories needs the detector: add --regions")
         return self

@@ -10,13 +10,11 @@ from pairloom.curation.dataset.reader import Dataset
 from pairloom.curation.errors import UsageError
 from pairloom.curation.filters.presets import preset_settings
 from pairloom.curation.progress import say
-from pairloom.curation.storage import Store
+from pairloom.curation.storage import Location, Store
 from pairloom.pipelines.curate import run_curation
 from pairloom.pipelines.dry_run import estimate
 from pairloom.pipelines.engine.engine import LOCAL, Runner
 from pairloom.pipelines.request import Request
-
-Location = str | os.PathLike[str]
 
 
 def curate(
@@ -27,6 +25,7 @@ def curate(
     config: Location | None = None,
     presets: Sequence[str] = (),
     embed: bool = False,
+    regions: bool = False,
     ocr: bool = False,
     exclude: Location | Sequence[Location] = (),
     runner: str = LOCAL,
@@ -38,7 +37,7 @@ def curate(
     `settings`, nested or dotted, wins over the YAML file `config`, that over `presets`, and all of them over the
     previous version's settings.
     """
-    request, store = _request(sources, exclude, presets, config, settings, embed, ocr), Store(out)
+    request, store = _request(sources, exclude, presets, config, settings, embed, regions, ocr), Store(out)
     if not request.sources and not versions(store):
         raise UsageError(f"name at least one source: {store.url()} is not a dataset yet")
     store.check_shared()
@@ -58,11 +57,12 @@ def dry_run(
     config: Location | None = None,
     presets: Sequence[str] = (),
     embed: bool = False,
+    regions: bool = False,
     ocr: bool = False,
     workers: int | None = None,
 ) -> dict[str, Any]:
     """Estimates the yield, time and disk of `curate` from a small random part of the sources. `out` is only read."""
-    request = _request(sources, (), presets, config, settings, embed, ocr)
+    request = _request(sources, (), presets, config, settings, embed, regions, ocr)
     if not request.sources:
         raise UsageError("name at least one source to try")
     return estimate(Store(out), request, workers)
@@ -75,9 +75,11 @@ def _request(
     config: Location | None,
     settings: Mapping[str, Any] | None,
     embed: bool,
+    regions: bool,
     ocr: bool,
 ) -> Request:
-    switches = {key: True for key, on in {"embed.enabled": embed, "image.ocr": ocr}.items() if on}
+    flags = {"embed.enabled": embed, "regions.enabled": regions, "image.ocr": ocr}
+    switches = {key: True for key, on in flags.items() if on}
     given = preset_settings(_listed(presets)) | flattened(read_config(config)) | flattened(settings or {}) | switches
     given = {key: os.fspath(value) if isinstance(value, os.PathLike) else value for key, value in given.items()}
     return Request(sources=_listed(sources), excluded=_listed(exclude), settings=given)

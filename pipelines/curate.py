@@ -10,6 +10,7 @@ from pairloom.curation.errors import PairloomError
 from pairloom.curation.filters.blocklists import Blocklists
 from pairloom.curation.filters.settings import FilterSettings
 from pairloom.curation.progress import say
+from pairloom.curation.regions.preparation import category_names, pin_detector
 from pairloom.curation.report.content import check_not_empty, report_of
 from pairloom.curation.report.summary import combined
 from pairloom.curation.sources.settings import SourceSettings
@@ -27,6 +28,7 @@ from pairloom.pipelines.judging.scores import filter_by_score
 from pairloom.pipelines.near_duplicates import find_matches
 from pairloom.pipelines.preparation import Prepared
 from pairloom.pipelines.publishing import publish_parts
+from pairloom.pipelines.regions import find_regions
 from pairloom.pipelines.reporting import store_report
 from pairloom.pipelines.request import Request, remembered
 
@@ -64,6 +66,9 @@ def run_curation(store: Store, request: Request, runner: Runner) -> Outcome:
 
 def build_draft(engine: Engine, prepared: Prepared) -> Draft:
     job, previous, reference = prepared.job, prepared.previous, prepared.reference
+    regions = job.settings.regions
+    categories = category_names(regions) if regions.enabled else []
+    detector = pin_detector(regions, previous.detector if previous else None) if regions.enabled else None
     sources = ingest(engine, job, prepared.sources, job.settings.source, previous.sources if previous else [])
     excluded = ingest(engine, job, prepared.excluded, SourceSettings(), previous.excluded if previous else [])
     splits = fetch(engine, job, [split for source in sources for split in source.splits], prepared.blocklists)
@@ -80,6 +85,8 @@ def build_draft(engine: Engine, prepared: Prepared) -> Draft:
     homes = filter_by_score(engine, job, homes)
     homes = prune(engine, job, homes, reference)
     homes = balance(engine, job, homes, prepared.concepts)
+    # Last, because it is the dearest stage and no verdict depends on it.
+    homes = find_regions(engine, job, homes, detector, categories) if detector else homes
 
     parts, summaries = publish_parts(engine, job, homes, reference, previous)
     if (written := sum(part.pair_count for part in parts)) != total:
@@ -90,6 +97,7 @@ def build_draft(engine: Engine, prepared: Prepared) -> Draft:
         excluded=excluded,
         parts=parts,
         reference=reference,
+        detector=detector,
         dedup=dedup,
         matches=matches,
     )

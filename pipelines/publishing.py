@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from pairloom.curation.dataset.embeddings import embeddings_table
 from pairloom.curation.dataset.manifest import Manifest, Part, Reference
+from pairloom.curation.dataset.regions import regions_table
 from pairloom.curation.dataset.schemas import LEDGER, SAMPLES, conformed
 from pairloom.curation.dataset.shards import write_shard
 from pairloom.curation.dataset.verdicts import settle
@@ -83,6 +84,8 @@ def _write_part(job: Job, reference: Reference | None, plan: PartPlan) -> dict[s
         tables["samples"] = conformed(addressed, SAMPLES)
         if reference:
             tables["embeddings"] = embeddings_table(store, reference, survivors)
+        if "regions" in survivors.column_names:
+            tables["regions"] = regions_table(survivors)
     texts = survivors["texts"].combine_chunks()
     captioned = texts.value_parent_indices().filter(pc.not_equal(texts.flatten().field("kind"), "ocr"))
     part = Part(

@@ -10,7 +10,7 @@ from pairloom.curation.errors import UsageError
 from pairloom.curation.settings import CurateSettings
 
 # A loosened guard must be asked for each time, the machine may change, and each source keeps its own column names.
-_FOR_ONE_JOB = ("fetch.", "embed.device", "source.")
+_FOR_ONE_JOB = ("fetch.", "embed.device", "regions.device", "source.")
 _PATHS = (
     "balance.concepts",
     "content.classifier",
@@ -18,6 +18,8 @@ _PATHS = (
     "filter.blocked_hashes",
     "filter.blocked_hosts",
     "filter.function",
+    "regions.categories",
+    "regions.model",
 )
 
 

@@ -60,7 +60,7 @@ LEDGER = pa.schema(
     ]
 )
 
-# Staged: the ledger before its verdicts are final, with what later stages need.
+# Staged: the ledger before its verdicts are final, with what later stages need. `--regions` adds `regions`.
 PAIRS = pa.schema(
     [
         *LEDGER,
@@ -119,9 +119,8 @@ SAMPLES = pa.schema(
     ]
 )
 
-REGIONS = pa.schema(
-    [("sample", _STRING), ("phrase", _STRING), ("box", pa.list_(pa.float32(), 4)), ("score", pa.float32())]
-)
+REGION = pa.struct([("phrase", _STRING), ("box", pa.list_(pa.float32(), 4)), ("score", pa.float32())])
+REGIONS = pa.schema([("sample", _STRING), *REGION])
 
 
 def conformed(table: pa.Table, schema: pa.Schema) -> pa.Table:

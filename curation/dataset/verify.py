@@ -11,6 +11,7 @@ from pairloom.curation.dataset.manifest import Part
 from pairloom.curation.dataset.reader import Dataset
 from pairloom.curation.progress import progress_bar
 from pairloom.curation.storage import Blob, Store
+from pairloom.curation.tables import vector_matrix
 
 _THREADS = 8
 
@@ -56,6 +57,13 @@ def _disagreements(store: Store, part: Part) -> Iterator[str]:
         yield f"{part.ledger.path} and its samples table name different samples"
     if part.embeddings and store.read_table(part.embeddings.path, ["sample"])["sample"].to_pylist() != keys:
         yield f"{part.embeddings.path} and its samples table name different samples"
+    if part.regions:
+        regions = store.read_table(part.regions.path)
+        if not set(regions["sample"].to_pylist()) <= set(keys):
+            yield f"{part.regions.path} names samples that its samples table lacks"
+        x0, y0, x1, y1 = vector_matrix(regions["box"]).T
+        if not ((x0 >= 0) & (x0 < x1) & (x1 <= 1) & (y0 >= 0) & (y0 < y1) & (y1 <= 1)).all():
+            yield f"{part.regions.path} holds a box that is empty or leaves its image"
     if part.shard:
         with store.fs.open(store.path(part.shard.path)) as file, tarfile.open(fileobj=file, mode="r:") as tar:
             stored = {(member.name, member.offset_data, member.size) for member in tar if member.name.endswith(".jpg")}

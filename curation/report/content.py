@@ -48,6 +48,8 @@ def report_of(store: Store, content: Content, summary: Summary, previous: Manife
         "histograms": {name: counts[name] for name in ("scores", "short_sides")},
         "duplicates": {"groups": counts["groups"], "copies": counts["copies"], "shown": summary["groups"]},
         "doubtful": _doubtful(store, content.matches),
+        "regions": content.detector
+        and counts["regions"] | {"model": content.detector.model, "shown": summary["with_regions"]},
         "examples": summary["examples"],
         "changes": {
             "since": previous.version if previous else None,

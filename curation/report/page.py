@@ -16,12 +16,12 @@ _THUMBNAIL = (240, 168)
 
 
 def render_page(store: Store, report: dict[str, Any]) -> str:
-    def thumbnail(row: dict[str, Any]) -> str | None:
+    def thumbnail(row: dict[str, Any], size: tuple[int, int] = _THUMBNAIL) -> str | None:
         if not row.get("pack") or row.get("reason") in reasons.NEVER_SHOWN:
             return None
         (jpeg,) = store.read_ranges([(pack_path(row["pack"]), row["offset"], row["length"])])
         image, small = Image.open(io.BytesIO(jpeg)), io.BytesIO()
-        image.thumbnail(_THUMBNAIL)
+        image.thumbnail(size)
         image.save(small, "JPEG", quality=80)
         return "data:image/jpeg;base64," + base64.b64encode(small.getvalue()).decode()
 

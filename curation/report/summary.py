@@ -4,6 +4,7 @@ import json
 import zlib
 from collections import Counter
 from collections.abc import Iterable
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pairloom.curation.filters.blocklists import hosts_of
+from pairloom.curation.report.regions import region_counts, region_examples
 from pairloom.curation.tables import look_up, runs
 
 Summary = dict[str, Any]
@@ -21,6 +23,7 @@ SIDE_EDGES = [0, 32, 64, 128, 192, 256, 384, 512, 768, 1024, 1536, 2048, 4096]
 MAX_GROUPS = 12
 MAX_COPIES_SHOWN = 5
 MAX_EXAMPLES = 6
+MAX_WITH_REGIONS = 12
 MAX_NAMES = 2000
 _SHOWN = ["origin", "text", "lang", "width", "height", "score", "reason", "detail", "key", "pack", "offset", "length"]
 
@@ -30,6 +33,7 @@ def summarize(pairs: pa.Table, survivors: pa.Table, added: int) -> Summary:
     texts = pairs.filter(pc.field("text").is_valid())
     sides = pc.min_element_wise(survivors["width"], survivors["height"])
     overlaps = pairs.filter(pc.field("reason") == "eval_overlap").group_by(["origin", "detail"]).aggregate([])
+    has_regions = "regions" in survivors.column_names
     return {
         "counts": {
             "samples": len(survivors),
@@ -45,7 +49,9 @@ def summarize(pairs: pa.Table, survivors: pa.Table, added: int) -> Summary:
             "eval_overlaps": Counter(json.loads(detail)["source"] for detail in overlaps["detail"].to_pylist()),
             "scores": _histogram(pairs["score"], SCORE_EDGES),
             "short_sides": _histogram(sides, SIDE_EDGES),
+            "regions": region_counts(survivors) if has_regions else {},
         },
+        "with_regions": region_examples(survivors, MAX_WITH_REGIONS) if has_regions else [],
         "groups": _groups(copies, survivors),
         "examples": _examples(pairs),
     }
@@ -55,14 +61,18 @@ def combined(summaries: Iterable[Summary]) -> Summary:
     counts: dict[str, Any] = {}
     groups: list[dict[str, Any]] = []
     examples: dict[str, list[dict[str, Any]]] = {}
+    with_regions: list[dict[str, Any]] = []
     for summary in summaries:
         _add(counts, summary["counts"])
         if len(counts["hosts"]) > 10 * MAX_NAMES:
             counts["hosts"] = largest_first(counts["hosts"], MAX_NAMES)
         groups = _notable([*groups, *summary["groups"]])
+        with_regions = sorted([*with_regions, *summary.get("with_regions", [])], key=itemgetter("key"))[
+            :MAX_WITH_REGIONS
+        ]
         for reason, rows in summary["examples"].items():
             examples[reason] = _drawn([*examples.get(reason, []), *rows])
-    return {"counts": counts, "groups": groups, "examples": examples}
+    return {"counts": counts, "groups": groups, "examples": examples, "with_regions": with_regions}
 
 
 def largest_first(funnels: dict[str, dict[str, int]], limit: int | None = None) -> dict[str, dict[str, int]]:

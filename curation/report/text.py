@@ -12,6 +12,10 @@ def headline(report: dict[str, Any]) -> str:
     shards = f"{report['shards']:,} shard{'s' * (report['shards'] != 1)}"
     lines = [f"Version {report['version']}: {report['samples']:,} samples in {shards}."]
     lines.append(f"{report['pairs']:,} pairs: {verdicts}.")
+    if regions := report.get("regions"):
+        lines.append(f"{regions['count']:,} regions in {regions['samples']:,} samples.")
+        if unread := sum(regions["unread_texts"].values()):
+            lines[-1] += f" The detector reads English only, so {unread:,} texts were not searched."
     if since := (changes := report["changes"])["since"]:
         added, removed = changes["samples_added"], changes["samples_removed"]
         lines.append(f"Since version {since}: {added:,} samples added, {removed:,} removed.")

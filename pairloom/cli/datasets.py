@@ -20,6 +20,7 @@ def add_commands(commands: Any) -> None:
     )
     curating.add_argument("--dry-run", action="store_true", help="try a small part; estimate yield, time and disk")
     curating.add_argument("--embed", action="store_true", help="cache the reference's embeddings and score each pair")
+    curating.add_argument("--regions", action="store_true", help="find a box for each thing that the texts name")
     curating.add_argument("--ocr", action="store_true", help="read the text in each image")
     curating.add_argument(
         "--exclude", metavar="EVAL_SOURCE", action="append", default=[], help="keep this source's images out"
@@ -43,7 +44,7 @@ def curate(arguments: Namespace) -> None:
     """Turn sources into a dataset, or add them to one."""
     from pairloom.curation.config import parse_assignments
 
-    options = {name: getattr(arguments, name) for name in ("config", "embed", "ocr", "workers")}
+    options = {name: getattr(arguments, name) for name in ("config", "embed", "regions", "ocr", "workers")}
     options |= {"settings": parse_assignments(arguments.set), "presets": arguments.preset}
     if arguments.dry_run:
         estimate = pairloom.dry_run(arguments.sources, arguments.out, **options)

@@ -1,0 +1,59 @@
+"""Makes a detector's towers fast. Their blocks are CLIP's, and the image tower's sequences are long."""
+
+from typing import Any
+
+import torch
+import transformers
+from torch import nn
+
+from pairloom.curation.models.devices import Device
+from pairloom.curation.models.int8 import quantize_blocks
+
+_QUICK_GELU_SLOPE = 1.702
+_ATTENTION_NAME = "pairloom_by_heads"
+_LOGITS_IN_CACHE = 1_000_000
+
+
+def speed_up(vision: Any, text: Any, device: Device, precision: str) -> None:
+    uses_onednn = precision == "bfloat16" and device.kind == "cpu" and device.gains_from_bfloat16
+    for tower in (vision, text):
+        if precision == "int8":
+            quantize_blocks(nn.ModuleDict({"blocks": tower.encoder.layers}))
+        for layer in tower.encoder.layers:
+            if uses_onednn and tower.config.hidden_act == "quick_gelu":
+                _pack(layer)
+    if uses_onednn:
+        transformers.AttentionInterface.register(_ATTENTION_NAME, _attention_by_heads)
+        vision.config._attn_implementation = _ATTENTION_NAME
+
+
+class _PackedLinear(nn.Module):
+    """bfloat16 weights, laid out once as oneDNN wants them, where a plain layer does that for every product."""
+
+    def __init__(self, weight: torch.Tensor, bias: torch.Tensor, activation: str = "none") -> None:
+        super().__init__()
+        self._weight = torch.ops.mkldnn._reorder_linear_weight(weight.bfloat16())
+        self._bias, self._activation = bias.bfloat16(), activation
+
+    def forward(self, tokens: torch.Tensor) -> torch.Tensor:
+        return torch.ops.mkldnn._linear_pointwise(tokens.bfloat16(), self._weight, self._bias, self._activation, [], "")
+
+
+def _pack(layer: Any) -> None:
+    for name, linear in list(layer.self_attn.named_children()):
+        setattr(layer.self_attn, name, _PackedLinear(linear.weight, linear.bias))
+    # QuickGELU is swish(1.702 x) / 1.702. The layers on either side take the constants, and oneDNN the swish.
+    mlp, slope = layer.mlp, _QUICK_GELU_SLOPE
+    mlp.fc1 = _PackedLinear(mlp.fc1.weight * slope, mlp.fc1.bias * slope, "swish")
+    mlp.activation_fn = nn.Identity()
+    mlp.fc2 = _PackedLinear(mlp.fc2.weight / slope, mlp.fc2.bias)
+
+
+def _attention_by_heads(
+    _: nn.Module, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, __: None, scaling: float, **___: Any
+) -> tuple[torch.Tensor, None]:
+    """For one image. Plain products on a few heads at a time take under half the time of the CPU's fused kernel."""
+    heads = max(1, _LOGITS_IN_CACHE // query.shape[2] ** 2)
+    groups = zip(*(tensor.squeeze(0).split(heads) for tensor in (query * scaling, key, value)), strict=True)
+    mixed = torch.cat([(queries @ keys.mT).softmax(-1) @ values for queries, keys, values in groups])
+    return mixed.transpose(0, 1)[None], None

@@ -1,0 +1,66 @@
+import io
+
+import huggingface_hub
+import numpy as np
+import pytest
+import torch
+import transformers
+from PIL import Image, ImageDraw
+
+from pairloom.curation.models.devices import Device
+from pairloom.curation.regions.boxes import iou
+from pairloom.curation.regions.detector import PROMPT, Detector
+from pairloom.curation.regions.preparation import detector_folder
+from pairloom.curation.regions.settings import DEFAULT_DETECTOR
+from tests import drawing
+from tests.detectors import save_detector
+
+PHRASES = ["dog", "small wooden boat"]
+
+
+def in_transformers(folder, jpeg):
+    """Every box, as shares of the picture, and its scores."""
+    image = Image.open(io.BytesIO(jpeg))
+    processor = transformers.AutoImageProcessor.from_pretrained(folder)
+    texts = transformers.AutoTokenizer.from_pretrained(folder)(
+        [PROMPT.format(phrase) for phrase in PHRASES], padding=True, return_tensors="pt"
+    )
+    model = transformers.AutoModelForZeroShotObjectDetection.from_pretrained(folder)
+    with torch.no_grad():
+        outputs = model(**texts, **processor(image, return_tensors="pt"))
+    (found,) = processor.post_process_object_detection(outputs, threshold=-1, target_sizes=[image.size[::-1]])
+    return (found["boxes"].numpy() / np.tile(image.size, 2)).clip(0, 1), outputs.logits[0].sigmoid().numpy()
+
+
+@pytest.mark.parametrize(
+    ("kind", "size", "precision", "tolerance"),
+    [
+        ("OwlViT", (48, 32), "float32", 0.005),
+        ("OwlViT", (48, 32), "bfloat16", 0.03),
+        ("OwlViT", (32, 48), "int8", 0.03),
+        ("Owlv2", (64, 36), "float32", 0.005),
+        ("Owlv2", (36, 64), "float32", 0.005),
+    ],
+)
+def test_boxes_and_scores_are_those_of_transformers(tmp_path, kind, size, precision, tolerance):
+    jpeg = drawing.jpeg(0, size)
+    boxes, scores = in_transformers(save_detector(tmp_path, kind), jpeg)
+    detector = Detector(tmp_path, Device("cpu"), precision)
+    found = detector.candidates(jpeg)
+    same = np.abs(found.boxes[:, None] - boxes).sum(2).argmin(1)
+    assert np.abs(found.boxes - boxes[same]).max() < tolerance
+    assert np.abs(found.scores(detector.phrases(PHRASES)) - scores[same]).max() < tolerance
+    # OWLv2 also puts boxes on its padding, and those go.
+    assert len(same) == len(boxes) if kind == "OwlViT" else 2 < len(same) < len(boxes)
+
+
+def test_the_released_detector_finds_a_thing_at_the_bottom_of_a_wide_or_tall_picture():
+    if not huggingface_hub.try_to_load_from_cache(DEFAULT_DETECTOR, "model.safetensors"):
+        pytest.skip("the default detector is not downloaded")
+    detector = Detector(detector_folder(DEFAULT_DETECTOR), Device("cpu"))
+    for width, height in ((1920, 1080), (1080, 1920)):
+        image, box = Image.new("RGB", (width, height), "white"), np.array([200, height - 340, 500, height - 40])
+        ImageDraw.Draw(image).ellipse(box.tolist(), "red")
+        found = detector.candidates(drawing.encoded(image))
+        best = found.scores(detector.phrases(["red circle"])).argmax()
+        assert iou(found.boxes[best], box / [width, height, width, height]) > 0.8
