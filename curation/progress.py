@@ -1,5 +1,6 @@
 """What long work tells the user, on standard error."""
 
+import os
 import sys
 
 from tqdm import tqdm
@@ -18,7 +19,7 @@ def progress_bar(title: str, total: int | None, unit: str, initial: int = 0) -> 
         initial=initial,
         unit=f" {unit}",
         delay=1,
-        mininterval=0.2 if live else 10,
+        mininterval=0.2 if live else float(os.environ.get("PAIRLOOM_PROGRESS_SECONDS", 10)),
         miniters=0,
         smoothing=0.1,
         bar_format=None if live else "{desc}: {n_fmt}/{total_fmt} [{elapsed}<{remaining}, {rate_fmt}{postfix}]\n",

@@ -18,9 +18,13 @@ from fsspec.implementations.local import LocalFileSystem
 from fsspec.implementations.memory import MemoryFileSystem
 from pydantic import BaseModel
 
+from pairloom.curation import roots
 from pairloom.curation.errors import PairloomError, UsageError
 
 NAME_LENGTH = 24
+# Reading this many bytes between two ranges costs less than another call, or another request.
+_LOCAL_GAP, _REMOTE_GAP = 16 << 10, 256 << 10
+Location = str | os.PathLike[str]
 RecordT = TypeVar("RecordT", bound=BaseModel)
 
 
@@ -39,7 +43,8 @@ def digest(*parts: Any) -> str:
 
 
 class Store:
-    def __init__(self, url: str | os.PathLike[str]) -> None:
+    def __init__(self, url: Location) -> None:
+        roots.require(os.fspath(url))
         try:
             self.fs, self.root = fsspec.url_to_fs(os.fspath(url), use_listings_cache=False)
         except (ImportError, ValueError) as error:
@@ -63,7 +68,10 @@ class Store:
         return self.fs.du(self.root)
 
     def path(self, name: str = "") -> str:
-        return posixpath.join(self.root, name) if name else self.root
+        path = posixpath.join(self.root, name) if name else self.root
+        # A manifest may name a path that leads out of the store.
+        roots.require(path if self.is_local else self.fs.unstrip_protocol(path))
+        return path
 
     def url(self, name: str = "") -> str:
         return self.path(name) if self.is_local else self.fs.unstrip_protocol(self.path(name))
@@ -104,20 +112,30 @@ class Store:
             return pq.ParquetFile(file, pre_buffer=False).read(columns=columns, use_threads=False)
 
     def read_ranges(self, ranges: Sequence[tuple[str, int, int]]) -> list[bytes]:
-        """The bytes at each (name, offset, length). Neighbours in one file share its read-ahead."""
-        pieces = [b""] * len(ranges)
-        by_name: dict[str, list[int]] = {}
+        """The bytes at each (name, offset, length). Neighbours are read together, and remote spans side by side."""
+        gap = _LOCAL_GAP if self.is_local else _REMOTE_GAP
+        names: list[str] = []
+        starts: list[int] = []
+        ends: list[int] = []
+        span_of = [0] * len(ranges)
         for index in sorted(range(len(ranges)), key=ranges.__getitem__):
-            by_name.setdefault(ranges[index][0], []).append(index)
-        for name, indices in by_name.items():
-            with self.fs.open(self.path(name)) as file:
-                for index in indices:
-                    _, offset, length = ranges[index]
-                    file.seek(offset)
-                    pieces[index] = file.read(length)
-                    if len(pieces[index]) != length:
-                        raise OSError(f"{self.url(name)} is cut short: it ends before byte {offset + length:,}")
-        return pieces
+            name, offset, length = ranges[index]
+            if not names or name != names[-1] or offset > ends[-1] + gap:
+                names.append(name)
+                starts.append(offset)
+                ends.append(offset)
+            ends[-1], span_of[index] = max(ends[-1], offset + length), len(names) - 1
+        paths = {name: self.path(name) for name in names}
+        spans = self.fs.cat_ranges([paths[name] for name in names], starts, ends) if names else []
+        for name, start, end, span in zip(names, starts, ends, spans, strict=True):
+            if isinstance(span, Exception):
+                raise span
+            if len(span) != end - start:
+                raise OSError(f"{self.url(name)} is cut short: it ends before byte {end:,}")
+        return [
+            spans[span][offset - starts[span] : offset - starts[span] + length]
+            for span, (_, offset, length) in zip(span_of, ranges, strict=True)
+        ]
 
     def write(self, name: str, content: bytes, *, exclusive: bool = False) -> Blob:
         """With `exclusive`, only one of several writers succeeds; the others get FileExistsError."""
@@ -179,7 +197,7 @@ class Upload:
         self._temporary.unlink(missing_ok=True)
         self._file.close()
 
-    def write(self, content: bytes) -> int:
+    def write(self, content: bytes | memoryview) -> int:
         self._hash.update(content)
         self.size += len(content)
         return self._file.write(content)

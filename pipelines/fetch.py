@@ -22,7 +22,8 @@ from pairloom.curation.dataset.manifest import StagedSplit, newest_manifest
 from pairloom.curation.dataset.schemas import IMAGE_FACTS
 from pairloom.curation.fetching.failures import PASSING, check_failure_share, refusal_rules
 from pairloom.curation.fetching.outcomes import OUTCOMES, Outcomes, best_first
-from pairloom.curation.fetching.plan import chunk_numbers, hosts_of, in_fetch_order, share_of
+from pairloom.curation.fetching.plan import chunk_numbers, in_fetch_order, share_of
+from pairloom.curation.fetching.urls import hosts_of
 from pairloom.curation.filters.blocklists import Blocklists
 from pairloom.curation.tables import look_up, runs, with_columns
 from pairloom.pipelines.engine.engine import Engine
@@ -97,7 +98,8 @@ def _spread(job: Job, outcomes: Outcomes, plans: int, task: Tables) -> Iterator[
     else:
         table = pa.concat_tables(map(outcomes.read_settled, task.outcomes))
     tag = "wanted" if task.records else "settled"
-    return by_hash(with_columns(table, host=hosts_of(table["url"])), "host", plans, tag)
+    hosts = hosts_of(table["url"], with_port=True).fill_null("")
+    return by_hash(with_columns(table, host=hosts), "host", plans, tag)
 
 
 def _plan(per_host: int, workers: int, key: str, tables: dict[str, pa.Table]) -> Iterator[Block]:

@@ -1,5 +1,6 @@
 """Reads sources into staging: a pack of stored images and a table of records for each split."""
 
+import hashlib
 import math
 import random
 from collections.abc import Iterator, Sequence
@@ -11,8 +12,8 @@ from typing import Any
 import pyarrow as pa
 
 from pairloom.curation.dataset.manifest import Source, StagedSplit
-from pairloom.curation.dataset.packs import PackWriter, failure_facts, pack_path
-from pairloom.curation.dataset.schemas import RECORDS, conformed
+from pairloom.curation.dataset.packs import PackWriter, failure_facts, pack_path, stored_form
+from pairloom.curation.dataset.schemas import IMAGE_FACTS, RECORDS, conformed
 from pairloom.curation.sources import reading
 from pairloom.curation.sources.records import Record, Split
 from pairloom.curation.sources.settings import SourceSettings
@@ -77,16 +78,26 @@ def stage_split(job: Job, task: tuple[Split, SourceSettings]) -> dict[str, Any]:
 
 def _read_split(job: Job, split: Split, settings: SourceSettings) -> dict[str, Any]:
     rows, facts, read = [], [], reading.read(split, settings)
-    with PackWriter(job.store, job.settings.image) as pack:
+    seen: dict[bytes, dict[str, Any]] = {}
+
+    def stored(original: bytes) -> dict[str, Any]:
+        # A table with one row for each caption repeats its images.
+        if (checksum := hashlib.sha256(original).digest()) not in seen:
+            seen[checksum], jpeg = stored_form(original, job.settings.image)
+            if jpeg:
+                pack.add(seen[checksum]["key"], jpeg)
+        return seen[checksum]
+
+    with PackWriter(job.store) as pack:
         for record in _drawn_rows(read, split, job.trial) if job.trial else read:
             captions = [caption._asdict() for caption in record.captions]
             rows.append({name: getattr(record, name) for name in _COPIED} | {"captions": captions})
             if record.failure:
                 facts.append(failure_facts(record.failure))
             else:
-                facts.append({} if record.image is None else pack.add(record.image))
+                facts.append({} if record.image is None else stored(record.image))
             advance(1)
-        images = pack.commit(facts)
+        images = pack.commit(facts, IMAGE_FACTS)
     columns = {name: images[name] for name in images.column_names}
     records = conformed(with_columns(pa.Table.from_pylist(rows, RECORDS), **columns), RECORDS)
     return {

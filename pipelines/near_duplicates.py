@@ -46,6 +46,7 @@ def find_matches(
     return matches, {
         "descriptor": DESCRIPTOR,
         "rules": rules,
+        "images": {home.name: home.table for home in images},
         "codes": {name: codes[name] for name in drafts if name in codes}
         | {home.name: home.codes for home in described},
         "decided": {home.name: [home.compared, table] for home, table in zip(described, matches, strict=False)},

@@ -2,11 +2,11 @@
 
 import hashlib
 from collections.abc import Sequence
+from pathlib import PurePosixPath
 from typing import Any, Self
 
 import pyarrow as pa
 
-from pairloom.curation.dataset.schemas import IMAGE_FACTS
 from pairloom.curation.errors import RowFailure
 from pairloom.curation.images.prepare import prepare
 from pairloom.curation.images.settings import ImageSettings
@@ -32,14 +32,25 @@ def read_jpegs(store: Store, images: pa.Table) -> list[bytes]:
 
 
 def pack_path(pack: str) -> str:
-    return f"{FOLDER}/{pack}.pack"
+    """A shard, which is named by its path, can stand in for a pack."""
+    return pack if "/" in pack else f"{FOLDER}/{pack}.pack"
+
+
+def stored_form(original: bytes, settings: ImageSettings) -> tuple[dict[str, Any], bytes]:
+    """An image file's facts and stored JPEG, or the facts of its failure and nothing."""
+    facts: dict[str, Any] = {"sha256": hashlib.sha256(original).hexdigest()}
+    try:
+        facts |= prepare(original, settings)._asdict()
+    except RowFailure as failure:
+        return facts | failure_facts(failure), b""
+    jpeg = facts.pop("jpeg")
+    return facts | {"key": image_key(jpeg), "length": len(jpeg)}, jpeg
 
 
 class PackWriter:
-    def __init__(self, store: Store, settings: ImageSettings) -> None:
-        self._settings = settings
+    def __init__(self, store: Store) -> None:
         self._upload = Upload(store)
-        self._seen: dict[str, dict[str, Any]] = {}
+        self._offsets: dict[str, int] = {}
 
     def __enter__(self) -> Self:
         return self
@@ -47,32 +58,13 @@ class PackWriter:
     def __exit__(self, *_: object) -> None:
         self._upload.__exit__()
 
-    def add(self, original: bytes) -> dict[str, Any]:
-        """Stores an image file and returns its facts, or those of its failure."""
-        sha256 = hashlib.sha256(original).hexdigest()
-        if sha256 not in self._seen:
-            self._seen[sha256] = {"sha256": sha256} | self._store(original)
-        return self._seen[sha256]
+    def add(self, key: str, jpeg: bytes) -> None:
+        if key not in self._offsets:
+            self._offsets[key] = self._upload.size
+            self._upload.write(jpeg)
 
-    def _store(self, original: bytes) -> dict[str, Any]:
-        try:
-            image = prepare(original, self._settings)
-        except RowFailure as failure:
-            return failure_facts(failure)
-        offset = self._upload.size
-        return {
-            "key": image_key(image.jpeg),
-            "width": image.width,
-            "height": image.height,
-            "blank": image.blank,
-            "ocr": image.ocr,
-            "offset": offset,
-            "length": self._upload.write(image.jpeg),
-        }
-
-    def commit(self, facts: Sequence[dict[str, Any]]) -> pa.Table:
-        """Stores the pack, and returns the facts as a table that names it."""
-        pack = None
-        if self._upload.size:
-            pack = self._upload.commit_by_content(FOLDER, ".pack").path.removeprefix(f"{FOLDER}/").removesuffix(".pack")
-        return pa.Table.from_pylist([row | {"pack": pack} if "key" in row else row for row in facts], IMAGE_FACTS)
+    def commit(self, rows: Sequence[dict[str, Any]], schema: pa.Schema) -> pa.Table:
+        """Stores the pack, and returns the rows as a table in which each `key` has its address."""
+        pack = PurePosixPath(self._upload.commit_by_content(FOLDER, ".pack").path).stem if self._offsets else None
+        placed = [row | {"pack": pack, "offset": self._offsets[row["key"]]} if "key" in row else row for row in rows]
+        return pa.Table.from_pylist(placed, schema)

@@ -1,52 +1,105 @@
-"""WebDataset tars."""
+"""WebDataset tars, built a column at a time: member by member, Python takes longer than the rest of publishing."""
 
 import json
 import tarfile
-from itertools import starmap
+from collections.abc import Mapping
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from pydantic_core import to_json
 
 from pairloom.curation.dataset.packs import read_jpegs
-from pairloom.curation.dataset.schemas import SAMPLES, TEXT
-from pairloom.curation.storage import Blob, Store, Upload
+from pairloom.curation.storage import NAME_LENGTH, Blob, Store, Upload
+from pairloom.curation.tables import runs
 
 _BLOCK = tarfile.BLOCKSIZE
-_IMAGES_IN_MEMORY = 512
-# Without scores, so that embedding a dataset later changes no tar.
-_IN_JSON = pa.schema(
-    [
-        ("key", pa.string()),
-        ("texts", pa.list_(pa.struct([field for field in TEXT if field.name != "score"]))),
-        *(SAMPLES.field(name) for name in ("source", "origin", "width", "height", "id", "extra")),
-    ]
-)
-# Members differ only in name and size; building each header with tarfile would cost more than the rest of publishing.
-_TEMPLATE = tarfile.TarInfo("").tobuf(tarfile.USTAR_FORMAT)
-_MODE_AND_OWNER, _MTIME, _TAIL = _TEMPLATE[100:124], _TEMPLATE[136:148], _TEMPLATE[156:]
-_FIXED_SUM = sum(_MODE_AND_OWNER + _MTIME + b" " * 8 + _TAIL)
+_BATCH_BYTES = 16 << 20
+_SIZE_DIGITS, _CHECKSUM_DIGITS = slice(124, 135), slice(148, 154)
+_PADDINGS = pa.array([bytes(length) for length in range(_BLOCK)])
 
 
-def write_shard(store: Store, survivors: pa.Table) -> tuple[Blob, list[int]]:
-    """Copies the samples' images from their packs. Returns the tar, and where each JPEG starts in it."""
+def write_shard(store: Store, samples: pa.Table) -> tuple[Blob, pa.Array]:
+    """Copies the images from where `pack`, `offset` and `length` say. Gives the tar, and where each starts in it."""
     offsets = []
+    batches = (samples["length"].to_numpy() + 6 * _BLOCK).cumsum() // _BATCH_BYTES
     with Upload(store) as upload:
-        for start in range(0, len(survivors), _IMAGES_IN_MEMORY):
-            samples = survivors.slice(start, _IMAGES_IN_MEMORY)
-            described = samples.select(_IN_JSON.names).cast(_IN_JSON).to_pylist()
-            for sample, jpeg in zip(described, read_jpegs(store, samples), strict=True):
-                key, texts = sample["key"], sample["texts"]
-                caption = texts[0]["text"] if texts and texts[0]["kind"] != "ocr" else ""
-                sample["extra"] = json.loads(sample["extra"]) if sample["extra"] else {}
-                offsets.append(upload.size + _BLOCK)
-                files = (f"{key}.jpg", jpeg), (f"{key}.txt", caption.encode()), (f"{key}.json", to_json(sample))
-                upload.write(b"".join(starmap(member, files)))
+        for rows in runs(pa.chunked_array([batches])):
+            batch = samples.slice(rows.start, len(rows)).combine_chunks().to_batches()[0]
+            jpegs = pa.array(read_jpegs(store, batch), pa.binary())
+            entries = members(batch["sample"], {"jpg": jpegs, "txt": _caption(batch["texts"]), "json": as_json(batch)})
+            sizes = pc.binary_length(entries).to_numpy().astype(np.int64)
+            offsets.append(upload.size + sizes.cumsum() - sizes + _BLOCK)
+            upload.write(_bytes_of(entries))
         upload.write(bytes(2 * _BLOCK))
-        return upload.commit_by_content("shards", ".tar"), offsets
+        return upload.commit_by_content("shards", ".tar"), pa.array(np.concatenate(offsets))
 
 
-def member(name: str, content: bytes) -> bytes:
-    label, size = name.encode(), b"%011o\0" % len(content)
-    checksum = b"%06o\0 " % (_FIXED_SUM + sum(label) + sum(size))
-    header = (label.ljust(100, b"\0"), _MODE_AND_OWNER, size, _MTIME, checksum, _TAIL)
-    return b"".join((*header, content, bytes(-len(content) % _BLOCK)))
+def members(keys: pa.Array, contents: Mapping[str, pa.Array]) -> pa.Array:
+    """For each key, its files as a tar holds them. `contents` is by suffix."""
+    pieces = []
+    for suffix, content in contents.items():
+        sizes = pc.binary_length(content).to_numpy()
+        pieces += [_headers(keys, suffix, sizes), content.cast(pa.binary()), _PADDINGS.take(-sizes % _BLOCK)]
+    return pc.binary_join_element_wise(*pieces, b"")
+
+
+def as_json(samples: pa.RecordBatch) -> pa.Array:
+    """Without scores, so that embedding a dataset later changes no tar."""
+    texts, lengths = samples["texts"].flatten(), pc.list_value_length(samples["texts"]).to_numpy()
+    objects = _objects({name: _literals(texts.field(name)) for name in ("text", "lang", "kind")})
+    listed = pc.binary_join(pa.ListArray.from_arrays(np.r_[0, lengths.cumsum()], objects), ",")
+    extras = pa.array([extra and to_json(json.loads(extra)) for extra in samples["extra"].to_pylist()], pa.string())
+    fields = {
+        "key": _literals(samples["sample"]),
+        "texts": pc.binary_join_element_wise("[", listed, "]", ""),
+        **{name: _literals(samples[name]) for name in ("source", "origin", "width", "height", "id")},
+        "extra": extras.fill_null("{}"),
+    }
+    if "regions" in samples.column_names:
+        fields["regions"] = pa.array(map(to_json, samples["regions"].to_pylist()), pa.string())
+    return _objects(fields)
+
+
+def _caption(texts: pa.ListArray) -> pa.Array:
+    first = pc.list_slice(texts, 0, 1, return_fixed_size_list=True).values
+    return pc.if_else(pc.not_equal(first.field("kind"), "ocr"), first.field("text"), "").fill_null("")
+
+
+def _objects(fields: Mapping[str, pa.Array]) -> pa.Array:
+    labels = [f'{"," if index else "{"}"{name}":' for index, name in enumerate(fields)]
+    pieces = [piece for pair in zip(labels, fields.values(), strict=True) for piece in pair]
+    return pc.binary_join_element_wise(*pieces, "}", "")
+
+
+def _literals(values: pa.Array) -> pa.Array:
+    if not pa.types.is_string(values.type):
+        return values.cast(pa.string()).fill_null("null")
+    literals = pc.binary_join_element_wise('"', values, '"', "").fill_null("null")
+    needs_escapes = pc.match_substring_regex(values, r'["\\\x00-\x1f]').fill_null(False)
+    escaped = pa.array(map(to_json, values.filter(needs_escapes).to_pylist()), pa.string())
+    return pc.replace_with_mask(literals, needs_escapes, escaped) if len(escaped) else literals
+
+
+def _headers(keys: pa.Array, suffix: str, sizes: np.ndarray) -> pa.Array:
+    template = np.frombuffer(tarfile.TarInfo(f"{'0' * NAME_LENGTH}.{suffix}").tobuf(tarfile.USTAR_FORMAT), np.uint8)
+    headers = np.tile(template, (len(keys), 1))
+    headers[:, :NAME_LENGTH] = np.frombuffer(_bytes_of(keys), np.uint8).reshape(-1, NAME_LENGTH)
+    headers[:, _SIZE_DIGITS] = _octal(sizes, _SIZE_DIGITS)
+    checksums = np.full(len(keys), int(template[_CHECKSUM_DIGITS].tobytes(), 8))
+    for changed in (slice(NAME_LENGTH), _SIZE_DIGITS):
+        checksums += headers[:, changed].sum(axis=1, dtype=np.int64) - int(template[changed].sum())
+    headers[:, _CHECKSUM_DIGITS] = _octal(checksums, _CHECKSUM_DIGITS)
+    starts = np.arange(len(keys) + 1, dtype=np.int32) * _BLOCK
+    return pa.Array.from_buffers(pa.binary(), len(keys), [None, pa.py_buffer(starts), pa.py_buffer(headers)])
+
+
+def _octal(numbers: np.ndarray, place: slice) -> np.ndarray:
+    return (numbers[:, None] >> 3 * np.arange(place.stop - place.start)[::-1] & 7) + ord("0")
+
+
+def _bytes_of(values: pa.Array) -> memoryview:
+    """All values, end to end."""
+    _, starts, content = values.buffers()
+    bounds = np.frombuffer(starts, np.int32)
+    return memoryview(content)[bounds[values.offset] : bounds[values.offset + len(values)]]

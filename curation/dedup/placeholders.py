@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
-from pairloom.curation.filters.balance import UNSPACED
+from pairloom.curation.text.words import UNSPACED
 
 MIN_ORIGINS = 10
 MAX_AGREEMENT = 0.08

@@ -1,10 +1,8 @@
 """What became of each URL, stored chunk by chunk so that no later job asks for it again."""
 
-import hashlib
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing
-from pathlib import PurePosixPath
 from typing import IO, Any
 
 import pyarrow as pa
@@ -16,9 +14,8 @@ from pairloom.curation.dataset.schemas import IMAGE_FACTS
 from pairloom.curation.errors import RowFailure
 from pairloom.curation.fetching.failures import PASSING, REFUSALS, refusal_rules
 from pairloom.curation.fetching.settings import FetchSettings
-from pairloom.curation.images.prepare import prepare
 from pairloom.curation.images.settings import ImageSettings
-from pairloom.curation.storage import Store, Upload, digest, parquet_bytes
+from pairloom.curation.storage import Store, digest, parquet_bytes
 
 FOLDER = "staging/fetched"
 # `rules` names the settings under which a refusal was made.
@@ -94,28 +91,19 @@ class _Chunk:
         self.rows: dict[str, dict[str, Any]] = {}
 
     def add(self, original: bytes) -> dict[str, Any]:
-        facts: dict[str, Any] = {"sha256": hashlib.sha256(original).hexdigest()}
-        try:
-            facts |= prepare(original, self._settings)._asdict()
-        except RowFailure as failure:
-            return facts | packs.failure_facts(failure)
-        jpeg = facts.pop("jpeg")
-        return facts | {"key": packs.image_key(jpeg), "offset": self._spool.tell(), "length": self._spool.write(jpeg)}
+        facts, jpeg = packs.stored_form(original, self._settings)
+        spooled_at = self._spool.tell()
+        self._spool.write(jpeg)
+        return facts | {"spooled_at": spooled_at}
 
     def commit(self, store: Store, urls: Sequence[str]) -> pa.Table:
         rows: list[dict[str, Any]] = [self.rows[url] | {"url": url} for url in urls]
-        stored = [row for row in rows if "key" in row]
-        offsets: dict[str, int] = {}
-        with self._spool, Upload(store) as upload:
-            for row in stored:
-                if row["key"] not in offsets:
-                    offsets[row["key"]] = upload.size
-                    self._spool.seek(row["offset"])
-                    upload.write(self._spool.read(row["length"]))
-            pack = PurePosixPath(upload.commit_by_content(packs.FOLDER, ".pack").path).stem if stored else None
-        for row in stored:
-            row.update(pack=pack, offset=offsets[row["key"]])
-        return pa.Table.from_pylist(rows, OUTCOMES)
+        with self._spool, packs.PackWriter(store) as pack:
+            for row in rows:
+                if "key" in row:
+                    self._spool.seek(row["spooled_at"])
+                    pack.add(row["key"], self._spool.read(row["length"]))
+            return pack.commit(rows, OUTCOMES)
 
 
 def best_first(outcomes: pa.Table) -> pa.Table:

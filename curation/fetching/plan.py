@@ -4,9 +4,7 @@ import math
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from pairloom.curation.fetching.urls import host_or_nothing
 from pairloom.curation.tables import stable_hashes
 
 # This many URLs of a host stay together, so that they can share its connections and its robots.txt.
@@ -14,13 +12,6 @@ RUN_LENGTH = 64
 MIN_CHUNK_URLS, MAX_CHUNK_URLS = 32, 2000
 # Chunks come in multiples of this, which divides evenly among the usual numbers of workers.
 CHUNK_MULTIPLE = 32
-
-
-def hosts_of(urls: pa.ChunkedArray) -> pa.ChunkedArray:
-    """Each URL's host as the client counts it, or "" for an invalid URL. Each distinct site is parsed once."""
-    sites = pc.replace_substring_regex(urls, r"(?s)^([^/]*//[^/?#]*).*", r"\1").combine_chunks().dictionary_encode()
-    hosts = pa.array(map(host_or_nothing, sites.dictionary.to_pylist()), pa.string())
-    return pa.chunked_array([hosts.take(sites.indices)])
 
 
 def chunk_numbers(count: int) -> np.ndarray:

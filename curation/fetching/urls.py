@@ -1,5 +1,7 @@
 """Which texts are URLs that may be fetched, and whose host they count against."""
 
+import pyarrow as pa
+import pyarrow.compute as pc
 from yarl import URL
 
 from pairloom.curation.errors import RowFailure
@@ -29,3 +31,12 @@ def host_or_nothing(text: str) -> str:
         return host_of(web_url(text))
     except RowFailure:
         return ""
+
+
+def hosts_of(urls: pa.ChunkedArray, *, with_port: bool = False) -> pa.ChunkedArray:
+    """Each URL's host as the client reads it; null for what it would not fetch. Each distinct site is parsed once."""
+    found = pc.extract_regex(urls, r"^(?P<site>[^/]*//[^/?#]*)")
+    sites = pc.struct_field(found, "site").combine_chunks().dictionary_encode()
+    hosts = pa.array([host_or_nothing(site) or None for site in sites.dictionary.to_pylist()], pa.string())
+    hosts = hosts if with_port else pc.replace_substring_regex(hosts, r":\d+$", "")
+    return pa.chunked_array([hosts.take(sites.indices)])

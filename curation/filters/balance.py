@@ -11,9 +11,9 @@ import numpy as np
 import pyarrow as pa
 
 from pairloom.curation.filters.rules import is_live, turned_away
+from pairloom.curation.text.words import UNSPACED
 
 _PUNCTUATION = re.compile(r"[\s!-/:-@\[-`{-~\u00a1\u00ab\u00bb\u00bf\u0964\u2000-\u206f\u3000-\u3004\uff01-\uff0f]+")
-UNSPACED = re.compile(r"[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff]+")
 
 
 class Concepts:

@@ -10,13 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pairloom.curation.errors import UsageError
+from pairloom.curation.fetching.urls import hosts_of
 from pairloom.curation.filters.settings import FilterSettings
-
-
-def hosts_of(urls: pa.ChunkedArray) -> pa.ChunkedArray:
-    """Null for what is not an HTTP URL."""
-    found = pc.extract_regex(pc.utf8_lower(urls), r"^https?://(?:[^/?#]*@)?(?P<host>\[[^\]]*\]|[^/?#:]+)")
-    return pc.utf8_rtrim(pc.struct_field(found, "host"), ".")
 
 
 def lines_of(url: str, setting: str) -> list[str]:

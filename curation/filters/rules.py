@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 from pairloom.curation.filters.blocklists import Blocklists
 from pairloom.curation.filters.settings import FilterSettings
 from pairloom.curation.tables import with_columns
-from pairloom.curation.text.cleaning import word_count
+from pairloom.curation.text.words import word_counts
 
 
 def is_live(pairs: pa.Table) -> pa.ChunkedArray:
@@ -52,8 +52,7 @@ def _rejections(pairs: pa.Table, settings: FilterSettings) -> Iterator[tuple[str
     if settings.min_characters:
         yield "short_text", pc.less(pc.utf8_length(pairs["text"]), settings.min_characters)
     if settings.min_words:
-        words = pa.array((text and word_count(text) for text in pairs["text"].to_pylist()), pa.int32())
-        yield "short_text", pc.less(words, settings.min_words)
+        yield "short_text", pc.less(word_counts(pairs["text"].combine_chunks()), settings.min_words)
     if settings.languages:
         wanted = pc.is_in(pairs["lang"], pa.array(settings.languages))
         yield "language", pc.and_(pc.is_valid(pairs["text"]), pc.invert(wanted))

@@ -16,6 +16,7 @@ import fsspec
 from fsspec.implementations.local import LocalFileSystem
 from fsspec.spec import AbstractBufferedFile
 
+from pairloom.curation import roots
 from pairloom.curation.errors import PairloomError, RowFailure
 
 # Formats that the decoder lacks are listed too: they should fail in the ledger, not be passed over.
@@ -48,6 +49,7 @@ class Volume:
     """The file system of one source. What a source refers to is looked for here and nowhere else."""
 
     def __init__(self, location: str) -> None:
+        roots.require(location)
         try:
             self.fs, self.path = fsspec.url_to_fs(location, use_listings_cache=False)
         except (ImportError, ValueError, OSError) as error:
@@ -83,6 +85,7 @@ class Volume:
 
         found, seen = [], set()
         for parent, folders, files in os.walk(folder, onerror=refuse, followlinks=True):
+            roots.require(parent)
             if (real := os.path.realpath(parent)) in seen:
                 folders.clear()
                 continue
@@ -94,6 +97,8 @@ class Volume:
 
     def size(self, path: str) -> int:
         """Of a regular file; opening a pipe or a device could block for ever."""
+        if not roots.allows(self.url(path)):
+            raise RowFailure("path_not_allowed", "it is outside the folders that this job may use")
         if self.is_local:
             status = os.stat(path)
             is_file, size = stat.S_ISREG(status.st_mode), status.st_size
@@ -105,6 +110,8 @@ class Volume:
         return size
 
     def stamp(self, path: str) -> Any:
+        if not roots.allows(self.url(path)):
+            return None
         try:
             if self.is_local:
                 status = os.stat(path)

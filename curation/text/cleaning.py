@@ -1,6 +1,5 @@
 """From a raw caption to the text that is published, or the reason why none is."""
 
-import math
 import re
 from typing import NamedTuple
 
@@ -15,12 +14,6 @@ from pairloom.curation.text.settings import TextSettings
 _MAX_INFLATION = 10
 _LETTER = re.compile(r"[^\W\d_]")
 _WIDE = re.compile("[\u3041-\u30ff\u3400-\u9fff\uac00-\ud7a3\U00020000-\U0003134f]")
-# Scripts that are written without spaces, with roughly the characters that a word takes.
-_UNSPACED = (
-    (re.compile("[\u3400-\u9fff\U00020000-\U0003134f]+"), 1.5),
-    (re.compile("[\u3041-\u30ff]+"), 3),
-    (re.compile("[\u0e00-\u0fff\u1000-\u109f\u1780-\u17ff]+"), 4),
-)
 
 
 class CleanText(NamedTuple):
@@ -45,15 +38,6 @@ def clean(caption: Caption, page_lang: str | None, settings: TextSettings) -> Cl
     has_language = issue in (None, "too_short", "too_long")
     lang = given or (identify(words, page_lang) if has_language else UNDETERMINED)
     return CleanText(None if issue else text, lang, issue)
-
-
-def word_count(text: str) -> int:
-    """Estimated from the number of characters where a script has no spaces."""
-    count = 0
-    for script, characters_per_word in () if text.isascii() else _UNSPACED:
-        count += sum(math.ceil(len(run) / characters_per_word) for run in script.findall(text))
-        text = script.sub(" ", text)
-    return count + len([word for word in text.split() if word.isalnum() or any(map(str.isalnum, word))])
 
 
 def _issue(text: str, words: str, kind: str, settings: TextSettings) -> str | None:

@@ -20,7 +20,7 @@ from pairloom.pipelines.engine.steps import Step, unmarked
 
 LOCAL = "local"
 _LOCAL_NAMES = (LOCAL, "direct", "directrunner", "fnapi", "fnapirunner")
-_ROWS_PER_BUCKET = 100_000
+_ROWS_PER_BUCKET = 250_000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,7 +65,7 @@ class Engine:
 
     def buckets(self, rows: int) -> int:
         """How many ways to split a shuffle. No result may depend on it."""
-        return max(self.workers, math.ceil(rows / _ROWS_PER_BUCKET))
+        return self.workers * max(1, math.ceil(rows / _ROWS_PER_BUCKET / self.workers))
 
     def run(
         self, title: str, tasks: Sequence[Any], *functions: Callable[..., Any], total: int, unit: str = "pairs"

@@ -9,12 +9,13 @@ import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
+from pairloom.curation import roots
 from pairloom.curation.errors import PairloomError
 from pairloom.curation.storage import Store, digest
 from pairloom.curation.tables import stable_hashes
@@ -55,8 +56,14 @@ class Step:
     scratch: str
     first: bool
     last: bool
+    limit: roots.Roots | None = field(default_factory=roots.current)
+    """A cluster's workers do not inherit the driver's environment."""
 
     def __call__(self, key: str, values: list[tuple[str, bytes]]) -> list[tuple[str, tuple[str, bytes]]]:
+        with roots.applied(self.limit):
+            return self._run(key, values)
+
+    def _run(self, key: str, values: list[tuple[str, bytes]]) -> list[tuple[str, tuple[str, bytes]]]:
         meter = _Meter(self.store, f"{self.scratch}/progress")
         _meter.set(meter)
         try:

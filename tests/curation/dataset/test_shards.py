@@ -4,20 +4,55 @@ import sys
 import tarfile
 
 import duckdb
+import pyarrow as pa
 import pytest
 import webdataset
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pairloom.curation.dataset.shards import member
+from pairloom.curation.dataset.schemas import SAMPLES
+from pairloom.curation.dataset.shards import write_shard
+from pairloom.curation.storage import Store
+
+FIELDS = ("key", "texts", "source", "origin", "width", "height", "id", "extra")
+WORDS = st.text('a"\\/\n\x00\x1f\x7f é写😀', max_size=300)
+SAMPLE = st.fixed_dictionaries(
+    {
+        "key": st.text("0123456789abcdef", min_size=24, max_size=24),
+        "texts": st.lists(
+            st.fixed_dictionaries({"text": WORDS, "lang": st.just("en"), "kind": st.sampled_from(["alt", "ocr"])}),
+            max_size=3,
+        ),
+        "source": WORDS,
+        "origin": WORDS,
+        "width": st.integers(1, 9999),
+        "height": st.integers(1, 9999),
+        "id": st.none() | WORDS,
+        "extra": st.dictionaries(WORDS, WORDS, max_size=1),
+    }
+)
 
 
-@settings(derandomize=True, max_examples=50, database=None)
-@given(st.text("0123456789abcdef", min_size=24, max_size=24), st.binary(max_size=1500))
-def test_member_is_what_tarfile_writes(key, content):
-    header = tarfile.TarInfo(f"{key}.jpg")
-    header.size = len(content)
-    assert member(header.name, content) == header.tobuf(tarfile.USTAR_FORMAT) + content + bytes(-len(content) % 512)
+@settings(derandomize=True, max_examples=40, database=None, deadline=None)
+@given(st.lists(st.tuples(SAMPLE, st.binary(min_size=1, max_size=1100)), min_size=1, max_size=4))
+def test_shard_is_what_tarfile_and_json_write(tmp_path_factory, samples):
+    store, expected, rows = Store(tmp_path_factory.getbasetemp() / "tars"), b"", []
+    for sample, jpeg in samples:
+        caption = "".join(text["text"] for text in sample["texts"][:1] if text["kind"] != "ocr")
+        texts = [{name: text[name] for name in ("text", "lang", "kind")} for text in sample["texts"]]
+        described = json.dumps(
+            dict.fromkeys(FIELDS) | sample | {"texts": texts}, ensure_ascii=False, separators=(",", ":")
+        )
+        for suffix, content in {"jpg": jpeg, "txt": caption.encode(), "json": described.encode()}.items():
+            header = tarfile.TarInfo(f"{sample['key']}.{suffix}")
+            header.size = len(content)
+            expected += header.tobuf(tarfile.USTAR_FORMAT) + content + bytes(-len(content) % 512)
+        stored = {"sample": sample["key"], "shard": store.put("packs", "", jpeg).path, "offset": 0, "length": len(jpeg)}
+        rows.append(sample | stored | {"extra": json.dumps(sample["extra"]) if sample["extra"] else None})
+    table = pa.Table.from_pylist(rows, SAMPLES)
+    shard, offsets = write_shard(store, table.append_column("pack", table["shard"]))
+    assert store.read(shard.path) == expected + bytes(1024)
+    assert all(expected.startswith(jpeg, at) for (_, jpeg), at in zip(samples, offsets.to_pylist(), strict=True))
 
 
 def test_webdataset_reads_what_the_tables_say(embedded):

@@ -4,9 +4,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pairloom.curation.fetching.outcomes import Outcomes
-from pairloom.curation.fetching.plan import MAX_CHUNK_URLS, chunk_numbers, hosts_of, in_fetch_order, share_of
+from pairloom.curation.fetching.plan import MAX_CHUNK_URLS, chunk_numbers, in_fetch_order, share_of
 from pairloom.curation.fetching.settings import FetchSettings
-from pairloom.curation.fetching.urls import host_or_nothing
+from pairloom.curation.fetching.urls import host_or_nothing, hosts_of
 from pairloom.curation.images.settings import ImageSettings
 from pairloom.curation.storage import Store
 from tests.curation.fetching.web import Site
@@ -20,7 +20,9 @@ def ordered(urls):
 @settings(derandomize=True, deadline=None)
 @given(st.sampled_from(["http://", "HTTPS://", " http://", "ftp://", ""]), st.text("aB.:@/?#80ü[] ", max_size=12))
 def test_the_plan_and_the_client_agree_on_the_host(scheme, rest):
-    assert hosts_of(pa.chunked_array([[scheme + rest]])).to_pylist() == [host_or_nothing(scheme + rest)]
+    assert hosts_of(pa.chunked_array([[scheme + rest]]), with_port=True).to_pylist() == [
+        host_or_nothing(scheme + rest) or None
+    ]
 
 
 def test_spellings_of_one_host_share_its_limit():

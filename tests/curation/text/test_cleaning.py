@@ -6,8 +6,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pairloom.curation.sources.records import Caption
-from pairloom.curation.text.cleaning import clean, word_count
+from pairloom.curation.text.cleaning import clean
 from pairloom.curation.text.settings import TextSettings
+from pairloom.curation.text.words import word_count
 
 
 def cleaned(text, lang=None, page_lang=None, kind="caption", **options):
