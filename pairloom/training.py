@@ -9,7 +9,7 @@ from pairloom.curation.dataset.reader import Dataset, open_dataset
 from pairloom.curation.errors import UsageError
 from pairloom.curation.models.locating import model_folder
 from pairloom.curation.progress import say
-from pairloom.curation.selection.stream import shares_of
+from pairloom.curation.selection.shares import captioned_count, check_size
 from pairloom.curation.storage import Store, digest
 from pairloom.trainer.cluster.launch import Launch, launch_and_follow
 from pairloom.trainer.recipes import DEFAULT_RECIPE, recipe_settings
@@ -17,7 +17,11 @@ from pairloom.trainer.runs import Run, RunRecord, create_run, is_run, open_run
 from pairloom.trainer.settings import TrainSettings
 
 # These say how a run is carried out, not what it learns from, so a resumed run may change them.
-_MAY_CHANGE = ("checkpoint_every", "cpus", "device", "micro_batch", "precision", "workers")
+_MAY_CHANGE = (
+    *("activation_checkpointing", "checkpoint_every", "compile", "cpus", "device", "micro_batch", "parallelism"),
+    *("precision", "restarts", "selection.cpus", "selection.gpus", "selection.resource", "trainer_resource", "workers"),
+)
+_MODEL_SETTINGS = ("model.start_from", "selection.reference")
 
 
 def train(
@@ -35,7 +39,7 @@ def train(
     """
     store = Store(out)
     store.check_shared()
-    given = with_absolute_paths(flattened(read_config(config)) | flattened(settings or {}), ["model.start_from"])
+    given = with_absolute_paths(flattened(read_config(config)) | flattened(settings or {}), _MODEL_SETTINGS)
     run = open_run(out) if is_run(store) else None
     if run:
         resolved = _resumed_settings(run.record, recipe, given)
@@ -70,9 +74,9 @@ def train(
 
 
 def _with_batch_that_fits(settings: TrainSettings, dataset: Dataset) -> TrainSettings:
-    """A recipe's batch shrinks until a super-batch of distinct images exists, and still divides among devices."""
-    samples, size = sum(part.captioned_count for part in dataset.manifest.parts), settings.batch_size
-    while settings.selection.super_batch(size) > samples and size % (2 * settings.workers) == 0 and size > 2:
+    """A recipe's batch shrinks until the dataset holds two of them, and still divides among devices."""
+    samples, size = captioned_count(dataset), settings.batch_size
+    while 2 * size > samples and size % (2 * settings.workers) == 0 and size > 2:
         size //= 2
     if size < settings.batch_size and samples:
         say(f"The dataset has only {samples:,} samples with a text, so batch_size is {size}.")
@@ -80,10 +84,12 @@ def _with_batch_that_fits(settings: TrainSettings, dataset: Dataset) -> TrainSet
 
 
 def _new_run(store: Store, dataset: Dataset, recipe: str, settings: TrainSettings) -> Run:
-    shares_of(dataset, settings.selection, settings.batch_size)
-    if (start := settings.model.start_from) and not is_run(Store(start)):
-        model_folder(start)
-    if settings.selection.uses_reference and not dataset.manifest.reference:
+    check_size(dataset, settings.selection, settings.batch_size)
+    flat = flattened(settings.model_dump())
+    for name in (flat[key] for key in _MODEL_SETTINGS):
+        if name and not is_run(Store(name)):
+            model_folder(name)
+    if settings.selection.uses_cache and not dataset.manifest.reference:
         if dataset.version != open_dataset(dataset.url).version:
             raise UsageError(
                 f"version {dataset.version} has no reference embeddings, which this selection.policy needs"

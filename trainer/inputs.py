@@ -5,18 +5,22 @@ from collections.abc import Sequence
 import pyarrow as pa
 
 from pairloom.curation.models.inputs import PixelCache
-from pairloom.trainer.augmentation import Inputs, augmented
+from pairloom.trainer.augmentation import random_windows
+from pairloom.trainer.blueprint import Blueprint
+from pairloom.trainer.draft import Draft, Draws, Inputs
+from pairloom.trainer.objectives import objectives_of
 from pairloom.trainer.settings import TrainSettings
-from pairloom.trainer.students import Description
 
 
 class InputMaker:
-    def __init__(self, settings: TrainSettings, description: Description, rank: int) -> None:
-        self._settings, self._description, self._rank = settings, description, rank
-        self._pixels = PixelCache()
+    def __init__(self, settings: TrainSettings, blueprint: Blueprint, rank: int) -> None:
+        self._settings, self._blueprint, self._rank = settings, blueprint, rank
+        self._cache = PixelCache()
 
     def __call__(self, step: int, pairs: pa.Table, jpegs: Sequence[bytes]) -> Inputs:
-        preprocessor, patches = self._description.preprocessor, self._description.architecture.patches
-        pixels = self._pixels.of(preprocessor, pairs["sample"].to_pylist(), lambda rows: [jpegs[n] for n in rows])
-        inputs = Inputs(pixels, preprocessor.tokens(pairs["text"].to_pylist()))
-        return augmented(inputs, patches, preprocessor.pad_id, self._settings, step, self._rank)
+        draws = Draws(self._settings, step, self._rank)
+        draft = Draft(self._settings, pairs, jpegs, draws, random_windows(self._settings.augment, draws), self._cache)
+        inputs = self._blueprint.inputs(draft)
+        for objective in objectives_of(self._settings).values():
+            inputs |= objective.inputs(draft, self._blueprint, inputs)
+        return inputs

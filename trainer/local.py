@@ -33,7 +33,7 @@ class LocalFeed(Feed):
 def train_locally(dataset: Dataset, out: str, settings: TrainSettings) -> Run:
     device = Device(settings.device)
 
-    def start_feed(description: Description) -> Feed:
+    def start_feed(settings: TrainSettings, description: Description) -> Feed:
         scoring_device = "cuda" if device.kind == "cuda" else "cpu"
         plan = scoring_plan(dataset, settings, description, scoring_device, torch.get_num_threads())
         return LocalFeed(settings, description, plan)

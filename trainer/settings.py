@@ -6,11 +6,16 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, Pos
 
 from pairloom.curation.config import Section
 from pairloom.curation.selection.settings import SelectionSettings
+from pairloom.trainer.loss_settings import ContrastiveSettings, DecoderSettings, SelfDistillationSettings
 
 
 class ModelSettings(Section):
     start_from: str | None = None
     """A run, folder or Hugging Face name to fine-tune. Unset, a model of the shape below starts from scratch."""
+    size: Literal["B/32", "B/16", "L/16", "So400m/16", "g/16"] | None = None
+    """A published size with Gemma's tokenizer, from scratch, in place of the shape below."""
+    freeze: Literal["image", "text"] | None = None
+    """A tower that is not trained."""
     image_size: PositiveInt = 48
     """Side of the square that images are resized to."""
     patch_size: PositiveInt = 8
@@ -64,9 +69,35 @@ class AugmentSettings(Section):
     """The share of each text's tokens that is replaced by padding."""
 
 
+class ResolutionSettings(Section):
+    image_size: PositiveInt | None = None
+    """The side that the model is adapted to in its resolution phase."""
+    patch_size: PositiveInt | None = None
+    """The patch side that it is adapted to."""
+    naflex_lengths: tuple[PositiveInt, ...] = ()
+    """Make it a NaFlex model: images keep their aspect, and each batch has one of these numbers of patches."""
+    start: float = Field(0.95, ge=0, lt=1)
+    """The share of the learning-rate schedule after which this phase starts."""
+    stretch: float = Field(1.0, ge=1)
+    """How many times more steps the rest of the schedule takes."""
+
+    @property
+    def changes(self) -> bool:
+        return bool(self.image_size or self.patch_size or self.naflex_lengths)
+
+
+class FinetuneSettings(Section):
+    share: float = Field(0.0, ge=0, lt=1)
+    """The share of all steps in a last phase with a schedule of its own, and no decoder, dense losses or decay."""
+    learning_rate: PositiveFloat = 1e-5
+    """That phase's peak."""
+    selects_alone: bool = True
+    """`selection.policy` holds in that phase alone, and earlier batches are uniform."""
+
+
 class TrainSettings(Section):
     steps: PositiveInt = 1000
-    """Updates in the whole run."""
+    """Updates in the whole run, over all of its phases."""
     batch_size: PositiveInt = 128
     """Pairs in one update, over all workers."""
     micro_batch: PositiveInt | None = None
@@ -83,7 +114,22 @@ class TrainSettings(Section):
     """`auto` mixes in bfloat16 where the hardware has it."""
     cpus: PositiveInt | None = None
     """Cores for each worker and each scorer. Unset, they share the machine, or take up to 8 each on a cluster."""
+    trainer_resource: str | None = None
+    """A custom Ray resource that marks the nodes for trainers; each takes one unit."""
+    restarts: NonNegativeInt = 10
+    """How often training may start again from its checkpoint after losing a worker or a node."""
+    parallelism: Literal["ddp", "fsdp"] = "ddp"
+    """With `fsdp`, each worker or XLA device holds only its share of the weights and the optimizer's state."""
+    activation_checkpointing: bool = False
+    """Compute each layer again for its gradient, in place of keeping its activations."""
+    compile: bool = False
+    """Pass each layer through `torch.compile`, which needs a C++ compiler and pays on long runs."""
     model: ModelSettings = ModelSettings()
+    contrastive: ContrastiveSettings = ContrastiveSettings()
+    decoder: DecoderSettings = DecoderSettings()
+    self_distillation: SelfDistillationSettings = SelfDistillationSettings()
+    resolution: ResolutionSettings = ResolutionSettings()
+    finetune: FinetuneSettings = FinetuneSettings()
     augment: AugmentSettings = AugmentSettings()
     optimizer: OptimizerSettings = OptimizerSettings()
     selection: SelectionSettings = SelectionSettings()

@@ -1,28 +1,26 @@
 """Makes the model that a run starts from, and stores and loads the models that it reaches."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import islice
-from typing import Self
 
 import pyarrow.compute as pc
-import safetensors.torch
 import torch
-from pydantic import TypeAdapter
 from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, processors, trainers
 
 from pairloom.curation.dataset.reader import Dataset
 from pairloom.curation.errors import PairloomError
 from pairloom.curation.models.architecture import Architecture, Tower
-from pairloom.curation.models.devices import Device
-from pairloom.curation.models.encoder import Encoder
 from pairloom.curation.models.inputs import Preprocessor
 from pairloom.curation.models.locating import model_folder
-from pairloom.curation.models.released import load_released
+from pairloom.curation.models.released import load_released, published_preprocessor
 from pairloom.curation.models.siglip import Siglip
+from pairloom.curation.models.sizes import SIZES
 from pairloom.curation.storage import Store
-from pairloom.trainer.runs import is_run, open_run
-from pairloom.trainer.settings import ModelSettings
+from pairloom.trainer.blueprint import Blueprint, Tensors
+from pairloom.trainer.checkpoints import Checkpoint
+from pairloom.trainer.description import Description as Description
+from pairloom.trainer.runs import Run, is_run, open_run
+from pairloom.trainer.settings import ModelSettings, TrainSettings
 
 WEIGHTS, DESCRIPTION = "model.safetensors", "model.json"
 _BILINEAR = 2
@@ -30,41 +28,41 @@ _PAD, _END = "<pad>", "<eos>"
 _TOKENIZER_TEXTS = 200_000
 
 
-@dataclass(frozen=True)
-class Description:
-    """A model without its weights."""
+def parse_blueprint(content: bytes) -> Blueprint:
+    return Description.parse(content)
 
-    architecture: Architecture
-    preprocessor: Preprocessor
 
-    @classmethod
-    def parse(cls, content: bytes) -> Self:
-        return TypeAdapter(cls).validate_json(content)
-
-    def serialized(self) -> bytes:
-        return TypeAdapter(type(self)).dump_json(self)
-
-    def with_weights(self, weights: bytes) -> Siglip:
-        return Siglip.from_weights(self.architecture, self.preprocessor, safetensors.torch.load(weights))
-
-    def encoder(self, precision: str, weights: bytes, device: Device) -> Encoder:
-        return Encoder(self.with_weights(weights), device, precision)
+def initial_weights(settings: TrainSettings, dataset: Dataset) -> tuple[Blueprint, Tensors]:
+    model = initial_model(settings.model, dataset, settings.seed)
+    return Description(model.architecture, model.preprocessor), model.towers.state_dict()
 
 
 def load_model(name: str) -> Siglip:
     """A run's newest checkpoint, a folder in Transformers' format, or a Hugging Face model."""
     if not is_run(Store(name)):
         return load_released(model_folder(name))
-    checkpoint = open_run(name).checkpoints.newest(lambda file: file in (WEIGHTS, DESCRIPTION))
-    if not checkpoint:
-        raise PairloomError(f"the run {name} has no checkpoint yet")
-    return Description.parse(checkpoint.files[DESCRIPTION]).with_weights(checkpoint.files[WEIGHTS])
+    return load_checkpoint(open_run(name))[0]
+
+
+def load_checkpoint(run: Run) -> tuple[Siglip, int]:
+    """The model of the newest checkpoint that can be used, and its step."""
+    step, _, files = newest_files(run, WEIGHTS, DESCRIPTION)
+    return Description.parse(files[DESCRIPTION]).with_weights(files[WEIGHTS]), step
+
+
+def newest_files(run: Run, *names: str) -> Checkpoint:
+    if not (checkpoint := run.checkpoints.newest(names.__contains__)):
+        raise PairloomError(f"the run {run.url} has no checkpoint yet")
+    return checkpoint
 
 
 def initial_model(settings: ModelSettings, dataset: Dataset, seed: int) -> Siglip:
     """The same on every rank and every device."""
     if settings.start_from:
         return load_model(settings.start_from)
+    torch.manual_seed(seed)
+    if settings.size:
+        return Siglip.untrained(SIZES[settings.size], published_preprocessor(SIZES[settings.size].image_size))
     tokenizer = fitted_tokenizer(_some_texts(dataset), settings.vocabulary)
     vision, text = (
         Tower(width=settings.width, depth=depth, heads=settings.heads, mlp_width=4 * settings.width)
@@ -85,7 +83,6 @@ def initial_model(settings: ModelSettings, dataset: Dataset, seed: int) -> Sigli
         pad_token=_PAD,
         context_length=settings.context_length,
     )
-    torch.manual_seed(seed)
     model = Siglip.untrained(architecture, preprocessor)
     # timm's fixed deviation of 0.02 suits a width near 768; a narrow tower learns faster from Xavier's.
     for layer in model.towers.visual.modules():

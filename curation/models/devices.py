@@ -2,15 +2,12 @@
 
 import importlib.util
 import os
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
-from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from pairloom.curation.errors import UsageError
-
-_SHORT_SEQUENCE = 200
 
 
 def available_kind(kind: str) -> str:
@@ -62,17 +59,21 @@ class Device:
     def autocast(self, precision: str) -> AbstractContextManager[Any]:
         return torch.autocast(self.kind, torch.bfloat16, enabled=precision == "bfloat16")
 
-    def training_attention(self, tokens: int) -> AbstractContextManager[Any]:
-        """On short sequences, the CPU's fused kernel is up to ten times slower backwards than the plain one."""
-        return sdpa_kernel(SDPBackend.MATH) if self.kind == "cpu" and tokens <= _SHORT_SEQUENCE else nullcontext()
-
     def put_batch(self, tensor: torch.Tensor) -> torch.Tensor:
         tensor = tensor.to(self.torch, non_blocking=self.kind == "cuda")
         if self._mesh:
-            from torch_xla.distributed import spmd
-
-            spmd.mark_sharding(tensor, self._mesh, ("data", *[None] * (tensor.dim() - 1)))
+            self._shard_rows(tensor)
         return tensor
+
+    def spread_rows(self, tensor: torch.Tensor) -> None:
+        """Leaves each XLA device with its share of a parameter's rows, if they divide evenly."""
+        if self._mesh and tensor.dim() > 1 and len(tensor) % self._mesh.size() == 0:
+            self._shard_rows(tensor)
+
+    def _shard_rows(self, tensor: torch.Tensor) -> None:
+        from torch_xla.distributed import spmd
+
+        spmd.mark_sharding(tensor, self._mesh, ("data", *[None] * (tensor.dim() - 1)))
 
     def end_step(self) -> None:
         """XLA runs the graph traced so far; the others have been running it all along."""

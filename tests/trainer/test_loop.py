@@ -1,6 +1,7 @@
 """The loop with selection in its own process, which is quick. test_ray.py holds the actors to it."""
 
 import importlib.util
+import itertools
 import os
 import subprocess
 import sys
@@ -10,9 +11,9 @@ import numpy as np
 import pytest
 
 import pairloom
-from benchmarks.local_feed import train_locally
 from pairloom.curation.selection.settings import SelectionSettings
 from pairloom.trainer.learner import Learner
+from pairloom.trainer.local import train_locally
 from pairloom.trainer.settings import AugmentSettings
 from tests.trainer.small import small
 
@@ -24,10 +25,12 @@ def outcome(run):
 def train_until_crash(dataset, out, settings, crash_step, monkeypatch):
     update = Learner.update
 
-    def crashing(self, step, *batch):
-        if step == crash_step:
+    steps = itertools.count(1)
+
+    def crashing(*arguments):
+        if next(steps) == crash_step:
             raise KeyboardInterrupt
-        return update(self, step, *batch)
+        return update(*arguments)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(Learner, "update", crashing)
@@ -114,7 +117,7 @@ def test_xla_on_four_devices_gives_the_losses_of_torch_and_stops_compiling(embed
     changes = {"selection": {"policy": "uniform"}, "optimizer": {"beta2": 0.3, "weight_decay": 1e-4}}
     script = f"""
 import pairloom
-from benchmarks.local_feed import train_locally
+from pairloom.trainer.local import train_locally
 from pairloom.trainer.settings import AugmentSettings
 from tests.trainer.small import small
 settings = small(device="xla", **{changes})

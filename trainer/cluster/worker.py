@@ -46,12 +46,17 @@ def work(launch: Launch, allocation: Allocation) -> None:
     settings, rank = launch.settings, ray.train.get_context().get_world_rank()
     torch.set_num_threads(int(allocation.trainer["CPU"]))
 
-    def start_feed(description: Description) -> Feed:
-        dispatcher = None
+    dispatchers: list[Any] = []
+
+    def start_feed(phase: TrainSettings, description: Description) -> Feed:
         if rank == 0:
+            # The scorers of the phase before hold the resources that the new ones need, and end with their dispatcher.
+            while dispatchers:
+                ray.kill(dispatchers.pop())
             kind, threads = "cuda" if "GPU" in allocation.scorer else "cpu", int(allocation.scorer["CPU"])
-            dispatcher = start_selection(scoring_plan(dataset, settings, description, kind, threads), allocation.scorer)
-        return RayFeed(dataset, settings, description, rank, broadcast_from_rank_zero(dispatcher))
+            plan = scoring_plan(dataset, phase, description, kind, threads)
+            dispatchers.append(start_selection(plan, allocation.scorer))
+        return RayFeed(dataset, phase, description, rank, broadcast_from_rank_zero(next(iter(dispatchers), None)))
 
     try:
         if allocation.device == "cuda":

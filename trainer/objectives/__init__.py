@@ -1,0 +1,14 @@
+"""The losses. To add one, write an `Objective` and name it here."""
+
+from pairloom.trainer.objectives.base import Objective
+from pairloom.trainer.objectives.contrastive import Contrastive
+from pairloom.trainer.settings import TrainSettings
+
+# A checkpoint keeps an objective's state under its name here.
+_OBJECTIVES: dict[str, type[Objective]] = {
+    "contrastive": Contrastive,
+}
+
+
+def objectives_of(settings: TrainSettings) -> dict[str, type[Objective]]:
+    return {name: objective for name, objective in _OBJECTIVES.items() if objective.is_on(settings)}

@@ -1,0 +1,55 @@
+"""Tensors between the training ranks. With one rank, which is how XLA runs, nothing moves."""
+
+from typing import Any
+
+import torch
+import torch.distributed as dist
+
+
+def rank_count() -> int:
+    return dist.get_world_size() if dist.is_initialized() else 1
+
+
+def own_rank() -> int:
+    return dist.get_rank() if dist.is_initialized() else 0
+
+
+def mean_over_ranks(tensor: torch.Tensor) -> torch.Tensor:
+    """Without a gradient."""
+    if rank_count() == 1:
+        return tensor.detach()
+    total = tensor.detach().clone(memory_format=torch.contiguous_format)
+    dist.all_reduce(total)
+    return total / rank_count()
+
+
+def passed_on(tensor: torch.Tensor) -> torch.Tensor:
+    """Sends this to the next rank of the ring, and returns what the one before sent."""
+    if rank_count() == 1:
+        return tensor
+    sent = tensor.contiguous()
+    received = torch.empty_like(sent)
+    after, before = ((own_rank() + offset) % rank_count() for offset in (1, -1))
+    for transfer in dist.batch_isend_irecv(
+        [dist.P2POp(dist.isend, sent, after), dist.P2POp(dist.irecv, received, before)]
+    ):
+        transfer.wait()
+    return received
+
+
+def all_rows(rows: torch.Tensor) -> torch.Tensor:
+    """Every rank's rows in order. This rank's start at `own_rank() * len(rows)`."""
+    return _GatherRows.apply(rows) if rank_count() > 1 else rows
+
+
+class _GatherRows(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, rows: torch.Tensor) -> torch.Tensor:
+        gathered = rows.new_empty(rank_count() * len(rows), *rows.shape[1:])
+        dist.all_gather_into_tensor(gathered, rows.contiguous())
+        return gathered
+
+    @staticmethod
+    def backward(context: Any, gradient: torch.Tensor) -> torch.Tensor:
+        # Every rank's loss pulls on these rows, so the gradients are summed before the local slice is cut.
+        return (mean_over_ranks(gradient) * rank_count()).chunk(rank_count())[own_rank()]

@@ -1,0 +1,43 @@
+"""All that training has learned, whole and on the CPU, whatever the devices and the parallelism."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Self
+
+import safetensors.torch
+
+from pairloom.trainer.blueprint import Blueprint, Tensors
+from pairloom.trainer.settings import TrainSettings
+from pairloom.trainer.students import DESCRIPTION, WEIGHTS, parse_blueprint
+
+OBJECTIVES = "objectives.safetensors"
+_PARTS = (WEIGHTS, OBJECTIVES, "optimizer.safetensors")
+
+
+@dataclass(frozen=True)
+class State:
+    blueprint: Blueprint
+    weights: Tensors
+    objectives: Tensors = field(default_factory=dict)
+    optimizer: Tensors = field(default_factory=dict)
+
+    @classmethod
+    def parse(cls, files: Mapping[str, bytes]) -> Self:
+        parts = (safetensors.torch.load(files[name]) if name in files else {} for name in _PARTS)
+        return cls(parse_blueprint(files[DESCRIPTION]), *parts)
+
+    def adapted(self, settings: TrainSettings) -> Self:
+        """As a phase takes it over. The optimizer forgets what it knew of a parameter that changes shape."""
+        blueprint = self.blueprint.adapted(settings)
+        if blueprint == self.blueprint:
+            return self
+        weights, objectives = (self.blueprint.carried_over(each, blueprint) for each in (self.weights, self.objectives))
+        reshaped = {name for name, tensor in weights.items() if tensor.shape != self.weights[name].shape}
+        optimizer = {key: value for key, value in self.optimizer.items() if key.partition("/")[0] not in reshaped}
+        return type(self)(blueprint, weights, objectives, optimizer)
+
+    def files(self) -> Iterator[tuple[str, bytes]]:
+        yield DESCRIPTION, self.blueprint.serialized()
+        for name, tensors in zip(_PARTS, (self.weights, self.objectives, self.optimizer), strict=True):
+            if tensors:
+                yield name, safetensors.torch.save(tensors)
