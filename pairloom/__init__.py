@@ -4,16 +4,18 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from pairloom.ablating import ablate as ablate
     from pairloom.curating import curate as curate
     from pairloom.curating import dry_run as dry_run
-    from pairloom.curation.dataset.explain import explain as explain
     from pairloom.curation.dataset.reader import Dataset as Dataset
     from pairloom.curation.dataset.reader import open_dataset as open_dataset
     from pairloom.curation.errors import PairloomError as PairloomError
     from pairloom.curation.errors import UsageError as UsageError
+    from pairloom.explaining import explain as explain
     from pairloom.trainer.evaluation.classify import classify as classify
     from pairloom.trainer.evaluation.retrieval import evaluate_retrieval as evaluate_retrieval
     from pairloom.trainer.evaluation.zeroshot import evaluate_zeroshot as evaluate_zeroshot
+    from pairloom.trainer.export.exporting import export as export
     from pairloom.trainer.runs import Run as Run
     from pairloom.trainer.runs import open_run as open_run
     from pairloom.training import train as train
@@ -24,12 +26,14 @@ _MODULES = {
     "PairloomError": "curation.errors",
     "Run": "trainer.runs",
     "UsageError": "curation.errors",
+    "ablate": "ablating",
     "classify": "trainer.evaluation.classify",
     "curate": "curating",
     "dry_run": "curating",
     "evaluate_retrieval": "trainer.evaluation.retrieval",
     "evaluate_zeroshot": "trainer.evaluation.zeroshot",
-    "explain": "curation.dataset.explain",
+    "explain": "explaining",
+    "export": "trainer.export.exporting",
     "open_dataset": "curation.dataset.reader",
     "open_run": "trainer.runs",
     "train": "training",

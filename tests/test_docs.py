@@ -11,7 +11,7 @@ from pairloom.curation.settings import CurateSettings
 from pairloom.trainer.settings import TrainSettings
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 
 
 def test_settings_page_is_current():

@@ -16,7 +16,7 @@ from pairloom.curation.selection.plan import ScoringJob, ScoringPlan, plan_scori
 from pairloom.curation.selection.scorer import Delivery, assembled
 from pairloom.curation.selection.settings import SelectionSettings
 from pairloom.curation.selection.shares import captioned_count
-from pairloom.trainer.augmentation import Inputs
+from pairloom.trainer.draft import Inputs
 from pairloom.trainer.inputs import InputMaker
 from pairloom.trainer.settings import TrainSettings
 from pairloom.trainer.students import Description, load_model

@@ -80,9 +80,7 @@ class Log:
             if (first_step := re.search(r"\d{9}", name)) and int(first_step[0]) > resumed_step:
                 store.remove(name)
 
-    def add(self, metrics: dict[str, Any], pairs: pa.Table, offered: pa.Table | None = None) -> None:
-        if offered is None:
-            offered = with_columns(pairs.select(["lang", "source"]), ruled_out=pa.repeat(False, len(pairs)))
+    def add(self, metrics: dict[str, Any], pairs: pa.Table, offered: pa.Table) -> None:
         self._metrics.append(metrics | {"offered": len(offered), "ruled_out": pc.sum(offered["ruled_out"]).as_py()})
         self._selections.append(with_columns(pairs, step=pa.repeat(metrics["step"], len(pairs))))
         self._offers.append(offered)

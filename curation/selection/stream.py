@@ -6,7 +6,7 @@ import numpy as np
 
 from pairloom.curation.dataset.reader import Dataset
 from pairloom.curation.selection.settings import SelectionSettings
-from pairloom.curation.selection.shares import Share, Span, shares_of  # noqa: F401
+from pairloom.curation.selection.shares import Share, Span
 from pairloom.curation.selection.window import Offer, Window, concatenated
 
 # Samples are shuffled within a window of whole parts, whose tables stay in memory.

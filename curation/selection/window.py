@@ -56,6 +56,10 @@ class Window:
     def __len__(self) -> int:
         return len(self._samples)
 
+    @property
+    def text_count(self) -> int:
+        return len(self._texts)
+
     def offer(self, rows: np.ndarray, rng: np.random.Generator) -> Offer:
         """These samples, each with one of its texts."""
         starts, stops = self._text_starts[rows], self._text_starts[rows + 1]

@@ -15,7 +15,6 @@ from pairloom.curation.storage import Store
 from pairloom.trainer.cluster.launch import Launch
 from pairloom.trainer.cluster.resources import Allocation, allocate
 
-_RESTARTS = 3
 # Ray asks the cloud's metadata service about the machine unless this file is in the home folder.
 _NO_PROBE = "ray_bootstrap_config.yaml"
 
@@ -84,7 +83,7 @@ def _fit(launch: Launch, allocation: Allocation) -> None:
             name="train",
             storage_path=store.path("ray"),
             storage_filesystem=None if store.is_local else PyFileSystem(FSSpecHandler(store.fs)),
-            failure_config=FailureConfig(max_failures=_RESTARTS),
+            failure_config=FailureConfig(max_failures=launch.settings.restarts),
         ),
     )
     try:
@@ -92,7 +91,8 @@ def _fit(launch: Launch, allocation: Allocation) -> None:
     except TrainingFailedError as error:
         print(error, file=sys.stderr)
         cause = str(error).strip().splitlines()[-1]
-        raise PairloomError(f"training failed {_RESTARTS + 1} times: {cause} (see {store.url('ray.log')})") from None
+        attempts = launch.settings.restarts + 1
+        raise PairloomError(f"training failed {attempts} times: {cause} (see {store.url('ray.log')})") from None
 
 
 def main() -> None:

@@ -25,7 +25,7 @@ def allocate(settings: TrainSettings, nodes: Sequence[Mapping[str, float]], own_
     """Ray would wait for ever for what a cluster does not have."""
     selection = settings.selection
     device, trainer, scorer = _accelerators(settings, nodes)
-    trainer |= {name: 1 for name in [getattr(settings, "trainer_resource", None)] if name}
+    trainer |= {name: 1 for name in [settings.trainer_resource] if name}
     scorer |= {name: 1 for name in [selection.resource] if name}
     most = int(max(node.get("CPU", 0) for node in nodes)) if own_cluster else _MOST_CPUS_ON_A_CLUSTER
     for cpus in [settings.cpus] if settings.cpus else range(max(1, most), 0, -1):

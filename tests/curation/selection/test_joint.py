@@ -3,20 +3,16 @@ import pytest
 import torch
 
 from pairloom.curation.selection import joint
-from pairloom.curation.selection.joint import Embedded, choose
 from pairloom.curation.selection.settings import SelectionSettings
+from tests.curation.selection.vectors import embedded
 
 CPU = torch.device("cpu")
 
 
-def embedded(seed, pairs, agreement=0.5, scale=10.0, bias=-4.0):
-    rng = np.random.default_rng(seed)
-    images = rng.normal(size=(pairs, 8))
-    texts = np.reshape(agreement, (-1, 1)) * images + 0.3 * rng.normal(size=(pairs, 8))
-    images, texts = (
-        (side / np.linalg.norm(side, axis=1, keepdims=True)).astype(np.float32) for side in (images, texts)
-    )
-    return Embedded(images, texts, scale, bias)
+def choose(student, reference, settings, batch_size, rng, device):
+    """Without language quotas, as in the paper."""
+    groups = np.zeros(len((student or reference).image_BD), int)
+    return joint.choose(student, reference, groups, np.array([batch_size]), settings, rng, device)
 
 
 def loss_matrix(model):
@@ -73,3 +69,14 @@ def test_any_batch_size_is_filled_without_repeats(batch_size, chunks):
     settings = SelectionSettings(chunks=chunks, gain=1000)
     rows, scores = choose(embedded(0, 30), embedded(1, 30), settings, batch_size, np.random.default_rng(0), CPU)
     assert len(set(rows)) == len(scores) == batch_size
+
+
+@pytest.mark.parametrize("policy", ["learnability", "easy_reference", "static"])
+def test_quotas_hold_against_a_reference_that_prefers_one_language(policy):
+    groups, settings = np.arange(300) % 3, SelectionSettings(policy=policy, chunks=7)
+    reference = embedded(2, 300, agreement=np.where(groups == 0, 1.0, 0.2))
+    student = embedded(1, 300, agreement=0, scale=1) if settings.uses_student else None
+    free, _ = choose(student, reference, settings, 60, np.random.default_rng(0), CPU)
+    held, _ = joint.choose(student, reference, groups, np.array([5, 25, 30]), settings, np.random.default_rng(0), CPU)
+    assert np.bincount(groups[free])[0] >= 30
+    assert np.bincount(groups[held]).tolist() == [5, 25, 30]

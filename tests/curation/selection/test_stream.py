@@ -6,12 +6,16 @@ import pytest
 from pairloom.curation.errors import UsageError
 from pairloom.curation.selection import stream
 from pairloom.curation.selection.settings import SelectionSettings
-from pairloom.curation.selection.stream import Stream, shares_of
+from pairloom.curation.selection.shares import check_size, shares_of, split_samples
+from pairloom.curation.selection.stream import Stream
+from pairloom.curation.selection.window import Window
 
 
 def streams(dataset, batch_size, seed=0, **settings):
     settings = SelectionSettings(**settings)
-    return [Stream(dataset, share, settings, seed) for share in shares_of(dataset, settings, batch_size)]
+    check_size(dataset, settings, batch_size)
+    shares = shares_of(dataset, settings, settings.super_batch(batch_size))
+    return [Stream(dataset, share, settings, seed) for share in shares]
 
 
 def offered(scorers, step, column="sample"):
@@ -46,12 +50,11 @@ def test_an_offer_depends_on_seed_and_step_alone(embedded):
 
 def test_cached_embeddings_belong_to_the_offered_texts(embedded):
     offer = streams(embedded, 32)[0].offer(3)
-    cosines = (offer.image_embeddings.astype(float) * offer.text_embeddings).sum(1)
-    np.testing.assert_allclose(cosines, offer.pairs["reference_score"], atol=1e-6)
+    np.testing.assert_allclose(offer.reference.cosines(), offer.pairs["reference_score"], atol=1e-6)
 
 
-def test_english_share_sets_the_mixture(embedded):
-    scorers = streams(embedded, 50, english_share=0.9)
+def test_samples_offer_their_texts_as_the_mixture_wants(embedded):
+    scorers = streams(embedded, 50, languages=("en=0.9",))
     langs = [lang for step in range(1, 21) for lang in offered(scorers, step, "lang")]
     assert langs.count("en") / len(langs) == pytest.approx(0.9, abs=0.03)
 
@@ -60,3 +63,13 @@ def test_batch_larger_than_the_dataset_is_refused_with_the_numbers(embedded):
     assert len(offered(streams(embedded, 150), 1)) == 200
     with pytest.raises(UsageError, match=r"batch_size=201.*only 200"):
         streams(embedded, 201)
+
+
+def test_held_out_samples_are_never_offered(embedded):
+    spans = split_samples(embedded, 37)[1]
+    window = Window(embedded, spans, SelectionSettings())
+    held = set(window.offer(np.arange(len(window)), np.random.default_rng(0)).pairs["sample"].to_pylist())
+    scorers = streams(embedded, 20, held_out=37, scorers=3)
+    seen = {key for step in range(1, 41) for key in offered(scorers, step)}
+    assert (len(held), len(seen), held & seen) == (37, 163, set())
+    assert len(spans) > 1

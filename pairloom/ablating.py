@@ -1,0 +1,68 @@
+"""`ablate`, for Python and the command line alike."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from pairloom.curation.config import resolve
+from pairloom.curation.dataset.reader import Dataset, open_dataset
+from pairloom.curation.errors import UsageError
+from pairloom.curation.selection.settings import POLICIES
+from pairloom.curation.selection.shares import captioned_count
+from pairloom.curation.sources import reading
+from pairloom.curation.storage import Location, Store
+from pairloom.trainer.recipes import DEFAULT_RECIPE, recipe_settings
+from pairloom.trainer.settings import TrainSettings
+from pairloom.training import given_settings, ready_dataset, with_batch_that_fits
+
+_STEPS, _MOST_HELD_OUT, _LEAST_HELD_OUT = 500, 1000, 20
+
+
+def ablate(
+    dataset: Location | Dataset,
+    out: Location = "ablation",
+    *,
+    policies: Sequence[str] = POLICIES,
+    seeds: int = 3,
+    validation: Location | None = None,
+    recipe: str | None = None,
+    settings: Mapping[str, Any] | None = None,
+    config: Location | None = None,
+) -> dict[str, Any]:
+    """Compares selection policies with uniform batches in short runs, and writes a page that says which to use.
+
+    The runs are scored on the source `validation`, or else on samples that they leave out.
+    """
+    if seeds < 2:
+        raise UsageError(f"seeds={seeds}: an interval needs at least 2")
+    given = given_settings(config, settings)
+    layers = [recipe_settings(recipe or DEFAULT_RECIPE), {"steps": _STEPS}, given]
+    by_policy = [resolve(TrainSettings, *layers, {"selection.policy": policy}) for policy in policies]
+    opened = dataset if isinstance(dataset, Dataset) else open_dataset(dataset)
+    if validation:
+        reading.locate([os.fspath(validation)])
+    resolved = resolve(TrainSettings, *layers)
+    if not validation and not resolved.selection.held_out:
+        resolved = resolve(TrainSettings, *layers, {"selection.held_out": _held_out(opened)})
+    if "batch_size" not in given:
+        resolved = with_batch_that_fits(resolved, opened)
+    for own in by_policy:
+        selection = own.selection.model_copy(update={"held_out": resolved.selection.held_out})
+        opened = ready_dataset(opened, resolved.model_copy(update={"selection": selection}))
+
+    from pairloom.trainer.ablation.page import render_page
+    from pairloom.trainer.ablation.series import compare_policies
+    from pairloom.trainer.ablation.trials import Trials
+
+    store = Store(out)
+    trials = Trials(opened, store, os.fspath(validation) if validation else None)
+    ablation = compare_policies(trials, resolved, policies, seeds) | {"page": store.url("ablation.html")}
+    store.write_json("ablation.json", ablation)
+    store.write("ablation.html", render_page(ablation).encode())
+    return ablation
+
+
+def _held_out(dataset: Dataset) -> int:
+    if (count := min(_MOST_HELD_OUT, captioned_count(dataset) // 6)) < _LEAST_HELD_OUT:
+        raise UsageError("the dataset is too small to score on a part of it; name a source with --validation")
+    return count

@@ -1,0 +1,44 @@
+"""`explain`, of a dataset or of a run."""
+
+from typing import Any
+
+import pyarrow.compute as pc
+
+from pairloom.curation.dataset import explain as of_dataset
+from pairloom.curation.dataset.reader import Dataset, open_dataset
+from pairloom.curation.errors import UsageError
+from pairloom.curation.report.text import story_text
+from pairloom.curation.storage import Location, Store
+from pairloom.trainer.runs import Run, is_run, open_run
+
+_ROWS_SHOWN = 20
+
+
+def explain(subject: Location | Dataset | Run, name: str, version: int | None = None) -> dict[str, Any]:
+    """What became of one URL, file, id or key. Of a run, also each step that trained on it, with its scores."""
+    if not isinstance(subject, Dataset | Run):
+        subject = open_run(subject) if is_run(Store(subject)) else open_dataset(subject, version)
+    if isinstance(subject, Dataset):
+        return of_dataset.explain(subject, name)
+    pinned = subject.record.dataset_version
+    if version not in (None, pinned):
+        raise UsageError(f"this run trains on version {pinned} of its dataset")
+    story = of_dataset.explain(open_dataset(subject.record.dataset, pinned), name)
+    chosen = subject.selections_of({pair["sample"] for pair in story["pairs"]} - {None})
+    training = {"run": subject.url, "times": len(chosen), "last_step": pc.max(chosen["step"]).as_py()}
+    return story | {"training": training | {"selections": chosen.slice(0, of_dataset.MAX_ROWS).to_pylist()}}
+
+
+def explanation_text(story: dict[str, Any]) -> str:
+    if not (training := story.get("training")):
+        return story_text(story)
+    if not training["times"]:
+        return f"{story_text(story)}\n\nThis run has not trained on it."
+    lines = ["This run trained on it {times:,} time(s), last at step {last_step:,}.".format(**training)]
+    lines.append(f"{'step':>9}{'score':>9}{'reference':>11}{'student loss':>14}  text")
+    for row in training["selections"][:_ROWS_SHOWN]:
+        score, reference, loss = (
+            "" if row[name] is None else f"{row[name]:.3f}" for name in ("score", "reference_score", "student_loss")
+        )
+        lines.append(f"{row['step']:9,}{score:>9}{reference:>11}{loss:>14}  {row['text'] or ''}")
+    return "\n".join([story_text(story), "", *lines])

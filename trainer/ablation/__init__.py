@@ -1,0 +1,1 @@
+"""Short runs that show which selection policy suits a dataset."""

@@ -1,0 +1,19 @@
+"""An ablation as one HTML page that needs no network."""
+
+from typing import Any
+
+import jinja2
+
+
+def render_page(ablation: dict[str, Any]) -> str:
+    packages = (__package__, "pairloom.curation.report")
+    loader = jinja2.ChoiceLoader([jinja2.PackageLoader(package, ".") for package in packages])
+    environment = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined)
+    rows = [row for table in ("equal_steps", "equal_seconds") for row in ablation[table].values()]
+    top = max(row["score"]["high"] for row in rows) or 1
+    environment.filters.update(
+        number="{:,.0f}".format,
+        points=lambda share: f"{100 * share:.1f}",
+        across=lambda score: f"{100 * max(0, score) / top:.1f}%",
+    )
+    return environment.get_template("ablation.html").render(ablation)

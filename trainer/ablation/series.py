@@ -1,0 +1,89 @@
+"""Runs every policy at equal steps and at equal seconds."""
+
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from statistics import median
+from typing import Any
+
+import numpy as np
+
+from pairloom.curation.config import resolve
+from pairloom.curation.dataset.reader import Dataset
+from pairloom.curation.errors import PairloomError
+from pairloom.curation.models.locating import model_folder
+from pairloom.curation.progress import progress_bar
+from pairloom.curation.selection.shares import captioned_count, split_samples
+from pairloom.curation.selection.window import Window
+from pairloom.trainer.ablation.trials import Trial, Trials
+from pairloom.trainer.ablation.verdict import BASELINE, recommendation, summary
+from pairloom.trainer.batches import fitted_selection
+from pairloom.trainer.evaluation.features import load_encoder
+from pairloom.trainer.settings import TrainSettings
+
+# Timings differ by as much from run to run, so a second run of nearly the same length would show nothing new.
+_SAME_LENGTH = 0.05
+_TIMED_PAIRS = 16
+
+
+def compare_policies(trials: Trials, settings: TrainSettings, policies: Sequence[str], seeds: int) -> dict[str, Any]:
+    dataset, policies = trials.dataset, list(dict.fromkeys([BASELINE, *policies]))
+    fitted = {policy: _with_policy(dataset, settings, policy) for policy in policies}
+    by_steps: dict[str, list[Trial]] = {policy: [] for policy in policies}
+    by_seconds: dict[str, list[Trial]] = {policy: [] for policy in policies}
+
+    def trial(policy: str, number: int, steps: int) -> Trial:
+        result = trials.result(fitted[policy].model_copy(update={"seed": settings.seed + number, "steps": steps}))
+        bar.update()
+        return result
+
+    trials.warm_up(fitted[policies[-1]])
+    # Seed by seed, so that a change in the machine's load falls on all policies.
+    order = [(policy, number) for number in range(seeds) for policy in policies]
+    with progress_bar("Trying policies", 2 * len(order), "runs") as bar:
+        for policy, number in order:
+            by_steps[policy].append(trial(policy, number, settings.steps))
+        budget = median(result.seconds for result in by_steps[BASELINE])
+        for policy, number in order:
+            steps = round(median(result.steps_within(budget) for result in by_steps[policy]))
+            is_same = policy == BASELINE or abs(steps / settings.steps - 1) <= _SAME_LENGTH
+            by_seconds[policy].append(trial(policy, number, settings.steps if is_same else steps))
+    uses_cache = any(own.selection.uses_cache for own in fitted.values())
+    return {
+        "dataset": dataset.url,
+        "version": dataset.version,
+        "validation": trials.validation,
+        "held_out": settings.selection.held_out,
+        "batch_size": settings.batch_size,
+        "seeds": seeds,
+        "super_batches": {policy: own.selection.super_batch(own.batch_size) for policy, own in fitted.items()},
+        "equal_steps": summary(by_steps),
+        "equal_seconds": summary(by_seconds),
+        "recommended": recommendation(summary(by_seconds)),
+        "reference": _reference_cost(dataset, settings) if uses_cache else None,
+    }
+
+
+def _with_policy(dataset: Dataset, settings: TrainSettings, policy: str) -> TrainSettings:
+    """The filtering ratio is fixed here, or a shorter run would choose another and cost more for each step."""
+    chosen = resolve(TrainSettings, settings.model_dump(), {"selection.policy": policy, "workers": 1})
+    return chosen.model_copy(update={"selection": fitted_selection(dataset, chosen)})
+
+
+def _reference_cost(dataset: Dataset, settings: TrainSettings) -> dict[str, Any]:
+    """What embedding the dataset takes on this machine, from a few pairs. Unknown if the model is not at hand."""
+    pinned, seconds = dataset.manifest.reference, None
+    assert pinned
+    window = Window(dataset, split_samples(dataset, 0)[0][:1], settings.selection)
+    pairs = window.offer(np.arange(_TIMED_PAIRS) % len(window), np.random.default_rng(0)).pairs
+    with suppress(PairloomError):
+        encoder = load_encoder(model_folder(pinned.model, pinned.revision), "auto", "auto")
+        jpegs, texts = dataset.jpegs(pairs), pairs["text"].to_pylist()
+        encoder.jpegs(jpegs[:1]), encoder.texts(texts[:1])
+        started = time.perf_counter()
+        encoder.jpegs(jpegs)
+        halfway = time.perf_counter()
+        encoder.texts(texts)
+        text_count = captioned_count(dataset) * window.text_count / len(window)
+        seconds = ((halfway - started) * len(dataset) + (time.perf_counter() - halfway) * text_count) / _TIMED_PAIRS
+    return {"model": pinned.model, "seconds": seconds}
