@@ -61,7 +61,7 @@ class Architecture:
 
     def _timm_config(self) -> dict[str, Any]:
         if self.backbone:
-            return {"timm_model_name": self.backbone, "timm_pool": "avg", "timm_proj": "linear"}
+            return {"timm_model_name": self.backbone, "timm_pool": "avg", "timm_proj": ""}
         return {
             "timm_model_name": "vit_base_patch16_siglip_224",
             "timm_pool": "map",

@@ -8,9 +8,9 @@ import torch
 from torch import nn
 
 from pairloom.curation.errors import UsageError
-from pairloom.curation.models.devices import Device, cpu_has_fast_int8
+from pairloom.curation.models.devices import Device
 from pairloom.curation.models.fused import fuse_gelu
-from pairloom.curation.models.int8 import quantize_blocks
+from pairloom.curation.models.int8 import fastest_precision, quantize_blocks
 from pairloom.curation.models.resolution import check_side
 from pairloom.curation.models.siglip import Siglip
 from pairloom.curation.models.vision import image_features, patch_count, patch_tokens, pooled
@@ -18,12 +18,6 @@ from pairloom.curation.models.vision import image_features, patch_count, patch_t
 _Tower = Callable[[torch.Tensor], torch.Tensor]
 # Values in one layer's input. On a CPU, batches of this size stay in its cache.
 _BATCH_VALUES = {"cpu": 800_000, "cuda": 40_000_000, "xla": 40_000_000}
-
-
-def fastest_precision(device: Device) -> str:
-    if device.gains_from_bfloat16:
-        return "bfloat16"
-    return "int8" if device.kind == "cpu" and cpu_has_fast_int8() else "float32"
 
 
 class Encoder:

@@ -5,8 +5,16 @@ import re
 import torch
 from torch import nn
 
+from pairloom.curation.models.devices import Device, cpu_has_fast_int8
+
 # Rounding in the first blocks costs the most: on flat drawings, a cosine of 0.98 where sparing them gives 0.998.
 _EXACT_BLOCKS = 2
+
+
+def fastest_precision(device: Device) -> str:
+    if device.gains_from_bfloat16:
+        return "bfloat16"
+    return "int8" if device.kind == "cpu" and cpu_has_fast_int8() else "float32"
 
 
 class Int8Linear(nn.Module):

@@ -25,7 +25,8 @@ class Siglip:
         cls, architecture: Architecture, preprocessor: Preprocessor, weights: dict[str, torch.Tensor]
     ) -> Self:
         # Skips the random initialisation, and leaves the large token table mapped from its file.
-        with torch.device("meta"):
+        # A backbone may have buffers that its weights do not hold.
+        with torch.device("cpu" if architecture.backbone else "meta"):
             model = cls.untrained(architecture, preprocessor)
         model.towers.load_state_dict(weights, assign=True)
         return model

@@ -3,7 +3,7 @@
 One set of weights serves all of them. timm's own NaFlex tower reads each grid's shape back from the device, which
 would make XLA compile at every step; here no shape depends on a value.
 
-N: images. S: patches. G: learned positions. D: width.
+N: images. S: patches. K: kept patches. P: values in a patch. G: learned positions. D: width.
 """
 
 import math
@@ -17,6 +17,9 @@ from torch.utils.checkpoint import checkpoint
 from pairloom.curation.models.architecture import Architecture
 from pairloom.curation.models.siglip import scaled_images
 
+# The values of the patches, their positions, and which of them are no padding.
+_Cut = tuple[torch.Tensor, torch.Tensor, torch.Tensor | None]
+
 
 class Patches(NamedTuple):
     tokens: torch.Tensor
@@ -25,10 +28,14 @@ class Patches(NamedTuple):
     """Shape (N, S), false for padding. None if there is none."""
 
 
+def has_patches(visual: Any) -> bool:
+    """False for a backbone of another family, whose classifier is the projection to embeddings."""
+    return not visual.trunk.num_classes
+
+
 def image_features(visual: Any, pixels: torch.Tensor, kept: torch.Tensor | None = None) -> torch.Tensor:
     """`pixels` run from 0 to 255, in the preprocessor's layout. The result is not of unit length."""
-    # Only a backbone of another family has a projection after it.
-    if len(visual.head):
+    if not has_patches(visual):
         return visual(scaled_images(pixels))
     return pooled(visual, patch_tokens(visual, pixels, kept=kept))
 
@@ -46,13 +53,16 @@ def patch_tokens(
     It sees only the patches whose indices are in `kept`, and `mask_token` in place of those where `masked` is true.
     """
     trunk = visual.trunk
-    (tokens_NSD, valid_NS), positions = (_naflex_patches if pixels.dim() == 3 else _square_patches)(trunk, pixels)
+    values_NSP, positions, valid_NS = (_naflex_patches if pixels.dim() == 3 else _square_patches)(trunk, pixels)
+    if kept is not None:
+        values_NSP, positions = _picked(values_NSP, kept), _picked(positions, kept)
+        valid_NS, masked = (None if flags is None else flags.gather(1, kept) for flags in (valid_NS, masked))
+    projection = trunk.patch_embed.proj
+    kernel_DP = projection.weight.permute(0, 2, 3, 1).flatten(1)
+    tokens_NSD = nn.functional.linear(values_NSP.float() / 127.5 - 1, kernel_DP, projection.bias)
     if masked is not None and mask_token is not None:
         tokens_NSD = torch.where(masked[..., None], mask_token, tokens_NSD)
-    tokens_NSD = trunk.patch_drop(tokens_NSD + positions)
-    if kept is not None:
-        tokens_NSD = tokens_NSD.gather(1, kept[..., None].expand(-1, -1, tokens_NSD.shape[-1]))
-        valid_NS = None if valid_NS is None else valid_NS.gather(1, kept)
+    tokens_NSD = tokens_NSD + positions
     mask = _attention_mask(valid_NS)
     for block in trunk.blocks:
         if trunk.grad_checkpointing and torch.is_grad_enabled():
@@ -85,17 +95,28 @@ def square_positions(positions_1GD: torch.Tensor, rows: int, columns: int) -> to
     return _positions(positions_1GD, torch.tensor([[rows, columns]]).to(positions_1GD.device), rows * columns)
 
 
-def _square_patches(trunk: Any, pixels: torch.Tensor) -> tuple[Patches, torch.Tensor]:
-    maps = trunk.patch_embed.proj(scaled_images(pixels))
-    return Patches(maps.flatten(2).transpose(1, 2), None), square_positions(trunk.pos_embed, *maps.shape[2:])
+def _square_patches(trunk: Any, pixels: torch.Tensor) -> _Cut:
+    side = trunk.patch_embed.patch_size[0]
+    rows, columns = pixels.shape[1] // side, pixels.shape[2] // side
+    values = pixels[:, : rows * side, : columns * side].reshape(-1, rows, side, columns, side * 3).transpose(2, 3)
+    return values.reshape(len(pixels), rows * columns, -1), square_positions(trunk.pos_embed, rows, columns), None
 
 
-def _naflex_patches(trunk: Any, pixels: torch.Tensor) -> tuple[Patches, torch.Tensor]:
-    projection, grids_N2, length = trunk.patch_embed.proj, grids(pixels), pixels.shape[1] - 1
-    kernel = projection.weight.permute(0, 2, 3, 1).flatten(1)
-    tokens_NSD = nn.functional.linear(pixels[:, :-1].float() / 127.5 - 1, kernel, projection.bias)
+def _naflex_patches(trunk: Any, pixels: torch.Tensor) -> _Cut:
+    grids_N2, length = grids(pixels), pixels.shape[1] - 1
     valid_NS = torch.arange(length, device=pixels.device) < grids_N2[:, :1] * grids_N2[:, 1:]
-    return Patches(tokens_NSD, valid_NS), _positions(trunk.pos_embed, grids_N2, length)
+    return pixels[:, :-1], _positions(trunk.pos_embed, grids_N2, length), valid_NS
+
+
+def _picked(rows: torch.Tensor, kept_NK: torch.Tensor) -> torch.Tensor:
+    """From each image's own rows, or from rows that all images share."""
+    if len(rows) == 1:
+        return nn.functional.embedding(kept_NK, rows[0])
+    if rows.device.type != "cpu":
+        return rows.gather(1, kept_NK[..., None].expand(-1, -1, rows.shape[2]))
+    # The CPU's gather copies value by value, and this whole rows.
+    starts_N1 = torch.arange(len(rows))[:, None] * rows.shape[1]
+    return rows.flatten(0, 1).index_select(0, (kept_NK + starts_N1).flatten()).unflatten(0, kept_NK.shape)
 
 
 def _positions(positions_1GD: torch.Tensor, grids_N2: torch.Tensor, length: int) -> torch.Tensor:

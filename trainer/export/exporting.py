@@ -38,17 +38,17 @@ def export(model: Location | Run, to: Location, *, format: str = "transformers")
 
 
 def as_reference(name: str) -> str:
-    """Curation reads model folders, so a run is exported, into its own folder. Other names pass as they are."""
+    """A reference or a teacher must not change, so a run is exported, into its own folder. Other names pass."""
     if not is_run(source := Store(name)):
         return name
     if not source.is_local:
-        raise UsageError(f"embed.model={name} is a run in remote storage: export it to a folder, and name that")
+        raise UsageError(f"{name} is a run in remote storage: export it to a folder, and name that")
     store = Store(source.url(f"exports/{open_run(name).step:09}"))
     if not any(store.exists(files[-1]) for files in _FILES.values()):
         model, step = _loaded(name)
         store = Store(source.url(f"exports/{step:09}"))
         _write(model, name, step, store, "open_clip" if model.architecture.backbone else "transformers")
-        say(f"The reference is step {step:,} of the run, exported to {store.url()}.")
+        say(f"Using step {step:,} of that run, exported to {store.url()}.")
     return store.url()
 
 

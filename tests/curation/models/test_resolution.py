@@ -118,6 +118,14 @@ def test_hidden_patches_do_not_reach_the_output(model):
     )
 
 
+@pytest.mark.parametrize("flexible", [False, True])
+def test_keeping_every_patch_in_any_order_changes_nothing(model, flexible):
+    preprocessor, visual = (as_naflex(model) if flexible else model).preprocessor, model.towers.visual
+    pixels = torch.from_numpy(np.stack([preprocessor.prepared(noise(30, width)) for width in (20, 50, 90)]))
+    kept = torch.rand(3, 16, generator=torch.Generator().manual_seed(0)).argsort(1)
+    torch.testing.assert_close(image_features(visual, pixels, kept), image_features(visual, pixels))
+
+
 def test_patch_features_are_timms(model):
     pixels = noise(32, 32)[None]
     with torch.no_grad():

@@ -1,0 +1,50 @@
+"""Frozen teachers. They are no modules, so that they are neither trained, sharded nor checkpointed."""
+
+from collections.abc import Callable
+
+import timm
+import torch
+from torch.nn.functional import normalize
+
+from pairloom.curation.models.devices import Device
+from pairloom.curation.models.released import load_released
+from pairloom.curation.models.vision import image_features
+from pairloom.trainer.distillation.outline import Outline
+
+ClassTeacher = Callable[[torch.Tensor], torch.Tensor]
+"""From pixels to float32 logits."""
+
+
+class SiglipTeacher:
+    def __init__(self, outline: Outline, device: Device) -> None:
+        towers = load_released(outline.folder).towers
+        self.scale = towers.logit_scale.exp().item()
+        self._towers = towers.eval().requires_grad_(False).to(device.torch)
+
+    def images(self, pixels: torch.Tensor) -> torch.Tensor:
+        return normalize(image_features(self._towers.visual, pixels).float())
+
+    def texts(self, tokens: torch.Tensor) -> torch.Tensor:
+        return normalize(self._towers.encode_text(tokens).float())
+
+
+def class_teacher(outline: Outline, device: Device) -> ClassTeacher:
+    if not outline.preprocessor:
+        return _classifier(outline, device)
+    teacher = SiglipTeacher(outline, device)
+    classes = teacher.texts(torch.from_numpy(outline.preprocessor.tokens(outline.prompts)).to(device.torch))
+    return lambda pixels: teacher.scale * cosines(teacher.images(pixels), classes)
+
+
+def cosines(rows: torch.Tensor, columns: torch.Tensor) -> torch.Tensor:
+    """In float32: a scale near 100 would make bfloat16's rounding a tenth of a logit."""
+    with torch.autocast(rows.device.type, enabled=False):
+        return rows @ columns.T
+
+
+def _classifier(outline: Outline, device: Device) -> ClassTeacher:
+    model = timm.create_model(f"local-dir:{outline.folder}", pretrained=True)
+    model.eval().requires_grad_(False).to(device.torch)
+    mean, deviation = (torch.tensor(model.pretrained_cfg[key]).mul(255).to(device.torch) for key in ("mean", "std"))
+    outputs = torch.tensor(outline.outputs).to(device.torch)
+    return lambda pixels: model(((pixels - mean) / deviation).permute(0, 3, 1, 2)).float().index_select(1, outputs)

@@ -1,0 +1,90 @@
+"""The student follows a frozen teacher's distributions: over classes, or over a batch's texts and images."""
+
+import torch
+from torch.nn.functional import kl_div, normalize
+
+from pairloom.curation.models.devices import Device
+from pairloom.trainer.blueprint import Blueprint, Student, Tensors
+from pairloom.trainer.distillation.outline import class_prompts, outline_of
+from pairloom.trainer.distillation.teachers import SiglipTeacher, class_teacher, cosines
+from pairloom.trainer.distillation.views import TEACHER_PIXELS, views
+from pairloom.trainer.draft import Draft, Inputs
+from pairloom.trainer.objectives.base import Objective
+from pairloom.trainer.ranks import all_rows
+from pairloom.trainer.settings import TrainSettings
+
+_LOSS = "distillation"
+
+
+def distillation_loss(student_logits: torch.Tensor, teacher_logits: torch.Tensor, temperature: float) -> torch.Tensor:
+    """The mean over rows of KL(teacher || student). The square keeps the gradient's size at any temperature."""
+    student, teacher = ((logits / temperature).log_softmax(1) for logits in (student_logits, teacher_logits.detach()))
+    return temperature**2 * kl_div(student, teacher, reduction="batchmean", log_target=True)
+
+
+class _Distillation(Objective):
+    def __init__(self, student: Student, settings: TrainSettings, device: Device) -> None:
+        super().__init__(student, settings, device)
+        self.weights = {_LOSS: settings.distill.weight}
+
+    @classmethod
+    def inputs(cls, draft: Draft, blueprint: Blueprint, made: Inputs) -> Inputs:
+        return views(draft, blueprint.preprocessor, made["pixels"], outline_of(draft.settings.distill).side)
+
+    def measures(self) -> Tensors:
+        return {"temperature": self._scale()}
+
+    def _scale(self) -> torch.Tensor:
+        return self.student.model.get_parameter("logit_scale").exp()
+
+    def _loss(self, student_cosines: torch.Tensor, teacher_logits: torch.Tensor) -> torch.Tensor:
+        return distillation_loss(self._scale() * student_cosines, teacher_logits, self.settings.distill.temperature)
+
+
+class OverClasses(_Distillation):
+    """The student's text tower, reading the classes' names, is its classifier: it is used and exported as any other."""
+
+    _class_tokens: torch.Tensor
+
+    def __init__(self, student: Student, settings: TrainSettings, device: Device) -> None:
+        super().__init__(student, settings, device)
+        outline = outline_of(settings.distill)
+        self._teacher = class_teacher(outline, device)
+        tokens = student.blueprint.preprocessor.tokens(outline.prompts)
+        self.register_buffer("_class_tokens", torch.from_numpy(tokens), persistent=False)
+
+    @classmethod
+    def is_on(cls, settings: TrainSettings) -> bool:
+        return bool(class_prompts(settings.distill))
+
+    def pair_losses(self, inputs: Tensors, outputs: Tensors) -> Tensors:
+        classes = normalize(self.student.model.get_submodule("text")(self._class_tokens).float())
+        return {_LOSS: self._loss(cosines(outputs["image"], classes), self._teacher(inputs[TEACHER_PIXELS]))}
+
+
+class OverSimilarities(_Distillation):
+    def __init__(self, student: Student, settings: TrainSettings, device: Device) -> None:
+        super().__init__(student, settings, device)
+        self._teacher = SiglipTeacher(outline_of(settings.distill), device)
+
+    @classmethod
+    def is_on(cls, settings: TrainSettings) -> bool:
+        return bool(settings.distill.teacher) and not class_prompts(settings.distill)
+
+    @classmethod
+    def inputs(cls, draft: Draft, blueprint: Blueprint, made: Inputs) -> Inputs:
+        preprocessor = outline_of(draft.settings.distill).preprocessor
+        assert preprocessor
+        tokens = preprocessor.tokens(draft.pairs["text"].to_pylist())
+        return super().inputs(draft, blueprint, made) | {"teacher_tokens": tokens}
+
+    def targets(self, inputs: Tensors) -> Tensors:
+        images, texts = self._teacher.images(inputs[TEACHER_PIXELS]), self._teacher.texts(inputs["teacher_tokens"])
+        return {"taught_image": images, "taught_text": texts}
+
+    def batch_losses(self, outputs: Tensors) -> Tensors:
+        def one_way(query: str, key: str) -> torch.Tensor:
+            taught = outputs[f"taught_{query}"] @ all_rows(outputs[f"taught_{key}"].detach()).T
+            return self._loss(outputs[query] @ all_rows(outputs[key]).T, self._teacher.scale * taught)
+
+        return {_LOSS: (one_way("image", "text") + one_way("text", "image")) / 2}
