@@ -5,29 +5,38 @@ The limit travels in the environment, so that it also holds in the job's worker 
 
 import json
 import os
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import lru_cache
 from urllib.parse import unquote
 
+from fsspec.implementations.local import LocalFileSystem
+
 from pairloom.curation.errors import UsageError
 
 VARIABLE = "PAIRLOOM_ROOTS"
 Roots = tuple[str, ...]
+_URL = re.compile(r"(?!file:|local:)[a-zA-Z][\w+.-]+://")
 _applied: ContextVar[Roots | None] = ContextVar("roots", default=None)
 
 
 def canonical(location: str) -> str:
     """A local path with its links resolved, or a URL without its last slash."""
-    path = location.removeprefix("file://")
-    return path.rstrip("/") if "://" in path else os.path.realpath(path)
+    if is_url(location):
+        return location.rstrip("/")
+    return os.path.realpath(LocalFileSystem._strip_protocol(location))
+
+
+def is_url(location: str) -> bool:
+    return bool(_URL.match(location))
 
 
 def is_under(location: str, roots: Sequence[str]) -> bool:
     """`roots` are canonical."""
     # fsspec reads `::` as a chain of file systems, and some stores resolve `..` themselves.
-    if "::" in location or "\0" in location or ("://" in location and ".." in unquote(location).split("/")):
+    if "::" in location or "\0" in location or (is_url(location) and ".." in unquote(location).split("/")):
         return False
     return f"{canonical(location)}/".startswith(tuple(f"{root.rstrip('/')}/" for root in roots))
 

@@ -1,0 +1,1 @@
+"""`pairloom serve`: jobs, schedules and review over HTTP."""

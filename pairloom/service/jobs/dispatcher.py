@@ -1,0 +1,55 @@
+"""Notices the jobs that have ended, fires schedules and starts what may run. It keeps nothing in memory."""
+
+import logging
+import subprocess
+
+from sqlalchemy import select
+
+from pairloom.service import places
+from pairloom.service.jobs import queue, schedules
+from pairloom.service.jobs.folder import Order
+from pairloom.service.policy import Policy
+from pairloom.service.state.database import Database, row_of
+from pairloom.service.state.home import Home
+from pairloom.service.state.tables import Job, now
+
+_log = logging.getLogger(__name__)
+_RUNNING = select(Job).where(Job.state == "running")
+
+
+class Dispatcher:
+    def __init__(self, home: Home, database: Database, policy: Policy) -> None:
+        self._home, self._database, self._policy = home, database, policy
+        self._keepers: list[subprocess.Popen] = []
+
+    def tick(self) -> None:
+        # Polling also clears away the zombies.
+        self._keepers = [keeper for keeper in self._keepers if keeper.poll() is None]
+        for job in self._database.all(_RUNNING):
+            if not queue.folder_of(self._home, job).is_running():
+                self._settle(job.id)
+        with self._database.writing() as session:
+            schedules.fire_due(session, now())
+        while started := self._claim():
+            # After the commit: a crash between the two leaves a running job without a lock, which is queued again.
+            self._keepers += filter(None, [queue.folder_of(self._home, started).launch()])
+            _log.info("job started", extra={"fields": {"job": started.id, "kind": started.kind}})
+
+    def _settle(self, number: int) -> None:
+        with self._database.writing() as session:
+            job = row_of(session, Job, number)
+            queue.settle(session, job, queue.folder_of(self._home, job))
+            if job.state == "succeeded":
+                places.remember(session, "dataset", job.dataset)
+        _log.info("job stopped", extra={"fields": {"job": job.id, "state": job.state, "cause": job.message}})
+
+    def _claim(self) -> Job | None:
+        with self._database.writing() as session:
+            running = session.scalars(_RUNNING).all()
+            if len(running) >= self._policy.slots or not (job := queue.next_to_start(session, running)):
+                return None
+            queue.folder_of(self._home, job).prepare(Order.model_validate({"spec": job.spec, "policy": self._policy}))
+            job.state, job.started = "running", now()
+            if job.kind == "train":
+                places.remember(session, "run", job.target)
+            return job

@@ -1,0 +1,114 @@
+"""The files through which the service and a job's keeper talk, so that either can outlive the other."""
+
+import re
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from pairloom.service.jobs.specs import Spec
+from pairloom.service.policy import Policy
+from pairloom.service.state.home import try_lock, write_private
+
+LOG_BYTES = 64 << 10
+_PROGRESS = re.compile(r"^(?P<stage>[^:\r\n]+): (?P<done>\d+)/(?P<total>\d+) \[[\d:]+<(?P<left>[\d:?]+)", re.MULTILINE)
+
+
+class Order(BaseModel, frozen=True):
+    spec: Spec
+    policy: Policy
+
+
+class Outcome(BaseModel, frozen=True):
+    exit_code: int | None
+    message: str | None
+
+
+class Progress(BaseModel, frozen=True):
+    stage: str
+    done: int
+    total: int
+    left: str
+
+
+class LogPiece(BaseModel, frozen=True):
+    text: str
+    offset: int
+    """Where the next piece starts."""
+
+
+class JobFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.log, self.output, self.work = path / "log.txt", path / "output.txt", path / "work"
+        self._order, self._outcome = path / "order.json", path / "outcome.json"
+        self._lock, self._cancel = path / "lock", path / "cancel"
+
+    def prepare(self, order: Order) -> None:
+        self.work.mkdir(parents=True, exist_ok=True)
+        for stale in (self._outcome, self._cancel, self.output):
+            stale.unlink(missing_ok=True)
+        write_private(self._order, order.model_dump_json())
+
+    def launch(self) -> subprocess.Popen | None:
+        """The keeper is born holding the lock, so there is no moment at which a live job looks dead."""
+        if not (lock := try_lock(self._lock)):
+            return None
+        command = [sys.executable, "-P", "-m", "pairloom.service.jobs.keeper", str(self.path), str(lock.fileno())]
+        with lock, self.log.open("ab") as log:
+            return subprocess.Popen(
+                command,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                pass_fds=[lock.fileno()],
+                start_new_session=True,
+            )
+
+    def is_running(self) -> bool:
+        if not self.path.exists():
+            return False
+        if lock := try_lock(self._lock):
+            lock.close()
+        return not lock
+
+    def order(self) -> Order:
+        return Order.model_validate_json(self._order.read_bytes())
+
+    def record(self, outcome: Outcome) -> None:
+        write_private(self._outcome, outcome.model_dump_json())
+
+    def outcome(self) -> Outcome | None:
+        return Outcome.model_validate_json(self._outcome.read_bytes()) if self._outcome.exists() else None
+
+    def cancel(self) -> None:
+        self._cancel.touch()
+
+    def is_cancelled(self) -> bool:
+        return self._cancel.exists()
+
+    def result(self) -> str:
+        return _piece(self.output, 0, LOG_BYTES).text
+
+    def read_log(self, offset: int | None = None, size: int = LOG_BYTES) -> LogPiece:
+        """Without an offset, its end."""
+        return _piece(self.log, offset, size)
+
+    def progress(self) -> Progress | None:
+        found = list(_PROGRESS.finditer(self.read_log(size=1024).text))
+        return Progress.model_validate(found[-1].groupdict()) if found else None
+
+
+def _piece(path: Path, offset: int | None, size: int) -> LogPiece:
+    """Whole lines where it can, so that no character is cut in two."""
+    with suppress(FileNotFoundError), path.open("rb") as file:
+        end = file.seek(0, 2)
+        start = file.seek(max(0, end - size) if offset is None else min(offset, end))
+        content = file.read(size)
+        if offset is not None and start + len(content) < end:
+            content = content[: content.rfind(b"\n") + 1] or content
+        shown = content.partition(b"\n")[2] if offset is None and start else content
+        return LogPiece(text=shown.decode(errors="replace").replace("\r", ""), offset=start + len(content))
+    return LogPiece(text="", offset=0)

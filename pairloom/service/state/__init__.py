@@ -1,0 +1,1 @@
+"""What the service keeps: its home folder and its database."""

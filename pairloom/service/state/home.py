@@ -1,0 +1,49 @@
+"""The service's own folder: its secrets, its jobs' logs and, by default, its database."""
+
+import fcntl
+import os
+import secrets
+from pathlib import Path
+from typing import IO
+
+
+class Home:
+    def __init__(self, folder: str | os.PathLike[str]) -> None:
+        self.folder = Path(folder).expanduser().resolve()
+        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self.token_file = self.folder / "token"
+        self.jobs = self.folder / "jobs"
+        self.default_root = self.folder / "data"
+
+    def secret(self, name: str) -> str:
+        """Made on first use."""
+        path = self.folder / name
+        if not path.exists():
+            write_private(path, secrets.token_urlsafe(32))
+        return path.read_text().strip()
+
+    def sqlite_url(self) -> str:
+        path = self.folder / "service.db"
+        path.touch(0o600)
+        return f"sqlite:///{path}"
+
+
+def write_private(path: Path, text: str) -> None:
+    """Whole or not at all, and for this user alone."""
+    aside = path.with_name(f".{path.name}.{os.getpid()}")
+    with open(os.open(aside, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "w", encoding="utf-8") as file:
+        file.write(text)
+        file.flush()
+        os.fsync(file.fileno())
+    aside.replace(path)
+
+
+def try_lock(path: Path) -> IO[str] | None:
+    """The lock lasts until every process that has this open file has closed it or died."""
+    file = path.open("a")
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        file.close()
+        return None
+    return file

@@ -1,0 +1,73 @@
+"""Training runs and their curves."""
+
+import math
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from fastapi import APIRouter
+
+from pairloom.curation.config import flattened
+from pairloom.service import places
+from pairloom.service.web.access import Admin, Running
+from pairloom.service.web.api.parameters import Number
+from pairloom.trainer.runs import open_run
+
+router = APIRouter(prefix="/api/runs", tags=["runs"])
+_POINTS = 300
+
+
+class RunView(places.Listed):
+    dataset: str
+    dataset_version: int
+    recipe: str
+    settings: dict[str, Any]
+    checkpoints: list[int]
+    curves: dict[str, list[float | None]]
+
+
+@router.get("")
+def list_runs(service: Running) -> list[places.Listed]:
+    return places.listed(service.database, "run")
+
+
+@router.post("", status_code=201)
+def add_run(new: places.New, service: Running, token: Admin) -> places.Listed:
+    """List a run that was started from the command line."""
+    with service.policy.confining():
+        location = open_run(service.policy.located_exactly(new.location)).url
+    return places.add(service.database, "run", location, token.name)
+
+
+@router.delete("/{number}", status_code=204)
+def unlist_run(number: Number, service: Running, token: Admin) -> None:
+    """Its files stay."""
+    places.forget(service.database, "run", number, token.name)
+
+
+@router.get("/{number}")
+def show_run(number: Number, service: Running) -> RunView:
+    """Each curve has at most 300 points, the means of equal spans of steps."""
+    location = places.location_of(service.database, "run", number)
+    with service.policy.confining():
+        run = open_run(location)
+        return RunView(
+            id=number,
+            location=location,
+            dataset=run.record.dataset,
+            dataset_version=run.record.dataset_version,
+            recipe=run.record.recipe,
+            settings=flattened(run.record.settings.model_dump(mode="json")),
+            checkpoints=sorted(run.checkpoints.steps()),
+            curves=curves_of(run.metrics()),
+        )
+
+
+def curves_of(metrics: pa.Table) -> dict[str, list[float | None]]:
+    if not len(metrics):
+        return {}
+    span = math.ceil(pc.max(metrics["step"]).as_py() / _POINTS)
+    numeric = [field.name for field in metrics.schema if pa.types.is_floating(field.type)]
+    spans = metrics.append_column("span", pc.divide(pc.subtract(metrics["step"], 1), span)).group_by("span")
+    means = spans.aggregate([("step", "max"), *((name, "mean") for name in numeric)]).sort_by("span")
+    return {"step": means["step_max"].to_pylist()} | {name: means[f"{name}_mean"].to_pylist() for name in numeric}
