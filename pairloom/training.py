@@ -89,6 +89,8 @@ def _new_run(store: Store, dataset: Dataset, recipe: str, settings: TrainSetting
     for name in (flat[key] for key in _MODEL_SETTINGS):
         if name and not is_run(Store(name)):
             model_folder(name)
+    if settings.decoder.weight and not any(part.regions for part in dataset.manifest.parts):
+        say("This dataset has no regions, so the decoder learns captions only; `curate --regions` adds them.")
     if settings.selection.uses_cache and not dataset.manifest.reference:
         if dataset.version != open_dataset(dataset.url).version:
             raise UsageError(

@@ -22,6 +22,9 @@ from pairloom.trainer.draft import Draft, Inputs
 from pairloom.trainer.layers import streamline
 from pairloom.trainer.settings import TrainSettings
 
+VALID_PATCHES = "valid_patches"
+"""The output that is false for a NaFlex image's padding."""
+
 
 @dataclass(frozen=True)
 class Description(Blueprint):
@@ -67,6 +70,13 @@ class Description(Blueprint):
         return Student(self, towers, _Towers(towers, has_patches=not self.architecture.backbone))
 
 
+def siglip_of(blueprint: Blueprint, setting: str, needs_patches: bool = False) -> Description:
+    """For a loss that `setting` turns on, and that other students cannot take."""
+    if not isinstance(blueprint, Description) or (needs_patches and blueprint.architecture.backbone):
+        raise UsageError(f"this student lacks the layers that {setting} trains; set it to 0")
+    return blueprint
+
+
 class _Towers(nn.Module):
     """Without the temperature and bias, which the losses use outside the network."""
 
@@ -81,4 +91,4 @@ class _Towers(nn.Module):
             return outputs | {"image": normalize(image_features(self.visual, inputs["pixels"]).float())}
         patches = patch_tokens(self.visual, inputs["pixels"], kept=inputs.get("kept"))
         outputs |= {"image": normalize(pooled(self.visual, patches).float()), PATCH_TOKENS: patches.tokens}
-        return outputs if patches.valid is None else outputs | {"valid_patches": patches.valid}
+        return outputs if patches.valid is None else outputs | {VALID_PATCHES: patches.valid}

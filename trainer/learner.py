@@ -56,13 +56,13 @@ class Learner:
         self._weights = {name: weight for each in self._objectives for name, weight in each.weights.items()}
         self._compares_pairs = any(type(each).batch_losses is not Objective.batch_losses for each in self._objectives)
         unwrapped = _Pass(self.student.network, objectives)
-        self._extras = unwrapped.objectives
-        self._extras.load_state_dict(state.objectives, strict=False)
+        self.objectives = unwrapped.objectives
+        self.objectives.load_state_dict(state.objectives, strict=False)
         # Those of an objective that has ended stay in the checkpoints.
         self._retired = {name: kept for name, kept in state.objectives.items() if name.split(".")[0] not in objectives}
         self._pass = spread(unwrapped, settings, device)
         self.student.model.to(device.torch)
-        named = [*self.student.model.named_parameters(), *self._extras.named_parameters("objectives")]
+        named = [*self.student.model.named_parameters(), *self.objectives.named_parameters("objectives")]
         self.parameters = {name: value for name, value in named if value.requires_grad}
         wrapped = set(unwrapped.parameters())
         self._unwrapped = [value for value in self.parameters.values() if value not in wrapped]
@@ -121,9 +121,9 @@ class Learner:
                 pieces.append(self._forward(inputs, span, with_targets=True, with_losses=False)[0])
             self.device.end_step()
         outputs = {name: torch.cat([piece[name] for piece in pieces]) for name in pieces[0]}
-        losses = self._batch_losses(
-            {name: each.requires_grad_(each.is_floating_point()) for name, each in outputs.items()}
-        )
+        for output in outputs.values():
+            output.requires_grad_(output.is_floating_point())
+        losses = self._batch_losses(outputs)
         self._total(losses).backward()
         slopes = {name: output.grad for name, output in outputs.items() if output.grad is not None}
         return slopes, {name: loss.detach() for name, loss in losses.items()}
@@ -143,7 +143,7 @@ class Learner:
         return gathered(self.student.model.state_dict())
 
     def state(self) -> State:
-        objectives = self._retired | gathered(self._extras.state_dict())
+        objectives = self._retired | gathered(self.objectives.state_dict())
         return State(self.student.blueprint, self.weights(), objectives, gathered(optimizer_state(self._optimizer)))
 
     def lend_weights(self, borrower: Callable[[Callable[[], bytes]], None]) -> None:

@@ -55,7 +55,8 @@ def whole(tensor: Any) -> torch.Tensor:
 
 
 def gathered(tensors: Mapping[str, torch.Tensor]) -> dict[str, torch.Tensor]:
-    return {name: whole(tensor.detach()).cpu().contiguous() for name, tensor in tensors.items()}
+    # The ranks must ask in one order, and safetensors gives each process its own.
+    return {name: whole(tensors[name].detach()).cpu().contiguous() for name in sorted(tensors)}
 
 
 def split_like(parameter: Any, tensor: torch.Tensor) -> torch.Tensor:

@@ -6,6 +6,7 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, Pos
 
 from pairloom.curation.config import Section
 from pairloom.curation.selection.settings import SelectionSettings
+from pairloom.trainer.distillation.settings import DistillSettings
 from pairloom.trainer.loss_settings import ContrastiveSettings, DecoderSettings, SelfDistillationSettings
 
 
@@ -14,6 +15,8 @@ class ModelSettings(Section):
     """A run, folder or Hugging Face name to fine-tune. Unset, a model of the shape below starts from scratch."""
     size: Literal["B/32", "B/16", "L/16", "So400m/16", "g/16"] | None = None
     """A published size with Gemma's tokenizer, from scratch, in place of the shape below."""
+    backbone: str | None = None
+    """A timm model as the image tower: `resnet18` from scratch, or `timm/resnet18.a1_in1k` or a folder, pretrained."""
     freeze: Literal["image", "text"] | None = None
     """A tower that is not trained."""
     image_size: PositiveInt = 48
@@ -44,6 +47,8 @@ class ModelSettings(Section):
 
 
 class OptimizerSettings(Section):
+    kind: Literal["adamw", "shampoo"] = "adamw"
+    """Shampoo needs fewer steps, and each costs more. It runs on CPU and CUDA, with `parallelism=ddp`."""
     learning_rate: PositiveFloat = 1e-3
     """The peak, reached after the warm-up and followed by a cosine decay."""
     warmup: float = Field(0.05, ge=0, lt=1)
@@ -128,6 +133,7 @@ class TrainSettings(Section):
     contrastive: ContrastiveSettings = ContrastiveSettings()
     decoder: DecoderSettings = DecoderSettings()
     self_distillation: SelfDistillationSettings = SelfDistillationSettings()
+    distill: DistillSettings = DistillSettings()
     resolution: ResolutionSettings = ResolutionSettings()
     finetune: FinetuneSettings = FinetuneSettings()
     augment: AugmentSettings = AugmentSettings()
@@ -135,9 +141,12 @@ class TrainSettings(Section):
     selection: SelectionSettings = SelectionSettings()
 
     @model_validator(mode="after")
-    def _fits_workers(self) -> Self:
+    def _is_consistent(self) -> Self:
         if self.batch_size % self.workers:
             raise ValueError(f"batch_size={self.batch_size} is not a multiple of workers={self.workers}")
+        dense, resolution = self.self_distillation, self.resolution
+        if dense.weight and resolution.changes and dense.start > resolution.start:
+            raise ValueError(f"self_distillation.start={dense.start} is after resolution.start={resolution.start}")
         if self.device == "xla" and self.workers > 1:
             raise ValueError("device=xla takes one worker, which spreads each batch over all of its host's devices")
         return self

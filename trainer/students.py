@@ -1,7 +1,8 @@
 """Makes the model that a run starts from, and stores and loads the models that it reaches."""
 
-from collections.abc import Iterator
-from itertools import islice
+from collections.abc import Iterator, Sequence
+from functools import partial
+from itertools import chain, islice
 
 import pyarrow.compute as pc
 import torch
@@ -19,6 +20,8 @@ from pairloom.curation.storage import Store
 from pairloom.trainer.blueprint import Blueprint, Tensors
 from pairloom.trainer.checkpoints import Checkpoint
 from pairloom.trainer.description import Description as Description
+from pairloom.trainer.distillation.backbones import with_backbone
+from pairloom.trainer.distillation.outline import class_prompts
 from pairloom.trainer.runs import Run, is_run, open_run
 from pairloom.trainer.settings import ModelSettings, TrainSettings
 
@@ -33,7 +36,7 @@ def parse_blueprint(content: bytes) -> Blueprint:
 
 
 def initial_weights(settings: TrainSettings, dataset: Dataset) -> tuple[Blueprint, Tensors]:
-    model = initial_model(settings.model, dataset, settings.seed)
+    model = initial_model(settings.model, dataset, settings.seed, class_prompts(settings.distill))
     return Description(model.architecture, model.preprocessor), model.towers.state_dict()
 
 
@@ -56,14 +59,20 @@ def newest_files(run: Run, *names: str) -> Checkpoint:
     return checkpoint
 
 
-def initial_model(settings: ModelSettings, dataset: Dataset, seed: int) -> Siglip:
-    """The same on every rank and every device."""
+def initial_model(settings: ModelSettings, dataset: Dataset, seed: int, prompts: Sequence[str] = ()) -> Siglip:
+    """The same on every rank and every device. A tokenizer is fitted to `prompts` as well as to the dataset."""
     if settings.start_from:
         return load_model(settings.start_from)
+    # Twice, since the tokenizer passes over what it meets only once.
+    return untrained_model(settings, chain(_some_texts(dataset), prompts, prompts), seed)
+
+
+def untrained_model(settings: ModelSettings, texts: Iterator[str], seed: int) -> Siglip:
     torch.manual_seed(seed)
+    untrained = partial(with_backbone, settings.backbone) if settings.backbone else Siglip.untrained
     if settings.size:
-        return Siglip.untrained(SIZES[settings.size], published_preprocessor(SIZES[settings.size].image_size))
-    tokenizer = fitted_tokenizer(_some_texts(dataset), settings.vocabulary)
+        return untrained(SIZES[settings.size], published_preprocessor(SIZES[settings.size].image_size))
+    tokenizer = fitted_tokenizer(texts, settings.vocabulary)
     vision, text = (
         Tower(width=settings.width, depth=depth, heads=settings.heads, mlp_width=4 * settings.width)
         for depth in (settings.vision_depth, settings.text_depth)
@@ -83,9 +92,9 @@ def initial_model(settings: ModelSettings, dataset: Dataset, seed: int) -> Sigli
         pad_token=_PAD,
         context_length=settings.context_length,
     )
-    model = Siglip.untrained(architecture, preprocessor)
+    model = untrained(architecture, preprocessor)
     # timm's fixed deviation of 0.02 suits a width near 768; a narrow tower learns faster from Xavier's.
-    for layer in model.towers.visual.modules():
+    for layer in () if settings.backbone else model.towers.visual.modules():
         if isinstance(layer, torch.nn.Linear):
             torch.nn.init.xavier_uniform_(layer.weight)
     return model

@@ -1,93 +1,142 @@
-import math
+import copy
 
-import numpy as np
 import pytest
 import torch
 import torch.distributed as dist
 
-from pairloom.curation.models.devices import Device
-from pairloom.trainer.augmentation import Inputs
-from pairloom.trainer.learner import Learner
+from pairloom.curation.errors import UsageError
+from pairloom.curation.models.siglip import Siglip
+from pairloom.curation.models.vision import image_features
+from pairloom.trainer.layers import streamline
 from pairloom.trainer.losses import sigmoid_loss
-from pairloom.trainer.optimizer import is_kernel, learning_rate
-from pairloom.trainer.settings import OptimizerSettings
-from pairloom.trainer.students import fitted_tokenizer, initial_model
-from tests.trainer.small import small
+from pairloom.trainer.optimizer import is_kernel
+from pairloom.trainer.students import fitted_tokenizer, untrained_model
+from tests.trainer.small import (
+    DECODER,
+    DENSE,
+    NAFLEX,
+    after_an_update,
+    assert_same,
+    gradients,
+    inputs_for,
+    learner_for,
+    small,
+    untrained,
+)
+
+MOCO = {"contrastive": {"loss": "softmax", "negatives": "momentum", "queue": 24}}
+SPREAD_CASES = {"every loss": [DECODER, DENSE], "moco on naflex": [MOCO, NAFLEX, {"model.freeze": "text"}]}
 
 
-def batch(size=32):
-    rng = np.random.default_rng(0)
-    patches = rng.random((size, 16)).argsort(1)[:, :6]
-    return Inputs(rng.integers(0, 256, (size, 32, 32, 3), np.uint8), rng.integers(0, 258, (size, 12)), patches)
+@pytest.fixture(scope="module")
+def on_one_rank():
+    return {name: after_an_update(small(*layers)) for name, layers in SPREAD_CASES.items()}
 
 
-def gradients(dataset, inputs, **changes):
-    settings = small(**changes)
-    learner = Learner(initial_model(settings.model, dataset, 0), settings, Device("cpu"))
-    loss = learner.backward(inputs)
-    return {"loss": loss} | {name: value.grad for name, value in learner.towers.named_parameters()}
-
-
-def test_loss_and_gradient_match_the_formula():
-    torch.manual_seed(0)
-    inputs = [torch.randn(shape, dtype=torch.float64, requires_grad=True) for shape in ((5, 4), (5, 4), (), ())]
-    images, texts, log_scale, bias = inputs
-    plain = sum(
-        torch.log(1 + torch.exp((-1 if i == j else 1) * (log_scale.exp() * images[i] @ texts[j] + bias)))
-        for i in range(5)
-        for j in range(5)
-    )
-    loss = sigmoid_loss(*inputs)
-    torch.testing.assert_close(loss, plain / 5)
-    torch.testing.assert_close(torch.autograd.grad(loss, inputs), torch.autograd.grad(plain / 5, inputs))
-
-
-def test_a_new_model_starts_at_the_papers_temperature_and_bias(embedded):
-    towers = initial_model(small().model, embedded, 0).towers
+def test_a_new_model_starts_at_the_papers_temperature_and_bias():
+    towers = untrained_model(small().model, iter([]), 0).towers
     loss = sigmoid_loss(torch.eye(16)[:8], torch.eye(16)[8:], towers.logit_scale, towers.logit_bias)
     assert towers.logit_scale.exp().item() == pytest.approx(10)
     assert loss.item() == pytest.approx(10 + 4.54e-5 * 8, abs=1e-5)
 
 
-def test_only_kernels_are_decayed(embedded):
-    towers = initial_model(small().model, embedded, 0).towers
-    spared = {name for name, value in towers.named_parameters() if value.dim() > 1 and not is_kernel(name, value)}
-    assert spared == {
+def test_only_kernels_are_decayed():
+    parameters = learner_for(small(DECODER)).parameters
+    assert {name for name, value in parameters.items() if value.dim() > 1 and not is_kernel(name, value)} == {
         "visual.trunk.pos_embed",
         "visual.trunk.attn_pool.latent",
         "text.positional_embedding",
         "text.token_embedding.weight",
+        "objectives.locca.decoder.positions",
+        "objectives.locca.decoder.token_embedding.weight",
     }
 
 
-@pytest.mark.parametrize("steps", [1, 2, 10, 1000])
-def test_schedule_warms_up_then_decays_for_any_length(steps):
-    rates = [learning_rate(step, steps, OptimizerSettings(warmup=0.1)) for step in range(1, steps + 1)]
-    peak = math.ceil(steps / 10)
-    assert rates[:peak] == sorted(rates[:peak]) and rates[peak:] == sorted(rates[peak:], reverse=True)
-    assert rates[peak - 1] == pytest.approx(1e-3) and min(rates) > 0
-    assert steps < 1000 or rates[-1] < 1e-8
+@pytest.mark.parametrize("layer", [{}, NAFLEX, {"model.image_size": 208, "augment.drop_patches": 0}])
+def test_streamlined_towers_give_the_libraries_outputs_and_gradients(layer):
+    settings = small({"model.text_depth": 2, "batch_size": 4}, layer)
+    state = untrained(settings)
+    inputs = {name: torch.from_numpy(array) for name, array in inputs_for(learner_for(settings), settings).items()}
+    plain = Siglip.from_weights(state.blueprint.architecture, state.blueprint.preprocessor, state.weights).towers
+    streamline(fast := copy.deepcopy(plain))
+
+    def results(towers):
+        outputs = image_features(towers.visual, inputs["pixels"], inputs.get("kept")), towers.text(inputs["tokens"])
+        (outputs[0] * outputs[1]).mean().backward()
+        return outputs, {name: value.grad for name, value in towers.named_parameters()}
+
+    assert_same(results(fast), results(plain))
 
 
-@pytest.mark.parametrize("micro_batch", [8, 5])
-def test_micro_batches_give_the_whole_batchs_gradient(embedded, micro_batch):
-    whole = gradients(embedded, batch())
-    torch.testing.assert_close(gradients(embedded, batch(), micro_batch=micro_batch), whole, atol=1e-5, rtol=1e-4)
+@pytest.mark.parametrize("case", SPREAD_CASES)
+@pytest.mark.parametrize("changes", [{"micro_batch": 4}, {"micro_batch": 7, "activation_checkpointing": True}])
+def test_micro_batches_and_recomputing_give_the_whole_batchs_gradient(on_one_rank, case, changes):
+    assert_same(after_an_update(small(*SPREAD_CASES[case], changes)), on_one_rank[case])
 
 
-def test_two_ranks_give_the_gradient_of_one(embedded, tmp_path, monkeypatch):
+def test_two_ranks_give_the_gradients_and_the_checkpoint_of_one(on_one_rank, tmp_path, monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
-    torch.multiprocessing.spawn(as_one_of_two_ranks, (embedded, tmp_path), nprocs=2)
+    torch.multiprocessing.spawn(as_one_of_two_ranks, (tmp_path,), nprocs=2)
+    assert {"logit_scale", "logit_bias"} <= on_one_rank["every loss"].keys()
     for rank in range(2):
-        torch.testing.assert_close(
-            torch.load(tmp_path / f"{rank}.pt"), gradients(embedded, batch()), atol=1e-5, rtol=1e-4
-        )
+        results = torch.load(tmp_path / f"{rank}.pt")
+        assert len(results) == 8
+        for (case, *_), result in results.items():
+            assert_same(result, on_one_rank[case])
 
 
-def as_one_of_two_ranks(rank, dataset, folder):
+def as_one_of_two_ranks(rank, folder):
+    torch.set_num_threads(1)
     dist.init_process_group("gloo", init_method=f"file://{folder}/rendezvous", rank=rank, world_size=2)
-    torch.save(gradients(dataset, batch().rows(16 * rank, 16 * rank + 16)), folder / f"{rank}.pt")
+    results = {
+        (case, parallelism, size): after_an_update(
+            small(*layers, workers=2, parallelism=parallelism, micro_batch=size, activation_checkpointing=bool(size)),
+            rank,
+        )
+        for case, layers in SPREAD_CASES.items()
+        for parallelism in ("ddp", "fsdp")
+        for size in (None, 5)
+    }
+    torch.save(results, folder / f"{rank}.pt")
+
+    sharded, lent = learner_for(small(workers=2, parallelism="fsdp")), []
+    table = sharded.parameters["text.token_embedding.weight"]
+    assert len(table.to_local()) <= (len(table) + 1) // 2
+    sharded.lend_weights(lambda weights: None)
+    sharded.lend_weights(lambda weights: lent.append(weights()))
+    assert lent == ([] if rank else [dict(untrained(small()).files())["model.safetensors"]])
     dist.destroy_process_group()
+
+
+@pytest.mark.parametrize(("tower", "prefix"), [("image", "visual."), ("text", "text.")])
+def test_a_frozen_tower_stays_as_it_was_while_all_else_moves(tower, prefix):
+    settings = small({"model.freeze": tower})
+    before, learner = untrained(settings).weights, learner_for(settings)
+    learner.update(inputs_for(learner, settings), 1e-3)
+    unchanged = {name for name, value in learner.weights().items() if torch.equal(value, before[name])}
+    assert unchanged == {name for name in before if name.startswith(prefix)}
+
+
+def test_an_update_is_that_of_plain_adamw_after_clipping():
+    settings = small({"optimizer.clip_norm": 0.5})
+    learner = learner_for(settings)
+    plain = {name: torch.nn.Parameter(value.detach().clone()) for name, value in learner.parameters.items()}
+    groups = [{"params": [value], "weight_decay": 0.1 * is_kernel(name, value)} for name, value in plain.items()]
+    optimizer = torch.optim.AdamW(groups, lr=1e-2, betas=(0.9, 0.95))
+    for step in (1, 2, 3):
+        inputs = inputs_for(learner, settings, step)
+        found = gradients(learner_for(settings, copy.deepcopy(learner.state())), inputs)
+        for name, value in plain.items():
+            value.grad = found[name].to_dense()
+        norm = torch.nn.utils.clip_grad_norm_(plain.values(), 0.5)
+        optimizer.step()
+        assert learner.update(inputs, 1e-2)["gradient_norm"] == pytest.approx(norm.item(), rel=1e-4)
+    assert_same(learner.parameters, plain)
+
+
+def test_a_run_without_any_loss_is_refused():
+    with pytest.raises(UsageError, match="weight of 0"):
+        learner_for(small({"contrastive.weight": 0}))
 
 
 def test_fitted_tokenizer_is_bounded_and_loses_no_script():

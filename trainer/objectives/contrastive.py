@@ -1,25 +1,94 @@
-"""Matching images and texts are drawn together, and all others pushed apart."""
+"""Matching images and texts are drawn together, and all others pushed apart.
+
+N: this rank's pairs. K: the keys that each is compared with, from all ranks and the queue.
+"""
+
+import zlib
+
+import numpy as np
+import torch
+from torch.nn.functional import softplus
 
 from pairloom.curation.models.devices import Device
-from pairloom.trainer.blueprint import Student, Tensors
+from pairloom.trainer.blueprint import Blueprint, Student, Tensors
+from pairloom.trainer.description import siglip_of
+from pairloom.trainer.draft import Draft, Inputs
 from pairloom.trainer.losses import sigmoid_loss
-from pairloom.trainer.objectives.base import Objective
+from pairloom.trainer.objectives.base import Objective, follow, frozen_copy
+from pairloom.trainer.ranks import all_rows, own_rank
 from pairloom.trainer.settings import TrainSettings
+
+_SIDES = ("image", "text")
+_EMPTY = -1
 
 
 class Contrastive(Objective):
     def __init__(self, student: Student, settings: TrainSettings, device: Device) -> None:
         super().__init__(student, settings, device)
-        self.weights = {"contrastive": settings.contrastive.weight}
+        self._options, self.weights = settings.contrastive, {"contrastive": settings.contrastive.weight}
+        width = siglip_of(student.blueprint, "contrastive.weight").architecture.vision.width
+        self.average = frozen_copy(student.network) if self._options.negatives == "momentum" else None
+        self._arrivals: Tensors = {}
+        if self._options.negatives != "batch":
+            for side in _SIDES:
+                self.register_buffer(f"queued_{side}", torch.zeros(self._options.queue, width))
+            self.register_buffer("queued_sample", torch.full((self._options.queue,), _EMPTY, dtype=torch.int32))
 
     @classmethod
     def is_on(cls, settings: TrainSettings) -> bool:
         return settings.contrastive.weight > 0
 
+    @classmethod
+    def inputs(cls, draft: Draft, blueprint: Blueprint, made: Inputs) -> Inputs:
+        if draft.settings.contrastive.negatives == "batch":
+            return {}
+        return {"sample": np.int32([zlib.crc32(key.encode()) >> 1 for key in draft.pairs["sample"].to_pylist()])}
+
+    def targets(self, inputs: Tensors) -> Tensors:
+        targets = {} if self._options.negatives == "batch" else {"sample": inputs["sample"]}
+        if self.average:
+            averaged = self.average(inputs)
+            targets |= {f"averaged_{side}": averaged[side] for side in _SIDES}
+        return targets
+
     def batch_losses(self, outputs: Tensors) -> Tensors:
-        log_scale, bias = map(self.student.model.get_parameter, ("logit_scale", "logit_bias"))
-        return {"contrastive": sigmoid_loss(outputs["image"], outputs["text"], log_scale, bias)}
+        if (self._options.loss, self._options.negatives) == ("sigmoid", "batch"):
+            return {"contrastive": sigmoid_loss(outputs["image"], outputs["text"], *self._scalars())}
+        keys = {side: all_rows(outputs[f"averaged_{side}" if self.average else side]) for side in _SIDES}
+        count = len(outputs["image"])
+        usable_NK = torch.ones(count, len(keys["image"]), dtype=torch.bool, device=self.device.torch)
+        if self._options.negatives != "batch":
+            self._arrivals = {side: keys[side].detach() for side in _SIDES} | {"sample": all_rows(outputs["sample"])}
+            keys = {side: torch.cat([keys[side], self.get_buffer(f"queued_{side}")]) for side in _SIDES}
+            # A small dataset comes round again while its pairs are still queued, and none is its own negative.
+            queued = self.get_buffer("queued_sample")
+            usable_NK = torch.cat([usable_NK, (queued != _EMPTY) & (queued != outputs["sample"][:, None])], 1)
+        places_K = torch.arange(usable_NK.shape[1], device=self.device.torch)
+        matching_NK = places_K[:count, None] + own_rank() * count == places_K
+        directions = (outputs["image"] @ keys["text"].T, outputs["text"] @ keys["image"].T)
+        return {"contrastive": torch.cat([self._losses(each, matching_NK, usable_NK) for each in directions]).mean()}
+
+    def _losses(self, cosines_NK: torch.Tensor, matching_NK: torch.Tensor, usable_NK: torch.Tensor) -> torch.Tensor:
+        (log_scale, bias), positive_N = self._scalars(), (cosines_NK * matching_NK).sum(1)
+        if self._options.loss == "triplet":
+            # The very nearest negative would collapse a young model.
+            farther_NK = usable_NK & (cosines_NK < positive_N[:, None])
+            return (cosines_NK.masked_fill(~farther_NK, -1e4).amax(1) - positive_N + self._options.margin).relu()
+        logits_NK = (cosines_NK * log_scale.exp()).masked_fill(~usable_NK, -1e4)
+        if self._options.loss == "softmax":
+            return logits_NK.logsumexp(1) - positive_N * log_scale.exp()
+        return softplus(torch.where(matching_NK, -1, 1) * (logits_NK + bias)).sum(1)
+
+    def after_update(self) -> None:
+        for name, rows in self._arrivals.items():
+            queue = self.get_buffer(f"queued_{name}")
+            queue.copy_(torch.cat([rows, queue])[: len(queue)])
+        if self.average:
+            follow(self.average, self.student.network, self._options.momentum)
 
     def measures(self) -> Tensors:
-        log_scale, bias = map(self.student.model.get_parameter, ("logit_scale", "logit_bias"))
+        log_scale, bias = self._scalars()
         return {"temperature": log_scale.exp(), "bias": bias}
+
+    def _scalars(self) -> tuple[torch.Tensor, torch.Tensor]:
+        return self.student.model.get_parameter("logit_scale"), self.student.model.get_parameter("logit_bias")

@@ -1,0 +1,60 @@
+"""Finds what a phrase names, with the decoder of a run that trained one."""
+
+import os
+from collections.abc import Sequence
+
+import numpy as np
+import safetensors.torch
+import torch
+
+from pairloom.curation.errors import UsageError
+from pairloom.curation.models.devices import Device
+from pairloom.curation.models.vision import patch_tokens
+from pairloom.trainer.decoder import BOX_TOKENS, REFERRING, Decoder, Vocabulary
+from pairloom.trainer.description import Description
+from pairloom.trainer.runs import open_run
+from pairloom.trainer.state import OBJECTIVES
+from pairloom.trainer.students import DESCRIPTION, WEIGHTS, newest_files
+
+_PREFIX = "locca.decoder."
+_BATCH = 32
+
+
+class Locator:
+    def __init__(self, run: str | os.PathLike[str], device: str = "auto") -> None:
+        opened = open_run(run)
+        files = newest_files(opened, DESCRIPTION, WEIGHTS, OBJECTIVES).files
+        saved = safetensors.torch.load(files[OBJECTIVES]) if OBJECTIVES in files else {}
+        weights = {name.removeprefix(_PREFIX): value for name, value in saved.items() if name.startswith(_PREFIX)}
+        if not weights:
+            raise UsageError(f"the run {opened.url} has no decoder; train with decoder.weight=1 or a siglip2 recipe")
+        description, self._device = Description.parse(files[DESCRIPTION]), Device(device).torch
+        self._preprocessor = description.preprocessor
+        self._vocabulary = Vocabulary(description, opened.record.settings.decoder)
+        self._tower = description.with_weights(files[WEIGHTS]).towers.visual.to(self._device)
+        with torch.device("meta"):
+            self._decoder = Decoder(self._vocabulary)
+        self._decoder.load_state_dict(weights, assign=True)
+        self._decoder.to(self._device)
+
+    def locate(self, images: Sequence[np.ndarray], phrases: Sequence[str]) -> np.ndarray:
+        """For each RGB image and its phrase, the box x0, y0, x1, y1 in 0..1."""
+        if len(images) != len(phrases):
+            raise UsageError(f"each image needs one phrase, but there are {len(images)} and {len(phrases)}")
+        batches = (slice(start, start + _BATCH) for start in range(0, len(images), _BATCH))
+        return np.concatenate([np.empty((0, 4)), *(self._located(images[rows], phrases[rows]) for rows in batches)])
+
+    @torch.no_grad()
+    def _located(self, images: Sequence[np.ndarray], phrases: Sequence[str]) -> np.ndarray:
+        vocabulary, sides = self._vocabulary, self._vocabulary.box_ids
+        pixels = np.stack([self._preprocessor.prepared(image) for image in images])
+        patches = patch_tokens(self._tower, torch.from_numpy(pixels).to(self._device))
+        prompt = np.insert(vocabulary.phrase_tokens(phrases), 0, vocabulary.special(REFERRING), axis=1)
+        tokens = torch.from_numpy(prompt).to(self._device)
+        for _ in range(BOX_TOKENS):
+            logits = self._decoder([tokens], *patches)[:, -1] @ self._decoder.head.weight[sides.start : sides.stop].T
+            # The median, since the probability is spread over neighbouring places and its peak is noisy.
+            median = (logits.softmax(1).cumsum(1) < 0.5).sum(1, keepdim=True)
+            tokens = torch.cat([tokens, sides.start + median], 1)
+        corners = vocabulary.boxes(tokens[:, -BOX_TOKENS:].cpu().numpy()).reshape(-1, 2, 2)
+        return np.sort(corners, axis=1).reshape(-1, 4)
