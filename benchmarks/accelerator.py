@@ -9,6 +9,7 @@ import copy
 import json
 import time
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import torch
@@ -19,9 +20,10 @@ from pairloom.curation.models.devices import Device
 from pairloom.curation.models.encoder import Encoder
 from pairloom.curation.models.inputs import Preprocessor
 from pairloom.curation.models.siglip import Siglip, scaled_images
-from pairloom.trainer.augmentation import Inputs
+from pairloom.trainer.description import Description
 from pairloom.trainer.learner import Learner
 from pairloom.trainer.settings import TrainSettings
+from pairloom.trainer.state import State
 
 BASE = Tower(width=768, depth=12, heads=12, mlp_width=3072)
 B16 = Architecture(vision=BASE, text=BASE, image_size=224, patch_size=16, vocabulary=256_000, context_length=64)
@@ -60,14 +62,16 @@ def main() -> None:
 
     results["transformers_float32_images_per_second"] = per_second(IMAGES, run_peer)
 
-    on_cpu = Learner(copy.deepcopy(model), TrainSettings(precision="float32"), Device("cpu"))
-    results["loss_cpu_float32"] = on_cpu.update(1, Inputs(pixels[:16], tokens[:16]))["loss"]
+    def learner_on(device: Device, precision: str) -> Learner:
+        state = State(Description(B16, model.preprocessor), copy.deepcopy(model.towers.state_dict()))
+        return Learner(state, TrainSettings(precision=precision), device)
+
+    few, batch = ({"pixels": pixels[:count], "tokens": tokens[:count]} for count in (16, BATCH))
+    results["loss_cpu_float32"] = learner_on(Device("cpu"), "float32").update(few, 1e-5)["loss"]
     for precision in ("float32", "bfloat16"):
-        learner = Learner(copy.deepcopy(model), TrainSettings(precision=precision), gpu)
-        results[f"loss_cuda_{precision}"] = learner.update(1, Inputs(pixels[:16], tokens[:16]))["loss"]
-        results[f"training_pairs_per_second_{precision}"] = per_second(
-            BATCH, lambda learner=learner: learner.update(2, Inputs(pixels[:BATCH], tokens))
-        )
+        learner = learner_on(gpu, precision)
+        results[f"loss_cuda_{precision}"] = learner.update(few, 1e-5)["loss"]
+        results[f"training_pairs_per_second_{precision}"] = per_second(BATCH, partial(learner.update, batch, 1e-5))
     print(json.dumps(results, indent=1))
 
 

@@ -12,6 +12,8 @@ from pairloom.curation.progress import say
 from pairloom.curation.selection.shares import captioned_count, check_size
 from pairloom.curation.storage import Store, digest
 from pairloom.trainer.cluster.launch import Launch, launch_and_follow
+from pairloom.trainer.distillation.preparing import fitted_to_teacher, with_pinned_teacher
+from pairloom.trainer.evaluation.settings import PATHS
 from pairloom.trainer.recipes import DEFAULT_RECIPE, recipe_settings
 from pairloom.trainer.runs import Run, RunRecord, create_run, is_run, open_run
 from pairloom.trainer.settings import TrainSettings
@@ -39,7 +41,7 @@ def train(
     """
     store = Store(out)
     store.check_shared()
-    given = with_absolute_paths(flattened(read_config(config)) | flattened(settings or {}), _MODEL_SETTINGS)
+    given = given_settings(config, settings)
     run = open_run(out) if is_run(store) else None
     if run:
         resolved = _resumed_settings(run.record, recipe, given)
@@ -51,13 +53,18 @@ def train(
         from pairloom.curation.models.devices import available_kind
 
         available_kind(resolved.device)
+    if resolved.eval.kinds:
+        from pairloom.trainer.evaluation.suite import Suite
+
+        Suite(resolved.eval)
     opened = dataset if isinstance(dataset, Dataset) else open_dataset(dataset)
     if run:
         _check_same_data(run.record, opened)
     else:
+        resolved = fitted_to_teacher(resolved)
         if "batch_size" not in given:
-            resolved = _with_batch_that_fits(resolved, opened)
-        run = _new_run(store, opened, recipe or DEFAULT_RECIPE, resolved)
+            resolved = with_batch_that_fits(resolved, opened)
+        run = _new_run(store, ready_dataset(opened, resolved), recipe or DEFAULT_RECIPE, resolved)
 
     if run.step >= resolved.steps and (last := run.checkpoints.newest()) and last.step == run.step:
         say("This run has already finished.")
@@ -73,7 +80,13 @@ def train(
     return run
 
 
-def _with_batch_that_fits(settings: TrainSettings, dataset: Dataset) -> TrainSettings:
+def given_settings(config: Location | None, settings: Mapping[str, Any] | None) -> dict[str, Any]:
+    """Under dotted keys, and with what they name pinned down."""
+    given = flattened(read_config(config)) | flattened(settings or {})
+    return with_pinned_teacher(with_absolute_paths(given, [*_MODEL_SETTINGS, *PATHS]))
+
+
+def with_batch_that_fits(settings: TrainSettings, dataset: Dataset) -> TrainSettings:
     """A recipe's batch shrinks until the dataset holds two of them, and still divides among devices."""
     samples, size = captioned_count(dataset), settings.batch_size
     while 2 * size > samples and size % (2 * settings.workers) == 0 and size > 2:
@@ -83,7 +96,8 @@ def _with_batch_that_fits(settings: TrainSettings, dataset: Dataset) -> TrainSet
     return settings.model_copy(update={"batch_size": size})
 
 
-def _new_run(store: Store, dataset: Dataset, recipe: str, settings: TrainSettings) -> Run:
+def ready_dataset(dataset: Dataset, settings: TrainSettings) -> Dataset:
+    """Checks that a run can start, and publishes a version with reference embeddings if it needs them."""
     check_size(dataset, settings.selection, settings.batch_size)
     flat = flattened(settings.model_dump())
     for name in (flat[key] for key in _MODEL_SETTINGS):
@@ -98,6 +112,10 @@ def _new_run(store: Store, dataset: Dataset, recipe: str, settings: TrainSetting
             )
         say(f"Selection by {settings.selection.policy} needs reference embeddings; computing them first.")
         dataset = curate([], dataset.url, embed=True)
+    return dataset
+
+
+def _new_run(store: Store, dataset: Dataset, recipe: str, settings: TrainSettings) -> Run:
     record = RunRecord(
         dataset=dataset.url,
         dataset_version=dataset.version,
@@ -113,7 +131,7 @@ def _resumed_settings(record: RunRecord, recipe: str | None, given: Mapping[str,
     resolved = resolve(TrainSettings, before, given)
     now = flattened(resolved.model_dump()) | {"recipe": recipe or record.recipe}
     for key, value in (before | {"recipe": record.recipe}).items():
-        if now[key] != value and key not in _MAY_CHANGE:
+        if now[key] != value and key not in _MAY_CHANGE and not key.startswith("eval."):
             raise UsageError(
                 f"this run was started with {key}={value}, not {now[key]}; use another --out for a new run"
             )

@@ -14,6 +14,8 @@ from torch import nn
 from torch.nn.functional import linear, scaled_dot_product_attention
 from torch.utils.checkpoint import checkpoint
 
+from pairloom.curation.models.vision import has_patches
+
 # Up to here, the CPU's fused attention is several times slower backwards than plain products.
 _SHORT_SEQUENCE = 600
 
@@ -105,7 +107,7 @@ def streamline(towers: Any) -> None:
     last.__class__ = _LastTextBlock
     for block in text_blocks:
         block.__class__ = _TextBlock
-    if not len(towers.visual.head):
+    if has_patches(towers.visual):
         towers.visual.trunk.attn_pool.__class__ = _ImagePool
         for block in towers.visual.trunk.blocks:
             block.__class__ = _ImageBlock

@@ -19,6 +19,7 @@ from pairloom.trainer.parallel import accumulating, clip_gradients, gathered, sp
 from pairloom.trainer.ranks import mean_over_ranks, own_rank, rank_count
 from pairloom.trainer.settings import TrainSettings
 from pairloom.trainer.state import State
+from pairloom.trainer.token_tables import use_sparse_gradients
 
 
 class _Pass(nn.Module):
@@ -47,6 +48,7 @@ class Learner:
             if size % device.batch_multiple:
                 raise UsageError(f"{name}={size} cannot be split over {device.batch_multiple} XLA devices")
         self.device, self._settings = device, settings
+        device.keep_freed_memory()
         self.student = state.blueprint.student(state.weights, settings, device)
         torch.manual_seed(settings.seed)
         objectives = {name: kind(self.student, settings, device) for name, kind in objectives_of(settings).items()}
@@ -60,6 +62,7 @@ class Learner:
         self.objectives.load_state_dict(state.objectives, strict=False)
         # Those of an objective that has ended stay in the checkpoints.
         self._retired = {name: kept for name, kept in state.objectives.items() if name.split(".")[0] not in objectives}
+        use_sparse_gradients(unwrapped, settings.optimizer, device)
         self._pass = spread(unwrapped, settings, device)
         self.student.model.to(device.torch)
         named = [*self.student.model.named_parameters(), *self.objectives.named_parameters("objectives")]

@@ -2,18 +2,21 @@
 
 import os
 from collections.abc import Sequence
+from typing import Self
 
 import numpy as np
-import safetensors.torch
 import torch
 
 from pairloom.curation.errors import UsageError
 from pairloom.curation.models.devices import Device
+from pairloom.curation.models.siglip import Siglip
 from pairloom.curation.models.vision import patch_tokens
+from pairloom.trainer.blueprint import Tensors
 from pairloom.trainer.decoder import BOX_TOKENS, REFERRING, Decoder, Vocabulary
-from pairloom.trainer.description import Description
+from pairloom.trainer.description import siglip_of
+from pairloom.trainer.loss_settings import DecoderSettings
 from pairloom.trainer.runs import open_run
-from pairloom.trainer.state import OBJECTIVES
+from pairloom.trainer.state import OBJECTIVES, State
 from pairloom.trainer.students import DESCRIPTION, WEIGHTS, newest_files
 
 _PREFIX = "locca.decoder."
@@ -21,21 +24,30 @@ _BATCH = 32
 
 
 class Locator:
-    def __init__(self, run: str | os.PathLike[str], device: str = "auto") -> None:
-        opened = open_run(run)
-        files = newest_files(opened, DESCRIPTION, WEIGHTS, OBJECTIVES).files
-        saved = safetensors.torch.load(files[OBJECTIVES]) if OBJECTIVES in files else {}
-        weights = {name.removeprefix(_PREFIX): value for name, value in saved.items() if name.startswith(_PREFIX)}
-        if not weights:
-            raise UsageError(f"the run {opened.url} has no decoder; train with decoder.weight=1 or a siglip2 recipe")
-        description, self._device = Description.parse(files[DESCRIPTION]), Device(device).torch
-        self._preprocessor = description.preprocessor
-        self._vocabulary = Vocabulary(description, opened.record.settings.decoder)
-        self._tower = description.with_weights(files[WEIGHTS]).towers.visual.to(self._device)
+    def __init__(self, state: State, settings: DecoderSettings, device: str = "auto") -> None:
+        description = siglip_of(state.blueprint, "decoder.weight")
+        self._device, self._preprocessor = Device(device).torch, description.preprocessor
+        self._vocabulary = Vocabulary(description, settings)
+        model = Siglip.from_weights(description.architecture, description.preprocessor, state.weights)
+        self._tower = model.towers.visual.to(self._device)
         with torch.device("meta"):
             self._decoder = Decoder(self._vocabulary)
-        self._decoder.load_state_dict(weights, assign=True)
+        self._decoder.load_state_dict(_decoder_weights(state), assign=True)
         self._decoder.to(self._device)
+
+    @classmethod
+    def of_state(cls, state: State, settings: DecoderSettings, device: str = "auto") -> Self | None:
+        """None if it has no decoder."""
+        return cls(state, settings, device) if _decoder_weights(state) else None
+
+    @classmethod
+    def of_run(cls, run: str | os.PathLike[str], device: str = "auto") -> Self:
+        """At the run's newest checkpoint."""
+        opened = open_run(run)
+        state = State.parse(newest_files(opened, DESCRIPTION, WEIGHTS, OBJECTIVES).files)
+        if not (locator := cls.of_state(state, opened.record.settings.decoder, device)):
+            raise UsageError(f"the run {opened.url} has no decoder; train with decoder.weight=1 or a siglip2 recipe")
+        return locator
 
     def locate(self, images: Sequence[np.ndarray], phrases: Sequence[str]) -> np.ndarray:
         """For each RGB image and its phrase, the box x0, y0, x1, y1 in 0..1."""
@@ -58,3 +70,7 @@ class Locator:
             tokens = torch.cat([tokens, sides.start + median], 1)
         corners = vocabulary.boxes(tokens[:, -BOX_TOKENS:].cpu().numpy()).reshape(-1, 2, 2)
         return np.sort(corners, axis=1).reshape(-1, 4)
+
+
+def _decoder_weights(state: State) -> Tensors:
+    return {name.removeprefix(_PREFIX): value for name, value in state.objectives.items() if name.startswith(_PREFIX)}

@@ -4,7 +4,6 @@ import math
 import re
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 from itertools import chain
 from typing import Any
@@ -15,6 +14,7 @@ from pairloom.curation.dataset.reader import Dataset
 from pairloom.curation.errors import PairloomError
 from pairloom.curation.models.devices import Device
 from pairloom.trainer.batches import Feed
+from pairloom.trainer.evaluation.suite import Suite
 from pairloom.trainer.learner import Learner
 from pairloom.trainer.logs import Log
 from pairloom.trainer.phases import Phase, phases_of
@@ -29,72 +29,59 @@ FeedStarter = Callable[[TrainSettings, Any], Feed]
 _LAGGED = "scoring-{}.safetensors"
 
 
-@dataclass
-class _Progress:
-    step: int
-    seconds: float
-    state: State | None
-    """None while a learner has taken it over."""
-    lagged: dict[int, bytes]
-
-
 def train_rank(run: Run, dataset: Dataset, settings: TrainSettings, device: Device, start_feed: FeedStarter) -> None:
     """Trains from the newest checkpoint, or from the start, to the last step."""
-    progress = _restored(run, dataset, settings)
-    log = Log(run.store, own_rank(), progress.step)
+    training = _Training(run, dataset, settings, device)
     for phase in phases_of(settings):
-        if progress.step < phase.last_step:
-            _train_phase(phase, progress, run, log, device, start_feed)
+        if training.step < phase.last_step:
+            training.go_through(phase, start_feed)
 
 
-def _train_phase(
-    phase: Phase, progress: _Progress, run: Run, log: Log, device: Device, start_feed: FeedStarter
-) -> None:
-    assert progress.state
-    settings, done = phase.settings, progress.step - phase.before
-    learner, progress.state = Learner(progress.state.adapted(settings), settings, device), None
-    feed = start_feed(settings, learner.student.blueprint)
-    if feed.rank == 0 and done:
-        feed.resume(progress.lagged)
-    learner.lend_weights(partial(feed.reached, done))
-    clock = time.monotonic()
-    for batch in feed.batches(done + 1):
-        step, waited = phase.before + batch.step, time.monotonic() - clock
-        measures = learner.update(batch.inputs, phase.rate(batch.step))
-        if not (math.isfinite(measures["loss"]) and math.isfinite(measures["gradient_norm"])):
-            raise PairloomError(f"the loss is not finite at step {step:,}; lower optimizer.learning_rate")
-        learner.lend_weights(partial(feed.reached, batch.step))
-        took = time.monotonic() - clock
-        clock, progress.step, progress.seconds = clock + took, step, progress.seconds + took
-        pace = {"examples_per_second": settings.batch_size / took, "idle_share": waited / took}
-        totals = {
-            "step": step,
-            "phase": phase.name,
-            "examples": step * settings.batch_size,
-            "seconds": progress.seconds,
-        }
-        log.add(measures | pace | totals | {"staleness": batch.staleness}, batch.pairs, batch.offered)
-        if step % settings.checkpoint_every == 0 or step == phase.last_step:
-            log.flush()
-            _save(run, progress, learner, feed)
-    progress.state = learner.state()
-
-
-def _save(run: Run, progress: _Progress, learner: Learner, feed: Feed) -> None:
-    state = learner.state()
-    if dist.is_initialized():
-        dist.barrier()
-    if feed.rank == 0:
-        lagged = ((_LAGGED.format(step), content) for step, content in feed.lagged.items())
-        run.checkpoints.save(progress.step, progress.seconds, chain(state.files(), lagged))
-
-
-def _restored(run: Run, dataset: Dataset, settings: TrainSettings) -> _Progress:
-    if not (checkpoint := run.checkpoints.newest()):
-        state = State(*initial_weights(settings, dataset))
+class _Training:
+    def __init__(self, run: Run, dataset: Dataset, settings: TrainSettings, device: Device) -> None:
+        self._run, self._last_step, self._device, self._suite = run, settings.steps, device, Suite(settings.eval)
+        self.step, self._seconds, files = run.checkpoints.newest() or (0, 0.0, {})
+        self._state = State.parse(files) if files else State(*initial_weights(settings, dataset))
         # A resolution that this model cannot take is refused now, and not when its phase comes.
-        state.blueprint.adapted(settings)
-        return _Progress(0, 0.0, state, {})
-    step, seconds, files = checkpoint
-    matches = (re.fullmatch(_LAGGED.format(r"(\d+)"), name) for name in files)
-    return _Progress(step, seconds, State.parse(files), {int(match[1]): files[match[0]] for match in matches if match})
+        self._state.blueprint.adapted(settings)
+        matches = (re.fullmatch(_LAGGED.format(r"(\d+)"), name) for name in files)
+        self._lagged = {int(match[1]): files[match[0]] for match in matches if match}
+        self._log = Log(run.store, own_rank(), self.step)
+
+    def go_through(self, phase: Phase, start_feed: FeedStarter) -> None:
+        """A phase takes over from the one before just as it would from a checkpoint."""
+        settings, done = phase.settings, self.step - phase.before
+        learner = Learner(self._state.adapted(settings), settings, self._device)
+        del self._state
+        clock = time.monotonic()
+        feed = start_feed(settings, learner.student.blueprint)
+        if feed.rank == 0 and done:
+            feed.resume(self._lagged)
+        learner.lend_weights(partial(feed.reached, done))
+        for batch in feed.batches(done + 1):
+            self.step, waited = phase.before + batch.step, time.monotonic() - clock
+            measures = learner.update(batch.inputs, phase.rate(batch.step))
+            if not (math.isfinite(measures["loss"]) and math.isfinite(measures["gradient_norm"])):
+                raise PairloomError(f"the loss is not finite at step {self.step:,}; lower optimizer.learning_rate")
+            learner.lend_weights(partial(feed.reached, batch.step))
+            took = time.monotonic() - clock
+            self._seconds += took
+            measures |= self._suite.after_step(self.step, self._last_step, learner.state, settings, self._device)
+            # Evaluation is no part of a run's seconds.
+            clock = time.monotonic()
+            pace = {"examples_per_second": settings.batch_size / took, "idle_share": waited / took}
+            totals = {"step": self.step, "examples": self.step * settings.batch_size, "seconds": self._seconds}
+            circumstances = {"phase": phase.name, "staleness": batch.staleness}
+            self._log.add(measures | pace | totals | circumstances, batch.pairs, batch.offered)
+            if self.step % settings.checkpoint_every == 0 and self.step < phase.last_step:
+                self._save(learner.state(), feed)
+        self._state = learner.state()
+        self._save(self._state, feed)
+
+    def _save(self, state: State, feed: Feed) -> None:
+        self._log.flush()
+        if dist.is_initialized():
+            dist.barrier()
+        if feed.rank == 0:
+            lagged = ((_LAGGED.format(step), content) for step, content in feed.lagged.items())
+            self._run.checkpoints.save(self.step, self._seconds, chain(state.files(), lagged))

@@ -9,6 +9,7 @@ from torch import nn
 from pairloom.curation.models.devices import Device
 from pairloom.trainer.parallel import split_like
 from pairloom.trainer.settings import OptimizerSettings
+from pairloom.trainer.token_tables import RowAdamW
 
 
 def is_kernel(name: str, parameter: nn.Parameter) -> bool:
@@ -19,6 +20,11 @@ def is_kernel(name: str, parameter: nn.Parameter) -> bool:
 def build_optimizer(
     parameters: Mapping[str, nn.Parameter], settings: OptimizerSettings, device: Device
 ) -> torch.optim.Optimizer:
+    if settings.kind == "shampoo":
+        from pairloom.trainer.distillation.shampoo import Shampoo
+
+        kernels = {name for name, value in parameters.items() if is_kernel(name, value)}
+        return Shampoo(parameters, kernels, settings, device)
     # A fused kernel takes either sharded tensors or whole ones.
     kinds = defaultdict(list)
     for name, value in parameters.items():
@@ -27,7 +33,7 @@ def build_optimizer(
         {"params": named, "weight_decay": settings.weight_decay if decayed else 0.0}
         for (decayed, _), named in kinds.items()
     ]
-    return torch.optim.AdamW(groups, lr=settings.learning_rate, betas=(0.9, settings.beta2), **device.optimizer_options)
+    return RowAdamW(groups, lr=settings.learning_rate, betas=(0.9, settings.beta2), **device.optimizer_options)
 
 
 def optimizer_state(optimizer: torch.optim.Optimizer) -> dict[str, torch.Tensor]:

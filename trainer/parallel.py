@@ -72,7 +72,10 @@ def clip_gradients(parameters: Iterable[nn.Parameter], limit: float) -> torch.Te
     """Returns the norm before clipping."""
     kinds = defaultdict(list)
     for parameter in parameters:
-        if parameter.grad is not None:
+        if parameter.grad is not None and parameter.grad.is_sparse:
+            parameter.grad = parameter.grad.coalesce()
+            kinds[False].append(parameter.grad.values())
+        elif parameter.grad is not None:
             kinds[is_sharded(parameter)].append(parameter.grad)
     norm = torch.stack([whole(nn.utils.get_total_norm(kind)) for kind in kinds.values()]).norm()
     factor = (limit / (norm + 1e-6)).clamp(max=1)

@@ -7,6 +7,7 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, Pos
 from pairloom.curation.config import Section
 from pairloom.curation.selection.settings import SelectionSettings
 from pairloom.trainer.distillation.settings import DistillSettings
+from pairloom.trainer.evaluation.settings import EvalSettings
 from pairloom.trainer.loss_settings import ContrastiveSettings, DecoderSettings, SelfDistillationSettings
 
 
@@ -139,6 +140,7 @@ class TrainSettings(Section):
     augment: AugmentSettings = AugmentSettings()
     optimizer: OptimizerSettings = OptimizerSettings()
     selection: SelectionSettings = SelectionSettings()
+    eval: EvalSettings = EvalSettings()
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:

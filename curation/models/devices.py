@@ -1,13 +1,18 @@
 """The one place that knows about CPU, CUDA and XLA."""
 
+import ctypes
 import importlib.util
 import os
+import platform
 from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
 
 from pairloom.curation.errors import UsageError
+
+# For mallopt: when to give memory back, how much to keep at hand, and from which size to map it afresh.
+_GLIBC_LIMITS = {-1: 1 << 30, -2: 128 << 20, -3: 32 << 20}
 
 
 def available_kind(kind: str) -> str:
@@ -52,6 +57,12 @@ class Device:
     def optimizer_options(self) -> dict[str, bool]:
         """XLA compiles again when a Python number, such as Adam's bias correction, reaches 1: it gets tensors."""
         return {"capturable": True} if self._xla else {"fused": True}
+
+    def keep_freed_memory(self) -> None:
+        """glibc returns each step's activations to the system, and getting them back takes a tenth of a CPU's time."""
+        if self.kind == "cpu" and platform.libc_ver()[0] == "glibc":
+            for option, value in _GLIBC_LIMITS.items():
+                ctypes.CDLL(None).mallopt(option, value)
 
     def scalar(self, value: float) -> float | torch.Tensor:
         return torch.tensor(value).to(self.torch) if self._xla else value

@@ -12,7 +12,7 @@ from pairloom.curation.models.devices import Device
 from pairloom.trainer.description import Description
 from pairloom.trainer.inputs import InputMaker
 from pairloom.trainer.learner import Learner
-from pairloom.trainer.parallel import gathered
+from pairloom.trainer.parallel import gathered, whole
 from pairloom.trainer.settings import TrainSettings
 from pairloom.trainer.state import State
 from pairloom.trainer.students import untrained_model
@@ -76,7 +76,7 @@ def inputs_for(learner, settings, step=1, rank=0):
 def gradients(learner, inputs):
     """With the losses."""
     losses = learner.backward(inputs)
-    found = {name: value.grad for name, value in learner.parameters.items() if value.grad is not None}
+    found = {name: whole(value.grad).to_dense() for name, value in learner.parameters.items() if value.grad is not None}
     learner.device.end_step()
     return gathered(losses | found)
 

@@ -117,17 +117,24 @@ def test_a_frozen_tower_stays_as_it_was_while_all_else_moves(tower, prefix):
     assert unchanged == {name for name in before if name.startswith(prefix)}
 
 
-def test_an_update_is_that_of_plain_adamw_after_clipping():
-    settings = small({"optimizer.clip_norm": 0.5})
+@pytest.mark.parametrize("most_rows", [None, 1, 0.01])
+def test_an_update_is_that_of_plain_adamw_after_clipping(monkeypatch, most_rows):
+    if most_rows:
+        monkeypatch.setattr("pairloom.trainer.token_tables._LARGE_TABLE", 0)
+        monkeypatch.setattr("pairloom.trainer.token_tables._MOST_ROWS", most_rows)
+    settings = small({"optimizer.clip_norm": 0.5, "micro_batch": 8})
     learner = learner_for(settings)
     plain = {name: torch.nn.Parameter(value.detach().clone()) for name, value in learner.parameters.items()}
     groups = [{"params": [value], "weight_decay": 0.1 * is_kernel(name, value)} for name, value in plain.items()]
     optimizer = torch.optim.AdamW(groups, lr=1e-2, betas=(0.9, 0.95))
     for step in (1, 2, 3):
         inputs = inputs_for(learner, settings, step)
+        # Rows that only earlier steps used must go on moving, also after a restart.
+        inputs["tokens"] = inputs["tokens"] % 9 + 9 * step
+        learner = learner_for(settings, learner.state()) if step == 3 else learner
         found = gradients(learner_for(settings, copy.deepcopy(learner.state())), inputs)
         for name, value in plain.items():
-            value.grad = found[name].to_dense()
+            value.grad = found[name]
         norm = torch.nn.utils.clip_grad_norm_(plain.values(), 0.5)
         optimizer.step()
         assert learner.update(inputs, 1e-2)["gradient_norm"] == pytest.approx(norm.item(), rel=1e-4)
