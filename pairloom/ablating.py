@@ -8,7 +8,7 @@ from pairloom.curation.config import resolve
 from pairloom.curation.dataset.reader import Dataset, open_dataset
 from pairloom.curation.errors import UsageError
 from pairloom.curation.selection.settings import POLICIES
-from pairloom.curation.selection.shares import captioned_count
+from pairloom.curation.selection.shares import usable_count
 from pairloom.curation.sources import reading
 from pairloom.curation.storage import Location, Store
 from pairloom.trainer.recipes import DEFAULT_RECIPE, recipe_settings
@@ -43,7 +43,8 @@ def ablate(
         reading.locate([os.fspath(validation)])
     resolved = resolve(TrainSettings, *layers)
     if not validation and not resolved.selection.held_out:
-        resolved = resolve(TrainSettings, *layers, {"selection.held_out": _held_out(opened)})
+        held_out = _held_out(usable_count(opened, resolved.selection))
+        resolved = resolve(TrainSettings, *layers, {"selection.held_out": held_out})
     if "batch_size" not in given:
         resolved = with_batch_that_fits(resolved, opened)
     for own in by_policy:
@@ -62,7 +63,7 @@ def ablate(
     return ablation
 
 
-def _held_out(dataset: Dataset) -> int:
-    if (count := min(_MOST_HELD_OUT, captioned_count(dataset) // 6)) < _LEAST_HELD_OUT:
+def _held_out(samples: int) -> int:
+    if (count := min(_MOST_HELD_OUT, samples // 6)) < _LEAST_HELD_OUT:
         raise UsageError("the dataset is too small to score on a part of it; name a source with --validation")
     return count

@@ -15,7 +15,7 @@ from pairloom.curation.models.encoder import Encoder
 from pairloom.curation.selection.plan import ScoringJob, ScoringPlan, plan_scoring
 from pairloom.curation.selection.scorer import Delivery, assembled
 from pairloom.curation.selection.settings import SelectionSettings
-from pairloom.curation.selection.shares import captioned_count
+from pairloom.curation.selection.shares import usable_count
 from pairloom.trainer.draft import Inputs
 from pairloom.trainer.inputs import InputMaker
 from pairloom.trainer.settings import TrainSettings
@@ -31,7 +31,7 @@ class Batch(NamedTuple):
 
 
 def fitted_selection(dataset: Dataset, settings: TrainSettings) -> SelectionSettings:
-    return settings.selection.fitted(captioned_count(dataset), settings.steps * settings.batch_size)
+    return settings.selection.fitted(usable_count(dataset, settings.selection), settings.steps * settings.batch_size)
 
 
 def scoring_plan(

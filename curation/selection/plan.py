@@ -81,7 +81,7 @@ def plan_scoring(job: ScoringJob) -> ScoringPlan:
 
 def _survey(job: ScoringJob) -> Offer:
     """Pairs from all over the dataset in random order, the same whatever the seed."""
-    spans, _ = split_samples(job.dataset, job.settings.held_out)
+    spans, _ = split_samples(job.dataset, job.settings)
     spans, rng = spans[:: math.ceil(len(spans) / _SURVEYED_PARTS)], np.random.default_rng(0)
     share = _SURVEYED_PAIRS / sum(span.size for span in spans)
     windows = (Window(job.dataset, [span], job.settings) for span in spans)

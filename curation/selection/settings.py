@@ -1,7 +1,7 @@
 import re
 from typing import Literal, Self
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, field_validator
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, field_validator, model_validator
 
 from pairloom.curation.config import Section
 
@@ -36,6 +36,8 @@ class SelectionSettings(Section):
     """Steps between copies of the student's weights to the scorers."""
     ahead: PositiveInt = 4
     """How many steps the scorers may run ahead of the trainer."""
+    uncaptioned: bool = False
+    """Also offer samples without a text, under `uniform`. Distillation over classes turns this on."""
     held_out: NonNegativeInt = 0
     """Samples that are never offered, taken evenly from all shards."""
     scorers: PositiveInt = 1
@@ -57,6 +59,12 @@ class SelectionSettings(Section):
         if len(shares) < len(entries) or round(sum(shares.values()), 6) > 1:
             raise ValueError("name each language once, with shares that add up to 1 at most")
         return entries
+
+    @model_validator(mode="after")
+    def _has_texts_to_score(self) -> Self:
+        if self.uncaptioned and self.policy != "uniform":
+            raise ValueError(f"selection.policy={self.policy} scores texts, so selection.uncaptioned needs uniform")
+        return self
 
     @property
     def language_shares(self) -> dict[str, float]:

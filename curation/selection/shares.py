@@ -5,13 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pairloom.curation.dataset.manifest import Part
 from pairloom.curation.dataset.reader import Dataset
 from pairloom.curation.errors import UsageError
 from pairloom.curation.selection.settings import SelectionSettings
 
 
 class Span(NamedTuple):
-    """A range of one part's captioned samples."""
+    """A range of those of a part's samples that can be offered."""
 
     part: int
     start: int
@@ -31,30 +32,35 @@ class Share:
     per_step: int
 
 
-def captioned_count(dataset: Dataset) -> int:
-    return sum(part.captioned_count for part in dataset.manifest.parts)
+def usable_in(part: Part, settings: SelectionSettings) -> int:
+    return part.sample_count if settings.uncaptioned else part.captioned_count
 
 
-def split_samples(dataset: Dataset, held_out: int) -> tuple[list[Span], list[Span]]:
+def usable_count(dataset: Dataset, settings: SelectionSettings) -> int:
+    return sum(usable_in(part, settings) for part in dataset.manifest.parts)
+
+
+def split_samples(dataset: Dataset, settings: SelectionSettings) -> tuple[list[Span], list[Span]]:
     """The samples to train on, and those held out: the same share from the end of each part."""
-    counts = [part.captioned_count for part in dataset.manifest.parts]
-    held = np.diff(np.cumsum([0, *counts]) * held_out // max(1, sum(counts))).tolist()
+    counts = [usable_in(part, settings) for part in dataset.manifest.parts]
+    held = np.diff(np.cumsum([0, *counts]) * settings.held_out // max(1, sum(counts))).tolist()
     kept = [Span(part, 0, count - out) for part, (count, out) in enumerate(zip(counts, held, strict=True))]
     rest = [Span(span.part, span.stop, counts[span.part]) for span in kept]
     return [span for span in kept if span.size], [span for span in rest if span.size]
 
 
 def check_size(dataset: Dataset, settings: SelectionSettings, batch_size: int) -> None:
-    if (total := captioned_count(dataset)) < batch_size + settings.held_out:
+    if (total := usable_count(dataset, settings)) < batch_size + settings.held_out:
+        kind = "" if settings.uncaptioned else " with a text"
         held = f", of which {settings.held_out:,} are held out" if settings.held_out else ""
-        raise UsageError(f"batch_size={batch_size}, but the dataset has only {total:,} samples with a text{held}")
+        raise UsageError(f"batch_size={batch_size}, but the dataset has only {total:,} samples{kind}{held}")
     if settings.scorers > batch_size:
         raise UsageError(f"selection.scorers={settings.scorers} is more than batch_size={batch_size}")
 
 
 def shares_of(dataset: Dataset, settings: SelectionSettings, offered: int) -> list[Share]:
     """Equal shares that make up `offered` pairs a step, or all the samples if there are fewer."""
-    spans, _ = split_samples(dataset, settings.held_out)
+    spans, _ = split_samples(dataset, settings)
     starts = np.cumsum([0, *(span.size for span in spans)]).tolist()
     shares, first = [], 0
     for index in range(settings.scorers):
@@ -71,3 +77,7 @@ def shares_of(dataset: Dataset, settings: SelectionSettings, offered: int) -> li
 
 def portion(total: int, index: int, parts: int) -> int:
     return len(range(index, total, parts))
+
+
+def captioned_count(dataset: Dataset) -> int:
+    return usable_count(dataset, SelectionSettings())

@@ -14,7 +14,7 @@ from pairloom.curation.errors import PairloomError
 from pairloom.curation.selection.embedded import Embedded, joined
 from pairloom.curation.selection.mixture import Mixture
 from pairloom.curation.selection.settings import SelectionSettings
-from pairloom.curation.selection.shares import Span
+from pairloom.curation.selection.shares import Span, usable_in
 from pairloom.curation.tables import vector_matrix, with_columns
 
 _SAMPLE_COLUMNS = ["sample", "shard", "offset", "length", "source"]
@@ -36,9 +36,7 @@ def concatenated(offers: Sequence[Offer]) -> Offer:
 class Window:
     def __init__(self, dataset: Dataset, spans: Sequence[Span], settings: SelectionSettings) -> None:
         table = pa.concat_tables(
-            _read_part(dataset, dataset.manifest.parts[span.part], settings.uses_cache).take(
-                np.arange(span.start, span.stop)
-            )
+            _read_part(dataset, dataset.manifest.parts[span.part], settings).take(np.arange(span.start, span.stop))
             for span in spans
         ).combine_chunks()
         self._samples = table.select([*_SAMPLE_COLUMNS, "regions"])
@@ -84,31 +82,35 @@ class Window:
         return np.maximum(mixture.shares, _LAST_RESORT)[groups] / alike[slots]
 
 
-def _read_part(dataset: Dataset, part: Part, with_embeddings: bool) -> pa.Table:
-    """The part's captioned samples, each with the texts that training may draw."""
+def _read_part(dataset: Dataset, part: Part, settings: SelectionSettings) -> pa.Table:
+    """The part's usable samples, each with the texts that training may draw."""
     assert part.samples
     store = dataset.store
     table = store.read_table(part.samples.path, [*_SAMPLE_COLUMNS, "texts"])
     texts = table["texts"].combine_chunks()
     flat = texts.flatten()
     usable = flat.field("score").is_valid() if part.embeddings else pc.not_equal(flat.field("kind"), "ocr")
-    owners = texts.value_parent_indices().filter(usable).to_numpy()
+    flat, owners = flat.filter(usable), texts.value_parent_indices().filter(usable).to_numpy()
+    if settings.uncaptioned:
+        silent = np.setdiff1d(np.arange(len(table)), owners)
+        blanks = pa.array([{"text": "", "lang": "und"}] * len(silent), flat.type)
+        flat, owners = pa.concat_arrays([flat, blanks]), np.r_[owners, silent]
     regions = store.read_table(part.regions.path).cast(REGIONS) if part.regions else REGIONS.empty_table()
     table = with_columns(
         table,
         source=pc.replace_substring_regex(table["source"], "(?s)#.*", ""),
-        texts=_lists_by_owner(flat.filter(usable), owners, len(table)),
+        texts=_lists_by_owner(flat, owners, len(table)),
         regions=_lists_by_owner(
             regions.drop_columns("sample").to_struct_array().combine_chunks(),
             pc.index_in(regions["sample"], table["sample"].combine_chunks()).to_numpy(),
             len(table),
         ),
     )
-    if part.embeddings and with_embeddings:
+    if part.embeddings and settings.uses_cache:
         embeddings = store.read_table(part.embeddings.path, ["image_embedding", "text_embeddings"])
         table = with_columns(table, **dict(zip(embeddings.column_names, embeddings.columns, strict=True)))
     table = table.take(np.unique(owners))
-    if len(table) != part.captioned_count:
+    if len(table) != usable_in(part, settings):
         raise PairloomError(f"{store.url(part.samples.path)} disagrees with its manifest; run `pairloom verify`")
     return table
 

@@ -13,7 +13,7 @@ from pairloom.curation.dataset.reader import Dataset
 from pairloom.curation.errors import PairloomError
 from pairloom.curation.models.locating import model_folder
 from pairloom.curation.progress import progress_bar
-from pairloom.curation.selection.shares import captioned_count, split_samples
+from pairloom.curation.selection.shares import split_samples, usable_count
 from pairloom.curation.selection.window import Window
 from pairloom.trainer.ablation.trials import Trial, Trials
 from pairloom.trainer.ablation.verdict import BASELINE, recommendation, summary
@@ -74,7 +74,7 @@ def _reference_cost(dataset: Dataset, settings: TrainSettings) -> dict[str, Any]
     """What embedding the dataset takes on this machine, from a few pairs. Unknown if the model is not at hand."""
     pinned, seconds = dataset.manifest.reference, None
     assert pinned
-    window = Window(dataset, split_samples(dataset, 0)[0][:1], settings.selection)
+    window = Window(dataset, split_samples(dataset, settings.selection)[0][:1], settings.selection)
     pairs = window.offer(np.arange(_TIMED_PAIRS) % len(window), np.random.default_rng(0)).pairs
     with suppress(PairloomError):
         encoder = load_encoder(model_folder(pinned.model, pinned.revision), "auto", "auto")
@@ -84,6 +84,6 @@ def _reference_cost(dataset: Dataset, settings: TrainSettings) -> dict[str, Any]
         encoder.jpegs(jpegs)
         halfway = time.perf_counter()
         encoder.texts(texts)
-        text_count = captioned_count(dataset) * window.text_count / len(window)
+        text_count = usable_count(dataset, settings.selection) * window.text_count / len(window)
         seconds = ((halfway - started) * len(dataset) + (time.perf_counter() - halfway) * text_count) / _TIMED_PAIRS
     return {"model": pinned.model, "seconds": seconds}

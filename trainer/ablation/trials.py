@@ -83,7 +83,7 @@ class Trials:
             languages = evaluate_retrieval(run, self.validation, device=device).values()
             ways = ("image_to_text", "text_to_image")
             return {k: fmean(scores[f"{way}_r{k}"] for scores in languages for way in ways) for k in KS}
-        _, held_out = split_samples(self.dataset, settings.selection.held_out)
+        _, held_out = split_samples(self.dataset, settings.selection)
         window = Window(self.dataset, held_out, settings.selection)
         rows = np.arange(len(window))
         pairs = window.offer(rows, np.random.default_rng(0)).pairs

@@ -66,7 +66,7 @@ def test_batch_larger_than_the_dataset_is_refused_with_the_numbers(embedded):
 
 
 def test_held_out_samples_are_never_offered(embedded):
-    spans = split_samples(embedded, 37)[1]
+    spans = split_samples(embedded, SelectionSettings(held_out=37))[1]
     window = Window(embedded, spans, SelectionSettings())
     held = set(window.offer(np.arange(len(window)), np.random.default_rng(0)).pairs["sample"].to_pylist())
     scorers = streams(embedded, 20, held_out=37, scorers=3)

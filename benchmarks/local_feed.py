@@ -1,1 +1,0 @@
-from pairloom.trainer.local import train_locally  # noqa: F401
