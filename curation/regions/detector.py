@@ -12,7 +12,7 @@ from PIL import Image
 from torch import nn
 
 from pairloom.curation.models.devices import Device
-from pairloom.curation.models.encoder import fastest_precision
+from pairloom.curation.models.int8 import fastest_precision
 from pairloom.curation.regions.boxes import Candidates, areas
 from pairloom.curation.regions.settings import CANDIDATES
 from pairloom.curation.regions.speed import speed_up

@@ -19,6 +19,9 @@ def matched_regions(
     """Best first, each with a `phrase`, a `box` and a `score`. `vectors` holds the embedding of each query."""
     scores = candidates.scores(vectors)
     scores[scores < settings.min_score] = 0
+    # A preferred but weak name must not cost a box its place.
+    is_strong = scores >= settings.min_further_score
+    scores[is_strong.any(1, keepdims=True) & ~is_strong] = 0
     names = (scores * [query.preference for query in queries]).argmax(1)
     named = scores[np.arange(len(scores)), names]
     boxes, sizes = candidates.boxes, areas(candidates.boxes)
@@ -26,7 +29,7 @@ def matched_regions(
     clashes = (iou(boxes[:, None], boxes) > settings.max_overlap) | (nested & (names[:, None] == names))
     kept: list[int] = []
     for row in np.argsort(-named, kind="stable")[: np.count_nonzero(named)]:
-        if not clashes[row, kept].any():
+        if not kept or (is_strong[row].any() and not clashes[row, kept].any()):
             kept.append(row)
     return [
         {"phrase": queries[names[row]].phrase, "box": boxes[row].tolist(), "score": float(named[row])}

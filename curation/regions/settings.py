@@ -16,8 +16,10 @@ class RegionSettings(Section):
     """The detector: an OWL-ViT or OWLv2 model, by Hugging Face name or folder."""
     categories: tuple[str, ...] = ()
     """English names to look for in every image, whatever its texts. `@FILE` stands for a file with one on each line."""
-    min_score: float = Field(0.25, gt=0, lt=1)
+    min_score: float = Field(0.2, gt=0, lt=1)
     """The least probability of a region. The default suits the default detector."""
+    min_further_score: float = Field(0.35, ge=0, lt=1)
+    """The least probability of each region after an image's best, which is right more often than its score says."""
     max_overlap: float = Field(0.5, gt=0, le=1)
     """Of two boxes with a larger intersection over union, the weaker goes."""
     max_per_image: int = Field(16, ge=1, le=CANDIDATES)

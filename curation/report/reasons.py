@@ -15,6 +15,7 @@ MEANINGS = {
     "language": "a text in none of filter.languages",
     "blocked_host": "listed in filter.blocked_hosts",
     "blocked_hash": "listed in filter.blocked_hashes",
+    "takedown": "removed on request (pairloom takedown)",
     "user_filter": "refused by filter.function",
     "low_score": "image and text agree less than filter.min_score or filter.top_share allow",
     "not_scored": "a score filter is on, but the text was not embedded (embed.texts_per_language, publish.max_texts)",
@@ -35,4 +36,4 @@ MEANINGS = {
 }
 
 # A report travels, so it never shows what the dataset was told to keep out.
-NEVER_SHOWN = frozenset({"blocked_host", "blocked_hash", "unwanted_content", "user_filter"})
+NEVER_SHOWN = frozenset({"blocked_host", "blocked_hash", "takedown", "unwanted_content", "user_filter"})

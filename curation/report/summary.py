@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pairloom.curation.filters.blocklists import hosts_of
+from pairloom.curation.fetching.urls import hosts_of
 from pairloom.curation.report.regions import region_counts, region_examples
 from pairloom.curation.tables import look_up, runs
 

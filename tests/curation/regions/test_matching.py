@@ -26,7 +26,12 @@ def test_the_whole_phrase_wins_a_near_tie_but_not_when_its_adjective_is_wrong():
 
 
 def test_a_category_names_what_the_text_does_not():
-    assert named([LEFT, RIGHT], [[0.2, 0.2, 0, 0.3], [0.1, 0.1, 0.1, 0.1]]) == [("Vehicle", LEFT)]
+    assert named([LEFT, RIGHT], [[0.3, 0.3, 0, 0.4], [0.1, 0.1, 0.1, 0.1]]) == [("Vehicle", LEFT)]
+
+
+def test_a_weak_box_stays_only_as_the_best_of_its_image():
+    assert named([LEFT, RIGHT], [[0.25, 0, 0, 0], [0, 0, 0.3, 0]]) == [("a dog", RIGHT)]
+    assert named([LEFT], [[0.15, 0, 0, 0]]) == []
 
 
 def test_a_thing_gets_one_box_but_may_hold_another_thing():
