@@ -6,8 +6,9 @@ import fsspec
 import numpy as np
 
 from pairloom.curation.errors import PairloomError, RowFailure, UsageError
-from pairloom.curation.images.decode import decode
-from pairloom.trainer.evaluation.features import Location, checked_templates, embed_labels, load_encoder
+from pairloom.curation.storage import Location
+from pairloom.trainer.evaluation.features import load_encoder, pixels_of
+from pairloom.trainer.evaluation.prompts import chosen_templates, embed_labels
 
 
 def classify(
@@ -16,19 +17,20 @@ def classify(
     labels: Sequence[str],
     *,
     templates: Sequence[str] | None = None,
+    language: str | None = None,
     device: str = "auto",
     precision: str = "auto",
 ) -> dict[str, float]:
     """The likeliest label first. Each probability stands alone, so they need not add up to 1."""
-    templates = checked_templates(templates)
+    templates = chosen_templates(templates, language)
     if isinstance(labels, str) or not labels:
         raise UsageError("give the labels as a list with at least one")
+    with fsspec.open(image, expand=False) as file:
+        content = file.read()
+    encoder = load_encoder(model, device, precision)
     try:
-        with fsspec.open(image, expand=False) as file:
-            rgb = decode(file.read())
+        (embedding,) = encoder.images(np.stack([pixels_of(encoder.preprocessor, content)]))
     except RowFailure as failure:
         raise PairloomError(f"{image} cannot be read as an image: {failure.detail or failure.reason}") from None
-    encoder = load_encoder(model, device, precision)
-    (embedding,) = encoder.images(np.stack([encoder.preprocessor.square(rgb)]))
     logits = encoder.scale * (embed_labels(encoder, labels, templates) @ embedding).astype(float) + encoder.bias
     return {labels[row]: float(np.exp(-np.logaddexp(0, -logits[row]))) for row in np.argsort(-logits, kind="stable")}

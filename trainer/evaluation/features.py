@@ -1,22 +1,26 @@
-"""Embeddings of evaluation images, texts and labels."""
+"""Evaluation images as a model's input, and embeddings of images and texts."""
 
 import os
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from itertools import islice
+from typing import TypeVar
 
 import numpy as np
 
-from pairloom.curation.errors import PairloomError, RowFailure, UsageError
-from pairloom.curation.images.decode import decode
+from pairloom.curation.errors import PairloomError, RowFailure
+from pairloom.curation.images.decode import decode_reduced
 from pairloom.curation.models.devices import Device
 from pairloom.curation.models.encoder import Encoder
+from pairloom.curation.models.inputs import Preprocessor
 from pairloom.curation.progress import progress_bar, say
+from pairloom.curation.storage import Location
 from pairloom.trainer.students import load_model
 
-Location = str | os.PathLike[str]
-DEFAULT_TEMPLATES = ("this is a photo of {}.",)
+T = TypeVar("T")
+File = bytes | RowFailure
 _CHUNK = 64
 
 
@@ -24,31 +28,49 @@ def load_encoder(model: Location, device: str, precision: str) -> Encoder:
     return Encoder(load_model(os.fspath(model)), Device(device), precision)
 
 
-def embed_images(encoder: Encoder, files: Iterable[bytes | RowFailure], total: int) -> tuple[np.ndarray, np.ndarray]:
-    """Gives the embeddings of the files that could be read, and a mask of which those are."""
-    failures: Counter[str] = Counter()
+def pixels_of(preprocessor: Preprocessor, file: bytes) -> np.ndarray:
+    # Decoding a large JPEG at twice the model's side or more is much quicker, and hardly changes the input.
+    return preprocessor.prepared(decode_reduced(file, 2 * preprocessor.image_size).pixels)
 
-    def pixels(file: bytes | RowFailure) -> np.ndarray | RowFailure:
+
+def pixel_batches(
+    preprocessor: Preprocessor, files: Iterable[File], total: int
+) -> Iterator[tuple[list[int], np.ndarray]]:
+    """The numbers of the files that could be read, and their pixels."""
+    for images in readable_batches(partial(pixels_of, preprocessor), files, total):
+        yield list(images), np.stack(list(images.values()))
+
+
+def readable_batches(decode: Callable[[bytes], T], files: Iterable[File], total: int) -> Iterator[dict[int, T]]:
+    """Decoded images by the numbers of their files. Those that cannot be read are counted on standard error."""
+
+    def read(file: File) -> T | RowFailure:
         try:
-            return file if isinstance(file, RowFailure) else encoder.preprocessor.square(decode(file))
+            return file if isinstance(file, RowFailure) else decode(file)
         except RowFailure as failure:
             return failure
 
-    vectors, readable = [], []
-    with ThreadPoolExecutor() as pool, progress_bar("Embedding images", total, "images") as bar:
+    failures, seen = Counter[str](), 0
+    with ThreadPoolExecutor() as pool, progress_bar("Encoding images", total, "images") as bar:
         for chunk in _chunks(files, _CHUNK):
-            results = list(pool.map(pixels, chunk))
-            failures.update(result.reason for result in results if isinstance(result, RowFailure))
-            readable += [not isinstance(result, RowFailure) for result in results]
-            if images := [result for result in results if not isinstance(result, RowFailure)]:
-                vectors.append(encoder.images(np.stack(images)))
+            results = dict(enumerate(pool.map(read, chunk), seen))
+            failures.update(result.reason for result in results.values() if isinstance(result, RowFailure))
+            if images := {number: result for number, result in results.items() if not isinstance(result, RowFailure)}:
+                yield images
+            seen += len(chunk)
             bar.update(len(chunk))
     causes = ", ".join(f"{count:,} {reason}" for reason, count in failures.most_common())
-    if not vectors:
+    if failures.total() == seen:
         raise PairloomError(f"there is no image to evaluate on{f' ({causes})' if causes else ''}")
     if failures:
         say(f"Left out, because they cannot be read: {causes}.")
-    return np.concatenate(vectors), np.array(readable)
+
+
+def embed_images(encoder: Encoder, files: Iterable[File], total: int) -> tuple[np.ndarray, np.ndarray]:
+    """Gives the embeddings of the files that could be read, and the numbers of those files."""
+    batches = [(encoder.images(pixels), read) for read, pixels in pixel_batches(encoder.preprocessor, files, total)]
+    vectors, numbers = map(np.concatenate, zip(*batches, strict=True))
+    return vectors, numbers
 
 
 def embed_texts(encoder: Encoder, texts: Sequence[str]) -> np.ndarray:
@@ -59,20 +81,6 @@ def embed_texts(encoder: Encoder, texts: Sequence[str]) -> np.ndarray:
             vectors.append(encoder.texts(chunk))
             bar.update(len(chunk))
     return np.concatenate(vectors)[[rows[text] for text in texts]]
-
-
-def checked_templates(templates: Sequence[str] | None) -> Sequence[str]:
-    for template in templates or ():
-        if "{}" not in template:
-            raise UsageError(f"the template {template!r} has no {{}} for the label")
-    return templates or DEFAULT_TEMPLATES
-
-
-def embed_labels(encoder: Encoder, labels: Sequence[str], templates: Sequence[str]) -> np.ndarray:
-    """The mean over the templates, of unit length again."""
-    prompts = [template.replace("{}", label) for label in labels for template in templates]
-    means = embed_texts(encoder, prompts).reshape(len(labels), len(templates), -1).mean(1)
-    return means / np.linalg.norm(means, axis=1, keepdims=True)
 
 
 def _chunks(items: Iterable, size: int) -> Iterator[list]:

@@ -20,3 +20,8 @@ def recall(
     nearest = [(block @ gallery.T).topk(depth).indices for block in torch.from_numpy(query_QD).split(_BLOCK)]
     hits = gallery_owner_G[torch.cat(nearest).numpy()] == query_owner_Q[:, None]
     return [float(hits[:, :k].any(1).mean()) for k in ks]
+
+
+def accuracies(image_QD: np.ndarray, truth_Q: np.ndarray, class_GD: np.ndarray) -> dict[str, float]:
+    top1, top5 = recall(image_QD, truth_Q, class_GD, np.arange(len(class_GD)), (1, 5))
+    return {"top1": top1, "top5": top5, "images": len(image_QD), "classes": len(class_GD)}

@@ -8,13 +8,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pairloom.curation.errors import PairloomError, RowFailure
+from pairloom.curation.errors import PairloomError, RowFailure, UsageError
+from pairloom.curation.models.encoder import Encoder
 from pairloom.curation.sources import reading
-from pairloom.curation.sources.records import Split
+from pairloom.curation.sources.records import Record
 from pairloom.curation.sources.settings import SourceSettings
+from pairloom.curation.storage import Location
 from pairloom.curation.text.cleaning import clean
 from pairloom.curation.text.settings import TextSettings
-from pairloom.trainer.evaluation.features import Location, embed_images, embed_texts, load_encoder
+from pairloom.trainer.evaluation.caption_files import caption_file
+from pairloom.trainer.evaluation.features import embed_images, embed_texts, load_encoder
 from pairloom.trainer.evaluation.recall import recall
 
 KS = (1, 5, 10)
@@ -30,24 +33,60 @@ class _Query(NamedTuple):
 
 
 def evaluate_retrieval(
-    model: Location, source: Location, *, device: str = "auto", precision: str = "auto"
+    model: Location,
+    source: Location,
+    *,
+    split: str = "test",
+    images: Location | None = None,
+    device: str = "auto",
+    precision: str = "auto",
 ) -> dict[str, dict[str, float]]:
-    """For each language, recall among the images that have a caption in it."""
-    splits = [split for at in reading.locate([os.fspath(source)]) for split in reading.plan(at, SourceSettings())]
-    encoder = load_encoder(model, device, precision)
-    queries: list[_Query] = []
-    images, readable = embed_images(encoder, _distinct_images(splits, queries), sum(split.rows for split in splits))
-    queries = [query for query in queries if readable[query.image]]
-    owners = (np.cumsum(readable) - 1)[[query.image for query in queries]]
-    texts, langs = embed_texts(encoder, [query.text for query in queries]), np.array(_languages(queries))
-    return {lang: _scores(images, texts[langs == lang], owners[langs == lang]) for lang in sorted(set(langs.tolist()))}
+    """For each language, recall among the images that have a caption in it.
+
+    `split` chooses within a Karpathy file. `images` is the folder of its images, or of XM3600's.
+    """
+    return Retrieval(source, split, images).by_language(load_encoder(model, device, precision))
 
 
-def _distinct_images(splits: list[Split], queries: list[_Query]) -> Iterator[bytes | RowFailure]:
+class Retrieval:
+    def __init__(self, source: Location, split: str = "test", images: Location | None = None) -> None:
+        locations = reading.locate([os.fspath(source)])
+        self._listed = caption_file(locations[0], split, images) if len(locations) == 1 else None
+        if not self._listed and (images or split != "test"):
+            raise UsageError("--split and --images go with a Karpathy or XM3600 file, and this source is neither")
+        self._splits = [] if self._listed else [each for at in locations for each in reading.plan(at, SourceSettings())]
+
+    def by_language(self, encoder: Encoder) -> dict[str, dict[str, float]]:
+        queries: list[_Query] = []
+        total = len(self._listed.paths) if self._listed else sum(split.rows for split in self._splits)
+        images, read = embed_images(encoder, _distinct_images(self._records(), queries), total)
+        rows = {number: row for row, number in enumerate(read.tolist())}
+        queries = [query for query in queries if query.image in rows]
+        owners, langs = np.array([rows[query.image] for query in queries]), np.array(_languages(queries))
+        texts = embed_texts(encoder, [query.text for query in queries])
+        return {
+            lang: _scores(images, texts[langs == lang], owners[langs == lang]) for lang in sorted(set(langs.tolist()))
+        }
+
+    def scores(self, encoder: Encoder) -> dict[str, float]:
+        """The mean over the languages, and if there are several, each one's after a slash."""
+        languages = self.by_language(encoder)
+        names = [name for name in next(iter(languages.values())) if "_to_" in name]
+        means = {name: float(np.mean([scores[name] for scores in languages.values()])) for name in names}
+        each = {f"{name}/{lang}": scores[name] for name in names for lang, scores in languages.items()}
+        return means | each if len(languages) > 1 else means
+
+    def _records(self) -> Iterator[Record]:
+        if self._listed:
+            return self._listed.records()
+        return (record for split in self._splits for record in reading.read(split, SourceSettings()))
+
+
+def _distinct_images(records: Iterator[Record], queries: list[_Query]) -> Iterator[bytes | RowFailure]:
     """Yields each captioned image once, however many rows name it, and adds its captions to `queries`."""
     numbers: dict[bytes | str, int] = {}
     settings = TextSettings()
-    for record in (record for split in splits for record in reading.read(split, SourceSettings())):
+    for record in records:
         if record.url:
             raise PairloomError("evaluation does not fetch URLs: curate this source first, then name the dataset")
         if not (captions := [caption for caption in record.captions if caption.text.strip()]):

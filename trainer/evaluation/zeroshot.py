@@ -1,15 +1,13 @@
-"""Zero-shot classification of a folder with one sub-folder for each class."""
+"""Zero-shot classification."""
 
-import posixpath
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
-import numpy as np
-from PIL import Image
-
-from pairloom.curation.errors import PairloomError
-from pairloom.curation.storage import Store
-from pairloom.trainer.evaluation.features import Location, checked_templates, embed_images, embed_labels, load_encoder
-from pairloom.trainer.evaluation.recall import recall
+from pairloom.curation.models.encoder import Encoder
+from pairloom.curation.storage import Location
+from pairloom.trainer.evaluation.classes import ClassFolders
+from pairloom.trainer.evaluation.features import load_encoder
+from pairloom.trainer.evaluation.prompts import chosen_templates, class_labels, embed_labels
+from pairloom.trainer.evaluation.recall import accuracies
 
 
 def evaluate_zeroshot(
@@ -17,30 +15,26 @@ def evaluate_zeroshot(
     folder: Location,
     *,
     templates: Sequence[str] | None = None,
+    language: str | None = None,
+    labels: Mapping[str, str] | Location | None = None,
     device: str = "auto",
     precision: str = "auto",
 ) -> dict[str, float]:
-    """Underscores in the sub-folders' names read as spaces."""
-    templates, store = checked_templates(templates), Store(folder)
-    files = _image_files(store)
-    classes, truth = np.unique([name.partition("/")[0] for name in files], return_inverse=True)
-    if len(classes) < 2:
-        raise PairloomError(f"{store.url()} needs two or more sub-folders with images, one for each class")
-    encoder = load_encoder(model, device, precision)
-    images, readable = embed_images(encoder, map(store.read, files), len(files))
-    labels = embed_labels(encoder, [name.replace("_", " ") for name in classes.tolist()], templates)
-    top1, top5 = recall(images, truth[readable], labels, np.arange(len(classes)), (1, 5))
-    return {"top1": top1, "top5": top5, "images": len(images), "classes": len(classes)}
+    """Top-1 and top-5 accuracy on one sub-folder for each class. `labels` gives the folders other names."""
+    return ZeroShot(folder, templates, language, labels).scores(load_encoder(model, device, precision))
 
 
-def _image_files(store: Store) -> list[str]:
-    suffixes = Image.registered_extensions()
-    return [
-        name
-        for folder in store.names()
-        # The slash follows a class folder that is a link.
-        for name in (posixpath.relpath(path, store.root) for path in sorted(store.fs.find(store.path(folder) + "/")))
-        if "/" in name
-        and posixpath.splitext(name)[1].lower() in suffixes
-        and not any(part.startswith((".", "__MACOSX")) for part in name.split("/"))
-    ]
+class ZeroShot:
+    def __init__(
+        self,
+        folder: Location,
+        templates: Sequence[str] | None,
+        language: str | None,
+        labels: Mapping[str, str] | Location | None,
+    ) -> None:
+        self._templates, self._data = chosen_templates(templates, language), ClassFolders(folder)
+        self._labels = class_labels(self._data.classes, labels)
+
+    def scores(self, encoder: Encoder) -> dict[str, float]:
+        images, truth = self._data.embedded(encoder, self._data.files, self._data.classes)
+        return accuracies(images, truth, embed_labels(encoder, self._labels, self._templates))

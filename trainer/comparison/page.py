@@ -1,0 +1,57 @@
+"""A comparison as one HTML page that needs no script and no network."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import jinja2
+import pyarrow as pa
+from markupsafe import Markup
+
+from pairloom.trainer.charts import line_chart
+
+_LOWER_IS_BETTER = ("rmse", "relative_error", "mean_angle")
+
+
+def render_page(summary: Mapping[str, Any], metrics: Mapping[str, pa.Table]) -> str:
+    packages = (__package__, "pairloom.curation.report")
+    loader = jinja2.ChoiceLoader([jinja2.PackageLoader(package, ".") for package in packages])
+    environment = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined)
+    environment.filters.update(title_of=title_of)
+    scores = {name: _row(name, summary) for name in score_names(summary)}
+    charts = {name: [_chart(metrics, x, name) for x in ("examples", "seconds")] for name in _charted(metrics)}
+    return environment.get_template("comparison.html").render(runs=summary, scores=scores, charts=charts)
+
+
+def score_names(summary: Mapping[str, Any]) -> list[str]:
+    return list(dict.fromkeys(name for run in summary.values() for name in run["scores"]))
+
+
+def title_of(metric: str) -> str:
+    return metric.removeprefix("eval_").replace("_", " ").replace("/", " in ")
+
+
+def _row(name: str, summary: Mapping[str, Any]) -> list[tuple[float | None, bool]]:
+    """Each run's value, and whether it is the best. Losses depend on the batch and its selection, so none is."""
+    values = [run["scores"].get(name) for run in summary.values()]
+    known = {value for value in values if value is not None}
+    best = min(known) if name.endswith(_LOWER_IS_BETTER) else max(known)
+    return [(value, value == best and len(known) > 1 and name != "loss") for value in values]
+
+
+def _charted(metrics: Mapping[str, pa.Table]) -> list[str]:
+    """The scores that some run logged more than once, but not those of single languages; then the losses."""
+    names = dict.fromkeys(
+        name for table in metrics.values() for name in table.column_names if len(table[name].drop_null()) > 1
+    )
+    scores = [name for name in names if name.startswith("eval_") and "/" not in name]
+    losses = [name for name in names if name == "loss" or name.startswith("loss_")]
+    return scores + (losses if len(losses) > 2 else losses[:1])
+
+
+def _chart(metrics: Mapping[str, pa.Table], x: str, y: str) -> Markup:
+    # A run without this metric keeps its place, and so the others their colours.
+    series = {
+        name: list(zip(table[x].to_pylist(), table[y].to_pylist(), strict=True)) if y in table.column_names else []
+        for name, table in metrics.items()
+    }
+    return line_chart(series, x, title_of(y))

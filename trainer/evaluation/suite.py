@@ -1,0 +1,80 @@
+"""The evaluations that the `eval` settings name, for a model in training or at its end."""
+
+from collections.abc import Callable, Mapping
+from typing import Protocol
+
+import torch
+
+from pairloom.curation.errors import PairloomError, UsageError
+from pairloom.curation.models.devices import Device
+from pairloom.curation.models.encoder import Encoder
+from pairloom.curation.models.siglip import Siglip
+from pairloom.trainer.description import siglip_of
+from pairloom.trainer.evaluation.dense import DenseProbe
+from pairloom.trainer.evaluation.linear import LinearProbe
+from pairloom.trainer.evaluation.referring import Referring
+from pairloom.trainer.evaluation.retrieval import Retrieval
+from pairloom.trainer.evaluation.settings import EvalSettings
+from pairloom.trainer.evaluation.zeroshot import ZeroShot
+from pairloom.trainer.locator import Locator
+from pairloom.trainer.ranks import own_rank
+from pairloom.trainer.settings import TrainSettings
+from pairloom.trainer.state import State
+
+_SIZES = ("images", "classes", "phrases")
+
+
+class _Evaluator(Protocol):
+    def scores(self, encoder: Encoder) -> dict[str, float]: ...
+
+
+class Suite:
+    """Finds the data when it is made, so that a wrong path costs no training."""
+
+    def __init__(self, settings: EvalSettings) -> None:
+        self._settings = settings
+        self._evaluators: dict[str, _Evaluator] = {}
+        self._referring: Referring | None = None
+        for kind in settings.kinds:
+            try:
+                self._add(kind, getattr(settings, kind))
+            except PairloomError as error:
+                raise UsageError(f"eval.{kind}: {error}") from None
+
+    def _add(self, kind: str, data: str) -> None:
+        if kind == "referring":
+            self._referring = Referring(data)
+        elif kind == "zeroshot":
+            self._evaluators[kind] = ZeroShot(
+                data, self._settings.templates, self._settings.language, self._settings.labels
+            )
+        elif kind in ("retrieval", "linear"):
+            self._evaluators[kind] = Retrieval(data) if kind == "retrieval" else LinearProbe(data)
+        else:
+            self._evaluators[kind] = DenseProbe(kind, data)
+
+    def after_step(
+        self, step: int, last_step: int, state: Callable[[], State], settings: TrainSettings, device: Device
+    ) -> dict[str, float]:
+        """Metrics for this step: mostly none. Every rank must call it, since they gather the state together."""
+        if not self._settings.kinds or (step != last_step and step % (self._settings.every or last_step)):
+            return {}
+        gathered = state()
+        # Other shapes would make XLA compile again.
+        return self.scores(gathered, settings, "cuda" if device.kind == "cuda" else "cpu") if own_rank() == 0 else {}
+
+    def scores(self, state: State, settings: TrainSettings, device: str) -> dict[str, float]:
+        """Under names such as `eval_zeroshot_top1`."""
+        results: dict[str, Mapping[str, float]] = {}
+        with torch.random.fork_rng(devices=[]):
+            if self._referring and (locator := Locator.of_state(state, settings.decoder, device)):
+                results["referring"] = self._referring.scores(locator)
+            if self._evaluators:
+                description = siglip_of(state.blueprint, "eval")
+                # An encoder converts its weights, and on a CPU these are the learner's own.
+                weights = {name: tensor.clone() for name, tensor in state.weights.items()}
+                model = Siglip.from_weights(description.architecture, description.preprocessor, weights)
+                encoder = Encoder(model, Device(device))
+                results |= {kind: evaluator.scores(encoder) for kind, evaluator in self._evaluators.items()}
+        named = ((kind, *score) for kind, scores in results.items() for score in scores.items())
+        return {f"eval_{kind}_{name}": value for kind, name, value in named if name not in _SIZES}
