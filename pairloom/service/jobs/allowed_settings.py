@@ -9,24 +9,35 @@ from pydantic_core import to_jsonable_python
 from pairloom.curation import roots
 from pairloom.curation.config import Section, fields_of, flattened, parse_assignments, resolve
 from pairloom.curation.errors import UsageError
+from pairloom.curation.models.locating import DEFAULT_REFERENCE
 from pairloom.service.policy import Policy
 
 # They name no file, model, host or code, and guard nothing.
 HARMLESS = {
-    "": "batch_size checkpoint_every cpus device micro_batch precision seed steps workers",
+    "": "activation_checkpointing batch_size checkpoint_every compile cpus device micro_batch parallelism precision "
+    "restarts seed steps trainer_resource workers",
     "augment": "crop drop_patches drop_tokens flip tone",
     "balance": "cap",
     "content": "labels neutral_prompts prompts threshold",
+    "contrastive": "loss margin momentum negatives queue weight",
+    "decoder": "box_bins depth parallel_share phrase_length weight",
     "dedup": "min_agreement min_overlap near scan",
+    "distill": "labels least_area regime teacher_size temperature template weight",
     "embed": "device enabled precision texts_per_language",
     "filter": "blank languages max_aspect min_characters min_score min_side min_words placeholders require_text "
     "top_share",
+    "finetune": "learning_rate selects_alone share",
     "image": "ocr quality short_side",
-    "model": "context_length heads image_size patch_size text_depth vision_depth vocabulary width",
-    "optimizer": "beta2 clip_norm learning_rate warmup weight_decay",
+    "model": "context_length freeze heads image_size patch_size size text_depth vision_depth vocabulary width",
+    "optimizer": "beta2 clip_norm kind learning_rate warmup weight_decay",
     "prune": "cluster_size similarity",
     "publish": "max_texts shard_samples",
-    "selection": "ahead chunks filter_ratio gain policy refresh_every scorers",
+    "regions": "device enabled max_overlap max_per_image min_further_score min_score precision",
+    "resolution": "image_size naflex_lengths patch_size start stretch",
+    "selection": "ahead chunks cpus filter_ratio gain gpus held_out hold_languages image_size languages policy "
+    "refresh_every resource scorers screen",
+    "self_distillation": "head_width local_side local_views loss masked_share masked_weight momentum prototypes start"
+    " weight",
     "source": "encoding folder_labels id_column image_column lang_column text_columns url_column",
     "text": "drop_boilerplate mask_contacts max_length min_length",
 }
@@ -42,8 +53,16 @@ CEILINGS = (
     "source.max_image_bytes",
 )
 FILES = ("balance.concepts",)
-LISTS_WITH_FILES = ("filter.blocked_hashes", "filter.blocked_hosts")
-MODELS = ("content.classifier", "embed.model", "model.start_from")
+LISTS_WITH_FILES = ("filter.blocked_hashes", "filter.blocked_hosts", "regions.categories")
+MODELS = (
+    "content.classifier",
+    "distill.teacher",
+    "embed.model",
+    "model.backbone",
+    "model.start_from",
+    "regions.model",
+    "selection.reference",
+)
 ALLOWED = frozenset(
     [f"{group}.{name}".lstrip(".") for group, names in HARMLESS.items() for name in names.split()]
     + [*CEILINGS, *FILES, *LISTS_WITH_FILES, *MODELS]
@@ -96,7 +115,9 @@ class SettingsCheck:
         return self._policy.located_exactly(location)
 
     def _model(self, key: str, name: str, stored: bool) -> str:
-        if name in self._policy.models:
+        # Such as resnet18, which timm builds without reading anything.
+        is_architecture = key == "model.backbone" and name.isidentifier()
+        if is_architecture or name in self._policy.models or name == DEFAULT_REFERENCE:
             return name
         if not (os.path.isabs(name) or roots.is_url(name) or os.path.exists(self._policy.located(name))):
             raise UsageError(f"{key}: {name} is no folder under the roots, nor a model allowed with `serve --model`")

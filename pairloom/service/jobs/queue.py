@@ -64,8 +64,6 @@ def next_to_start(session: Session, running: Sequence[Job]) -> Job | None:
             Job.state == "queued",
             or_(Job.after.is_(None), earlier.state == "succeeded"),
             Job.target.not_in([job.target for job in running]),
-            # It could free the version that a run is reading.
-            or_(Job.kind != "gc", Job.dataset.not_in([job.dataset for job in running])),
         )
         .order_by(Job.id)
         .limit(1)

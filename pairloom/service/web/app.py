@@ -3,6 +3,7 @@
 import logging
 import time
 from importlib.metadata import version
+from typing import Any
 
 from fastapi import Depends, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
@@ -57,9 +58,9 @@ def make_app(service: Service) -> FastAPI:
     )
     app.state.service = service
     app.include_router(entrance.router)
-    problems = {status: {"model": Problem, "description": meaning} for status, meaning in _PROBLEMS.items()}
+    problems: Any = {status: {"model": Problem, "description": meaning} for status, meaning in _PROBLEMS.items()}
     for module in (jobs, schedules, datasets, runs, administration, pages):
-        app.include_router(module.router, dependencies=[Depends(identify)], responses={**problems})
+        app.include_router(module.router, dependencies=[Depends(identify)], responses=problems)
     for kind in (HTTPException, RequestValidationError, PairloomError, OSError):
         app.add_exception_handler(kind, _answer_problem)
     app.add_middleware(_Observed, service=service)

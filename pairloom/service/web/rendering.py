@@ -49,11 +49,11 @@ _TEMPLATES.filters.update(moment=_moment, duration=_duration, number="{:,}".form
 _TEMPLATES.globals.update(style=_STYLE, script=_SCRIPT)
 
 
-def page(request: Request, name: str, status: int = 200, **values: Any) -> HTMLResponse:
+def page(request: Request, template: str, status: int = 200, /, **values: Any) -> HTMLResponse:
     token = getattr(request.state, "token", None)
-    html = _TEMPLATES.get_template(f"{name}.html").render(
+    html = _TEMPLATES.get_template(f"{template}.html").render(
         user=token,
-        may=lambda role: bool(token) and has_role(token, role),
+        may=lambda role: token and has_role(token, role),
         short=request.app.state.service.policy.short_name,
         url=request.url,
         **values,

@@ -53,12 +53,14 @@ def test_followers_wait_are_skipped_and_come_back_with_a_retry(served, end):
     served.client.post("/api/jobs/1/retry").raise_for_status()
     assert states(served) == ["running", "queued", "queued"]
     end(1, 0)
-    assert states(served) == ["succeeded", "running", "queued"], "gc waits for the run that reads its dataset"
-    for number in (2, 3):
+    assert states(served) == ["succeeded", "running", "running"], "a run does not hold up its dataset"
+    end(3, 0)
+    served.submit(TRAIN)
+    for number in (2, 4):
         served.client.post(f"/api/jobs/{number}/cancel").raise_for_status()
-    assert states(served) == ["succeeded", "running", "cancelled"]
+    assert states(served) == ["succeeded", "running", "succeeded", "cancelled"]
     end(2, 130)
-    assert states(served) == ["succeeded", "cancelled", "cancelled"]
+    assert states(served) == ["succeeded", "cancelled", "succeeded", "cancelled"]
     assert [served.client.post(f"/api/jobs/1/{verb}").status_code for verb in ("cancel", "retry")] == [409, 409]
 
 
