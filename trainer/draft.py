@@ -31,7 +31,7 @@ class Draws:
 
     def shared_choice(self, options: Sequence[int]) -> int:
         """The same on every rank."""
-        return options[self._rng.integers(len(options))]
+        return options[int(self._rng.integers(len(options)))]
 
 
 @dataclass

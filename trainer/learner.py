@@ -30,7 +30,8 @@ class _Pass(nn.Module):
         self.network, self.objectives, self._each = network, nn.ModuleDict(objectives), list(objectives.values())
 
     def forward(self, inputs: Tensors, with_targets: bool, with_losses: bool) -> tuple[Tensors, Tensors]:
-        outputs, losses = self.network(inputs), {}
+        outputs = self.network(inputs)
+        losses: Tensors = {}
         for objective in self._each if with_targets else ():
             with torch.no_grad():
                 outputs |= objective.targets(inputs)

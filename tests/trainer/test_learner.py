@@ -78,6 +78,7 @@ def test_two_ranks_give_the_gradients_and_the_checkpoint_of_one(on_one_rank, tmp
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
     torch.multiprocessing.spawn(as_one_of_two_ranks, (tmp_path,), nprocs=2)
     assert {"logit_scale", "logit_bias"} <= on_one_rank["every loss"].keys()
+    # The losses are among them: both ranks see the whole batch's, so they cannot disagree on stopping.
     for rank in range(2):
         results = torch.load(tmp_path / f"{rank}.pt")
         assert len(results) == 8

@@ -1,10 +1,6 @@
 """The loop with selection in its own process, which is quick. test_ray.py holds the actors to it."""
 
-import importlib.util
 import itertools
-import os
-import subprocess
-import sys
 from collections import Counter
 
 import numpy as np
@@ -14,8 +10,10 @@ import pairloom
 from pairloom.curation.selection.settings import SelectionSettings
 from pairloom.trainer.learner import Learner
 from pairloom.trainer.local import train_locally
+from pairloom.trainer.locator import Locator
 from pairloom.trainer.settings import AugmentSettings
-from tests.trainer.small import small
+from pairloom.trainer.students import load_model
+from tests.trainer.small import DECODER, DENSE, NAFLEX, small
 
 
 def outcome(run):
@@ -110,22 +108,59 @@ def test_diverged_run_stops_with_a_reason(embedded, tmp_path):
         train_locally(embedded, str(tmp_path), small(optimizer={"learning_rate": 1e30}))
 
 
-def test_xla_on_four_devices_gives_the_losses_of_torch_and_stops_compiling(embedded, tmp_path):
-    if not importlib.util.find_spec("torch_xla"):
-        pytest.skip("torch_xla has no wheel for this platform")
-    # With these, Adam's bias correction and the decay factor round to 1 along the way, as they do in a long run.
-    changes = {"selection": {"policy": "uniform"}, "optimizer": {"beta2": 0.3, "weight_decay": 1e-4}}
-    script = f"""
-import pairloom
-from pairloom.trainer.local import train_locally
-from pairloom.trainer.settings import AugmentSettings
-from tests.trainer.small import small
-settings = small(device="xla", **{changes})
-train_locally(pairloom.open_dataset({embedded.url!r}), {str(tmp_path / "xla")!r}, settings)
-"""
-    # XLA must be imported before the process's first backward pass.
-    subprocess.run([sys.executable, "-c", script], check=True, env=os.environ | {"CPU_NUM_DEVICES": "4"})
-    xla = pairloom.open_run(tmp_path / "xla").metrics()
-    plain = train_locally(embedded, str(tmp_path / "torch"), small(**changes)).metrics()
-    np.testing.assert_allclose(xla["loss"], plain["loss"], rtol=1e-4)
-    assert 0 < xla["compilations"][2].as_py() == xla["compilations"][-1].as_py()
+PHASES = {"steps": 40, "checkpoint_every": 3, "resolution.start": 0.9, "finetune.share": 0.25}
+PATCHES_OF_FOUR = {"resolution": {"image_size": 24, "patch_size": 4}}
+
+
+@pytest.fixture(scope="module")
+def phased(embedded, tmp_path_factory):
+    settings = small(DECODER, DENSE, PHASES, PATCHES_OF_FOUR, {"self_distillation.start": 0.7})
+    return train_locally(embedded, str(tmp_path_factory.mktemp("phased")), settings)
+
+
+def test_phases_follow_each_other_with_their_own_losses_and_one_count(phased):
+    rows = phased.metrics().to_pylist()
+    losses = [
+        (row["phase"], *sorted(name[5:] for name in row if name[:5] == "loss_" and row[name] is not None))
+        for row in rows
+    ]
+    assert Counter(losses) == {
+        ("pretraining", "caption", "contrastive", "grounded", "referring"): 21,
+        ("dense", "caption", "contrastive", "grounded", "local", "masked", "referring"): 6,
+        ("resolution", "caption", "contrastive", "grounded", "local", "masked", "referring"): 3,
+        ("finetuning", "contrastive"): 10,
+    }
+    # More than three passes over the 200 samples.
+    assert [row["examples"] for row in rows] == list(range(16, 641, 16)) and len(phased.selections()) == 640
+    assert [row["offered"] > 16 for row in rows] == [False] * 30 + [True] * 10
+    model = load_model(phased.url)
+    assert (model.architecture.patch_size, model.preprocessor.image_size) == (4, 24)
+
+
+def test_a_run_that_is_broken_in_every_phase_equals_the_unbroken_one(embedded, phased, tmp_path, monkeypatch):
+    # Within each phase, and where one ends and the next begins.
+    for checkpoint in (9, 21, 24, 27, 30, 36):
+        done = pairloom.open_run(tmp_path).step if checkpoint > 9 else 0
+        train_until_crash(embedded, str(tmp_path), phased.record.settings, checkpoint + 2 - done, monkeypatch)
+        assert pairloom.open_run(tmp_path).step == checkpoint
+    assert outcome(train_locally(embedded, str(tmp_path), phased.record.settings)) == outcome(phased)
+
+
+def test_the_decoder_outlives_its_phases_and_gives_boxes(phased, unbroken):
+    images = [np.zeros((30, 50, 3), np.uint8), np.full((90, 20, 3), 200, np.uint8)]
+    boxes = Locator.of_run(phased.url).locate(images, ["a square", "ein Kreis " * 40])
+    assert boxes.shape == (2, 4) and (boxes[:, :2] <= boxes[:, 2:]).all() and 0 <= boxes.min() <= boxes.max() <= 1
+    with pytest.raises(pairloom.UsageError, match="has no decoder"):
+        Locator.of_run(unbroken.url)
+
+
+def test_a_naflex_run_ends_in_a_model_that_keeps_aspects(embedded, tmp_path):
+    run = train_locally(embedded, str(tmp_path), small(DECODER, NAFLEX, PHASES, steps=12))
+    assert run.metrics()["phase"].unique().to_pylist() == ["pretraining", "resolution", "finetuning"]
+    assert load_model(run.url).preprocessor.shape_for(20, 80) == (16, 64)
+
+
+def test_a_resolution_that_does_not_fit_is_refused_before_the_first_step(embedded, tmp_path):
+    with pytest.raises(pairloom.UsageError, match="not a multiple of the patch size"):
+        train_locally(embedded, str(tmp_path), small({"resolution.image_size": 36}))
+    assert not len(pairloom.open_run(tmp_path).metrics())

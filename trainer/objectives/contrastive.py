@@ -42,7 +42,8 @@ class Contrastive(Objective):
     def inputs(cls, draft: Draft, blueprint: Blueprint, made: Inputs) -> Inputs:
         if draft.settings.contrastive.negatives == "batch":
             return {}
-        return {"sample": np.int32([zlib.crc32(key.encode()) >> 1 for key in draft.pairs["sample"].to_pylist()])}
+        keys = draft.pairs["sample"].to_pylist()
+        return {"sample": np.array([zlib.crc32(key.encode()) >> 1 for key in keys], np.int32)}
 
     def targets(self, inputs: Tensors) -> Tensors:
         targets = {} if self._options.negatives == "batch" else {"sample": inputs["sample"]}

@@ -40,12 +40,12 @@ class Locca(Objective):
             "referring": np.hstack([phrase, box]),
             "grounded": np.hstack([box, phrase]),
         }
-        inputs = {"parallel": draft.draws(1)[:, 0] < draft.settings.decoder.parallel_share}
+        inputs: Inputs = {"parallel": draft.draws(1)[:, 0] < draft.settings.decoder.parallel_share}
         for name, tokens in targets.items():
             counted = (tokens != preprocessor.pad_id) & (has_region[:, None] | (name == "caption"))
             inputs[f"{name}_prompt"], inputs[f"{name}_target"] = vocabulary.prompted(_TASKS[name], tokens), tokens
             # A mean within each pair, so that micro-batches and ranks add up to the whole batch.
-            inputs[f"{name}_share"] = np.float32(counted / counted.sum(1, keepdims=True).clip(1))
+            inputs[f"{name}_share"] = (counted / counted.sum(1, keepdims=True).clip(1)).astype(np.float32)
         inputs["caption_prompt"][inputs["parallel"]] = vocabulary.special(MASK)
         return inputs
 
