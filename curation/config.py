@@ -12,6 +12,7 @@ import yaml
 from pydantic import BaseModel, ConfigDict, ValidationError
 from pydantic.fields import FieldInfo
 
+from pairloom.curation.credentials import avoid_metadata_probes
 from pairloom.curation.errors import UsageError
 
 MAX_CONFIG_BYTES = 1 << 20
@@ -85,6 +86,7 @@ def with_absolute_paths(settings: Mapping[str, Any], keys: Iterable[str]) -> dic
 def read_config(url: str | os.PathLike[str] | None) -> dict[str, Any]:
     if url is None:
         return {}
+    avoid_metadata_probes(os.fspath(url))
     try:
         with fsspec.open(url) as file:
             content = file.read(MAX_CONFIG_BYTES + 1)

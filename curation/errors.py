@@ -1,8 +1,13 @@
 """The failures that users are told about in one line."""
 
+from pairloom.curation.credentials import masked
+
 
 class PairloomError(Exception):
     """A failure whose message is all that the user needs. The command exits 1."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(masked(message))
 
 
 class UsageError(PairloomError):
@@ -15,5 +20,5 @@ class RowFailure(Exception):
     def __init__(self, reason: str, detail: str = "", *, size: tuple[int, int] | None = None) -> None:
         super().__init__(reason, detail)
         self.reason = reason
-        self.detail = detail
+        self.detail = masked(detail)
         self.size = size

@@ -5,9 +5,11 @@ import sys
 
 from tqdm import tqdm
 
+from pairloom.curation.credentials import masked
+
 
 def say(message: str) -> None:
-    tqdm.write(message, file=sys.stderr)
+    tqdm.write(masked(message), file=sys.stderr)
 
 
 def progress_bar(title: str, total: int | None, unit: str, initial: int = 0) -> tqdm:

@@ -19,7 +19,7 @@ class EmbedSettings(Section):
     enabled: bool = False
     """Cache the reference's embeddings and score every pair (`--embed`)."""
     model: str = DEFAULT_REFERENCE
-    """The reference: a SigLIP or SigLIP 2 model, by Hugging Face name or folder."""
+    """The reference: a SigLIP or SigLIP 2 model, by Hugging Face name or folder, or a run."""
     texts_per_language: PositiveInt | None = None
     """Embed at most this many of a sample's texts in each language. Training then draws from those."""
     device: Literal["auto", "cpu", "cuda"] = "auto"

@@ -7,6 +7,7 @@ import posixpath
 import tempfile
 import uuid
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self, TypeVar
@@ -19,9 +20,12 @@ from fsspec.implementations.memory import MemoryFileSystem
 from pydantic import BaseModel
 
 from pairloom.curation import roots
+from pairloom.curation.credentials import avoid_metadata_probes, masked
 from pairloom.curation.errors import PairloomError, UsageError
 
 NAME_LENGTH = 24
+INCOMPLETE, SCRATCH = ".incomplete", "staging/jobs"
+_DELETING_THREADS = 16
 # Reading this many bytes between two ranges costs less than another call, or another request.
 _LOCAL_GAP, _REMOTE_GAP = 16 << 10, 256 << 10
 Location = str | os.PathLike[str]
@@ -42,11 +46,22 @@ def digest(*parts: Any) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:NAME_LENGTH]
 
 
+def listed(locations: Location | Sequence[Location]) -> list[str]:
+    return [os.fspath(at) for at in ([locations] if isinstance(locations, str | os.PathLike) else locations)]
+
+
+def file_system_of(url: str, **options: Any) -> tuple[Any, str]:
+    if masked(url) != url:
+        raise ValueError("credentials go in the environment, such as AWS_SECRET_ACCESS_KEY, and not in this URL")
+    roots.require(url)
+    avoid_metadata_probes(url)
+    return fsspec.url_to_fs(url, use_listings_cache=False, **options)
+
+
 class Store:
     def __init__(self, url: Location) -> None:
-        roots.require(os.fspath(url))
         try:
-            self.fs, self.root = fsspec.url_to_fs(os.fspath(url), use_listings_cache=False)
+            self.fs, self.root = file_system_of(os.fspath(url))
         except (ImportError, ValueError) as error:
             raise UsageError(f"cannot use {url}: {error}") from None
         self.is_local = isinstance(self.fs, LocalFileSystem)
@@ -90,6 +105,11 @@ class Store:
             return []
         return sorted(posixpath.join(folder, posixpath.basename(entry.rstrip("/"))) for entry in entries)
 
+    def sizes(self, *folders: str) -> dict[str, int]:
+        """Of every file under these folders, by its path inside the store."""
+        found = {path: entry for at in folders for path, entry in self.fs.find(self.path(at), detail=True).items()}
+        return {posixpath.relpath(path, self.root): found[path]["size"] for path in sorted(found) if path[-1] != "/"}
+
     def read(self, name: str) -> bytes:
         return self.fs.cat_file(self.path(name))
 
@@ -107,6 +127,7 @@ class Store:
             raise PairloomError(f"{self.url(name)} is damaged") from None
 
     def read_table(self, name: str, columns: Sequence[str] | None = None) -> pa.Table:
+        """Columns that the table lacks are left out."""
         with self.fs.open(self.path(name)) as file:
             # An Arrow thread that still holds a Python file when the interpreter exits aborts the process.
             return pq.ParquetFile(file, pre_buffer=False).read(columns=columns, use_threads=False)
@@ -168,6 +189,14 @@ class Store:
         with suppress(FileNotFoundError):
             self.fs.rm(self.path(name), recursive=True)
 
+    def remove_files(self, names: Sequence[str]) -> None:
+        def remove(path: str) -> None:
+            with suppress(FileNotFoundError):
+                self.fs.rm_file(path)
+
+        with ThreadPoolExecutor(_DELETING_THREADS) as pool:
+            list(pool.map(remove, list(map(self.path, names))))
+
 
 def parquet_bytes(table: pa.Table) -> bytes:
     sink = pa.BufferOutputStream()
@@ -183,7 +212,7 @@ class Upload:
     def __init__(self, store: Store) -> None:
         self._store = store
         # Inside a local store, so that committing is a rename on one disk.
-        folder = Path(store.path(".incomplete") if store.is_local else tempfile.gettempdir())
+        folder = Path(store.path(INCOMPLETE) if store.is_local else tempfile.gettempdir())
         folder.mkdir(parents=True, exist_ok=True)
         self._temporary = folder / uuid.uuid4().hex
         self._file = self._temporary.open("xb", buffering=1 << 20)

@@ -12,13 +12,20 @@ if TYPE_CHECKING:
     from pairloom.curation.errors import PairloomError as PairloomError
     from pairloom.curation.errors import UsageError as UsageError
     from pairloom.explaining import explain as explain
+    from pairloom.trainer.comparison.comparing import compare as compare
     from pairloom.trainer.evaluation.classify import classify as classify
+    from pairloom.trainer.evaluation.dense import evaluate_dense as evaluate_dense
+    from pairloom.trainer.evaluation.linear import evaluate_linear as evaluate_linear
+    from pairloom.trainer.evaluation.referring import evaluate_referring as evaluate_referring
     from pairloom.trainer.evaluation.retrieval import evaluate_retrieval as evaluate_retrieval
     from pairloom.trainer.evaluation.zeroshot import evaluate_zeroshot as evaluate_zeroshot
     from pairloom.trainer.export.exporting import export as export
     from pairloom.trainer.runs import Run as Run
     from pairloom.trainer.runs import open_run as open_run
     from pairloom.training import train as train
+    from pairloom.upkeep import compact as compact
+    from pairloom.upkeep import gc as gc
+    from pairloom.upkeep import takedown as takedown
 
 # Imported on first use, so that `pairloom --help` loads no heavy library.
 _MODULES = {
@@ -28,14 +35,21 @@ _MODULES = {
     "UsageError": "curation.errors",
     "ablate": "ablating",
     "classify": "trainer.evaluation.classify",
+    "compact": "upkeep",
+    "compare": "trainer.comparison.comparing",
     "curate": "curating",
     "dry_run": "curating",
+    "evaluate_dense": "trainer.evaluation.dense",
+    "evaluate_linear": "trainer.evaluation.linear",
+    "evaluate_referring": "trainer.evaluation.referring",
     "evaluate_retrieval": "trainer.evaluation.retrieval",
     "evaluate_zeroshot": "trainer.evaluation.zeroshot",
     "explain": "explaining",
     "export": "trainer.export.exporting",
+    "gc": "upkeep",
     "open_dataset": "curation.dataset.reader",
     "open_run": "trainer.runs",
+    "takedown": "upkeep",
     "train": "training",
 }
 __all__ = list(_MODULES)

@@ -5,12 +5,14 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from pairloom.curation.config import flattened, read_config
+from pairloom.curation.credentials import masked
 from pairloom.curation.dataset.manifest import versions
 from pairloom.curation.dataset.reader import Dataset
 from pairloom.curation.errors import UsageError
 from pairloom.curation.filters.presets import preset_settings
 from pairloom.curation.progress import say
-from pairloom.curation.storage import Location, Store
+from pairloom.curation.sources.files import is_web
+from pairloom.curation.storage import Location, Store, listed
 from pairloom.pipelines.curate import run_curation
 from pairloom.pipelines.dry_run import estimate
 from pairloom.pipelines.engine.engine import LOCAL, Runner
@@ -29,13 +31,14 @@ def curate(
     ocr: bool = False,
     exclude: Location | Sequence[Location] = (),
     runner: str = LOCAL,
+    scheduler: str | None = None,
     workers: int | None = None,
     beam_options: Sequence[str] = (),
 ) -> Dataset:
     """Adds the sources to the dataset at `out` and returns its newest version.
 
     `settings`, nested or dotted, wins over the YAML file `config`, that over `presets`, and all of them over the
-    previous version's settings.
+    previous version's settings. `scheduler` is the address of a Dask cluster, for `runner="dask"`.
     """
     request, store = _request(sources, exclude, presets, config, settings, embed, regions, ocr), Store(out)
     if not request.sources and not versions(store):
@@ -43,7 +46,9 @@ def curate(
     store.check_shared()
     if store.fs.isfile(store.root):
         raise UsageError(f"--out {store.url()} is a file; a dataset is a folder")
-    dataset, is_new = run_curation(store, request, Runner(name=runner, workers=workers, options=beam_options))
+    chosen = Runner(name=runner, workers=workers, options=beam_options, scheduler=scheduler)
+    with request.with_credentials():
+        dataset, is_new = run_curation(store, request, chosen)
     if not is_new:
         say(f"Nothing has changed since version {dataset.version}.")
     return dataset
@@ -65,7 +70,8 @@ def dry_run(
     request = _request(sources, (), presets, config, settings, embed, regions, ocr)
     if not request.sources:
         raise UsageError("name at least one source to try")
-    return estimate(Store(out), request, workers)
+    with request.with_credentials():
+        return estimate(Store(out), request, workers)
 
 
 def _request(
@@ -80,10 +86,16 @@ def _request(
 ) -> Request:
     flags = {"embed.enabled": embed, "regions.enabled": regions, "image.ocr": ocr}
     switches = {key: True for key, on in flags.items() if on}
-    given = preset_settings(_listed(presets)) | flattened(read_config(config)) | flattened(settings or {}) | switches
+    given = preset_settings(listed(presets)) | flattened(read_config(config)) | flattened(settings or {}) | switches
     given = {key: os.fspath(value) if isinstance(value, os.PathLike) else value for key, value in given.items()}
-    return Request(sources=_listed(sources), excluded=_listed(exclude), settings=given)
+    if model := given.get("embed.model"):
+        from pairloom.trainer.export.exporting import as_reference
 
-
-def _listed(locations: Location | Sequence[Location]) -> list[str]:
-    return [os.fspath(at) for at in ([locations] if isinstance(locations, str | os.PathLike) else locations)]
+        given["embed.model"] = as_reference(str(model))
+    names = {at: masked(at) if is_web(at) else at for at in listed(sources) + listed(exclude)}
+    return Request(
+        sources=[names[at] for at in listed(sources)],
+        excluded=[names[at] for at in listed(exclude)],
+        settings=given,
+        whole_urls={name: whole for whole, name in names.items() if name != whole},
+    )

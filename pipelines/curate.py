@@ -2,15 +2,13 @@
 
 from dataclasses import replace
 from datetime import UTC, datetime
+from functools import partial
 from typing import NamedTuple
 
-from pairloom.curation.dataset.manifest import Content, Manifest, Source, publish_manifest
-from pairloom.curation.dataset.reader import Dataset
+from pairloom.curation.dataset.manifest import Content, Manifest, Source
 from pairloom.curation.errors import PairloomError
 from pairloom.curation.filters.blocklists import Blocklists
 from pairloom.curation.filters.settings import FilterSettings
-from pairloom.curation.progress import say
-from pairloom.curation.regions.preparation import category_names, pin_detector
 from pairloom.curation.report.content import check_not_empty, report_of
 from pairloom.curation.report.summary import combined
 from pairloom.curation.sources.settings import SourceSettings
@@ -31,14 +29,11 @@ from pairloom.pipelines.publishing import publish_parts
 from pairloom.pipelines.regions import find_regions
 from pairloom.pipelines.reporting import store_report
 from pairloom.pipelines.request import Request, remembered
+from pairloom.pipelines.takedown.keeping_out import keep_out
+from pairloom.pipelines.turns import Attempt, Outcome, publish_next
 
 # An evaluation image counts whatever its size or text.
 _NO_FILTERS = FilterSettings(min_side=0, blank=False)
-
-
-class Outcome(NamedTuple):
-    dataset: Dataset
-    is_new: bool
 
 
 class Draft(NamedTuple):
@@ -46,39 +41,29 @@ class Draft(NamedTuple):
 
     content: Content
     summaries: list[str]
-    images: list[Home]
 
 
 def run_curation(store: Store, request: Request, runner: Runner) -> Outcome:
-    while True:
+    def prepare() -> Attempt:
         prepared = Prepared.of(store, request)
-        with Engine(store, runner, preload=__name__) as engine:
-            draft = build_draft(engine, prepared)
-        if prepared.previous and draft.content.same_as(prepared.previous):
-            return Outcome(Dataset(store, prepared.previous), is_new=False)
-        manifest = _with_report(store, draft, prepared.previous, engine.seconds)
-        try:
-            publish_manifest(store, manifest)
-            return Outcome(Dataset(store, manifest), is_new=True)
-        except FileExistsError:
-            say(f"Another job published version {manifest.version} first; adding to that one.")
+        return Attempt(prepared.previous, partial(_next_version, prepared))
+
+    return publish_next(store, runner, prepare, preload=__name__)
 
 
 def build_draft(engine: Engine, prepared: Prepared) -> Draft:
-    job, previous, reference = prepared.job, prepared.previous, prepared.reference
-    regions = job.settings.regions
-    categories = category_names(regions) if regions.enabled else []
-    detector = pin_detector(regions, previous.detector if previous else None) if regions.enabled else None
+    job, previous, reference, detector = prepared.job, prepared.previous, prepared.reference, prepared.detector
     sources = ingest(engine, job, prepared.sources, job.settings.source, previous.sources if previous else [])
     excluded = ingest(engine, job, prepared.excluded, SourceSettings(), previous.excluded if previous else [])
     splits = fetch(engine, job, [split for source in sources for split in source.splits], prepared.blocklists)
+    job = keep_out(engine, job, splits, previous)
     total = sum(split.pairs for split in splits)
 
     screened = grouping.screen(engine, job, splits, prepared.blocklists)
-    images = grouping.find_images(engine, job, screened, previous, total)
     evaluation = {source.location: _evaluation_images(engine, job, source) for source in excluded}
-    matches, dedup = find_matches(engine, job, images, evaluation, previous)
-    homes = grouping.merge(engine, job, screened, images, matches, total)
+    find_images = partial(grouping.find_images, engine, job, screened, previous, total)
+    matches, dedup = find_matches(engine, job, find_images, evaluation, previous)
+    homes = grouping.merge(engine, job, screened, previous, matches, total)
 
     homes = embed(engine, job, homes, reference) if reference else homes
     homes = filter_content(engine, job, homes, reference, prepared.classifier)
@@ -86,7 +71,7 @@ def build_draft(engine: Engine, prepared: Prepared) -> Draft:
     homes = prune(engine, job, homes, reference)
     homes = balance(engine, job, homes, prepared.concepts)
     # Last, because it is the dearest stage and no verdict depends on it.
-    homes = find_regions(engine, job, homes, detector, categories) if detector else homes
+    homes = find_regions(engine, job, homes, detector, prepared.categories) if detector else homes
 
     parts, summaries = publish_parts(engine, job, homes, reference, previous)
     if (written := sum(part.pair_count for part in parts)) != total:
@@ -101,23 +86,27 @@ def build_draft(engine: Engine, prepared: Prepared) -> Draft:
         dedup=dedup,
         matches=matches,
     )
-    return Draft(content, summaries, images)
+    return Draft(content, summaries)
 
 
 def _evaluation_images(engine: Engine, job: Job, source: Source) -> list[Home]:
     job = replace(job, settings=job.settings.model_copy(update={"filter": _NO_FILTERS}))
     nothing_blocked = Blocklists.read(_NO_FILTERS)
-    screened = grouping.screen(engine, job, fetch(engine, job, source.splits, nothing_blocked), nothing_blocked)
+    splits = fetch(engine, job, source.splits, nothing_blocked)
+    screened = grouping.screen(engine, keep_out(engine, job, splits, None), splits, nothing_blocked)
     images = grouping.find_images(engine, job, screened, None, sum(split.pairs for split in source.splits))
     if not images:
         raise PairloomError(f"--exclude {source.location} holds no image that can be read")
     return images
 
 
-def _with_report(store: Store, draft: Draft, previous: Manifest | None, seconds: dict[str, float]) -> Manifest:
-    summary = combined(map(store.read_json, draft.summaries))
+def _next_version(prepared: Prepared, engine: Engine) -> Manifest:
+    store, previous, (content, summaries) = engine.store, prepared.previous, build_draft(engine, prepared)
+    if previous and content.same_as(previous):
+        return previous
+    summary = combined(map(store.read_json, summaries))
     check_not_empty(summary["counts"])
     version, created = previous.version + 1 if previous else 1, datetime.now(UTC)
-    about = {"version": version, "created": created.isoformat(timespec="seconds"), "seconds": seconds}
-    report, page = store_report(store, about | report_of(store, draft.content, summary, previous), draft.images)
-    return Manifest(**dict(draft.content), version=version, created=created, report=report, report_page=page)
+    about = {"version": version, "created": created.isoformat(timespec="seconds"), "seconds": engine.seconds}
+    report = store_report(store, about | report_of(store, content, summary, previous), content)
+    return Manifest(**dict(content) | report, version=version, created=created)

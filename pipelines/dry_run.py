@@ -9,6 +9,7 @@ from pairloom.curation.errors import PairloomError
 from pairloom.curation.report.summary import VERDICTS, combined, largest_first
 from pairloom.curation.sources import reading
 from pairloom.curation.storage import Store
+from pairloom.curation.takedown.orders import Takedowns
 from pairloom.pipelines import curate
 from pairloom.pipelines.engine.engine import Engine, Runner
 from pairloom.pipelines.job import Trial
@@ -27,10 +28,13 @@ def estimate(store: Store, request: Request, workers: int | None) -> dict[str, A
         tempfile.TemporaryDirectory() as folder,
         Engine(scratch := Store(folder), Runner(workers=workers), curate.__name__) as engine,
     ):
+        # The trial must not request what was taken down either.
+        for name in prepared.job.takedowns.names:
+            scratch.write(name, store.read(name))
 
         def attempt(seed: int, wanted: int) -> tuple[curate.Draft, int, float, int]:
             job, started, size = (
-                replace(prepared.job, store=scratch, trial=Trial(seed, wanted)),
+                replace(prepared.job, store=scratch, takedowns=Takedowns.read(scratch), trial=Trial(seed, wanted)),
                 time.monotonic(),
                 scratch.size(),
             )

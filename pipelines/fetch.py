@@ -18,6 +18,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pairloom.curation.dataset import packs
+from pairloom.curation.dataset.leases import epoch
 from pairloom.curation.dataset.manifest import StagedSplit, newest_manifest
 from pairloom.curation.dataset.schemas import IMAGE_FACTS
 from pairloom.curation.fetching.failures import PASSING, check_failure_share, refusal_rules
@@ -52,7 +53,7 @@ def fetch(engine: Engine, job: Job, splits: Sequence[StagedSplit], blocklists: B
 
     def inputs() -> list[Any]:
         rules = refusal_rules(settings.fetch), sorted(blocklists.hosts)
-        return [list(wanted), settings.image, rules, job.store.names(packs.FOLDER)]
+        return [list(wanted), settings.image, rules, job.store.names(packs.FOLDER), epoch(job.store).hex()]
 
     def is_final(results: list[dict[str, Any]]) -> bool:
         return all(not result["passing"] and job.store.exists(result["records"]) for result in results)

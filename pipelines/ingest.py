@@ -10,6 +10,7 @@ from itertools import islice
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from pairloom.curation.dataset.manifest import Source, StagedSplit
 from pairloom.curation.dataset.packs import PackWriter, failure_facts, pack_path, stored_form
@@ -19,6 +20,7 @@ from pairloom.curation.sources.records import Record, Split
 from pairloom.curation.sources.settings import SourceSettings
 from pairloom.curation.storage import digest
 from pairloom.curation.tables import with_columns
+from pairloom.curation.takedown.erasing import erased
 from pairloom.pipelines.engine.engine import Engine
 from pairloom.pipelines.engine.steps import advance
 from pairloom.pipelines.job import Job, Trial
@@ -100,6 +102,8 @@ def _read_split(job: Job, split: Split, settings: SourceSettings) -> dict[str, A
         images = pack.commit(facts, IMAGE_FACTS)
     columns = {name: images[name] for name in images.column_names}
     records = conformed(with_columns(pa.Table.from_pylist(rows, RECORDS), **columns), RECORDS)
+    # A URL that was taken down is not requested. Images are checked once all of them are there.
+    records = erased(records, pc.and_(job.takedowns.order.covers(records), pc.is_valid(records["url"])))
     return {
         "records": job.stage_table("records", records),
         "packs": images["pack"].drop_null().unique().to_pylist(),

@@ -9,6 +9,7 @@ import pyarrow as pa
 from pairloom.curation import RULES_VERSION
 from pairloom.curation.settings import CurateSettings
 from pairloom.curation.storage import Store, digest
+from pairloom.curation.takedown.orders import Takedowns
 
 
 class Home(NamedTuple):
@@ -31,6 +32,7 @@ class Trial(NamedTuple):
 class Job:
     store: Store
     settings: CurateSettings
+    takedowns: Takedowns
     trial: Trial | None = None
 
     def stage_table(self, kind: str, table: pa.Table) -> str:

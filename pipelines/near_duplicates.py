@@ -1,6 +1,6 @@
 """Compares distinct images with each other and with evaluation sources."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from pairloom.curation.dataset.manifest import Manifest
@@ -8,7 +8,7 @@ from pairloom.curation.dedup.descriptor import DESCRIPTOR
 from pairloom.curation.dedup.index import Layout
 from pairloom.curation.dedup.reviews import read_reviews
 from pairloom.curation.storage import digest
-from pairloom.pipelines.dedup.describing import describe_images
+from pairloom.pipelines.dedup.describing import describe_images, stored_codes
 from pairloom.pipelines.dedup.resolving import resolve_groups
 from pairloom.pipelines.dedup.reviewing import Draft, final_matches
 from pairloom.pipelines.dedup.searching import Decided, find_links, index_images
@@ -19,7 +19,7 @@ from pairloom.pipelines.job import Home, Job
 def find_matches(
     engine: Engine,
     job: Job,
-    images: Sequence[Home],
+    find_images: Callable[[], Sequence[Home]],
     evaluation: Mapping[str, Sequence[Home]],
     previous: Manifest | None,
 ) -> tuple[list[str], dict[str, Any]]:
@@ -27,7 +27,10 @@ def find_matches(
     settings, reviews = job.settings.dedup, read_reviews(job.store)
     rules = digest(DESCRIPTOR, settings)
     earlier = previous.dedup if previous else {}
-    codes = earlier["codes"] if earlier.get("descriptor") == DESCRIPTOR else {}
+    codes = stored_codes(previous)
+    if not (settings.near or evaluation or reviews):
+        return [], {"descriptor": DESCRIPTOR, "rules": rules, "images": {}, "codes": codes, "decided": {}}
+    images = find_images()
     drafts = {home.name: Draft(home.name, home.table, []) for home in images}
 
     described = describe_images(engine, job, images, evaluation, codes) if settings.near or evaluation else []
@@ -42,7 +45,7 @@ def find_matches(
         for name, table in [*((home.name, home.carried) for home in indexed), *found.items()]:
             drafts[name].matches.append(table)
 
-    matches = final_matches(engine, job, list(drafts.values()), reviews) if described or reviews else []
+    matches = final_matches(engine, job, list(drafts.values()), reviews)
     return matches, {
         "descriptor": DESCRIPTOR,
         "rules": rules,

@@ -3,14 +3,16 @@
 from dataclasses import dataclass
 from typing import Self
 
-from pairloom.curation.dataset.manifest import Manifest, Reference, newest_manifest
+from pairloom.curation.dataset.manifest import Manifest, PinnedDetector, Reference, newest_manifest
 from pairloom.curation.errors import UsageError
 from pairloom.curation.filters.balance import Concepts
 from pairloom.curation.filters.blocklists import Blocklists, lines_of
 from pairloom.curation.filters.custom import code_digest
 from pairloom.curation.models.reference import pin_reference
+from pairloom.curation.regions.preparation import category_names, pin_detector
 from pairloom.curation.sources.reading import locate
 from pairloom.curation.storage import Store
+from pairloom.curation.takedown.orders import Takedowns
 from pairloom.pipelines.job import Job
 from pairloom.pipelines.judging.content import pin_classifier
 from pairloom.pipelines.request import Request
@@ -26,12 +28,14 @@ class Prepared:
     concepts: list[str]
     reference: Reference | None
     classifier: str | None
+    detector: PinnedDetector | None
+    categories: list[str]
 
     @classmethod
     def of(cls, store: Store, request: Request) -> Self:
         previous = newest_manifest(store)
         settings = request.settings_after(previous)
-        job, concepts = Job(store, settings), []
+        job, concepts = Job(store, settings, Takedowns.read(store)), []
         if settings.filter.function:
             code_digest(settings.filter.function)
         if settings.balance.concepts:
@@ -39,6 +43,7 @@ class Prepared:
             if not Concepts(concepts):
                 raise UsageError(f"balance.concepts: {settings.balance.concepts} lists no concept")
         embed, earlier = settings.embed, previous.reference if previous else None
+        regions = settings.regions
         return cls(
             job=job,
             previous=previous,
@@ -48,4 +53,6 @@ class Prepared:
             excluded=locate(request.excluded),
             classifier=pin_classifier(job),
             reference=pin_reference(embed.model, embed.precision, earlier) if embed.enabled else None,
+            categories=category_names(regions) if regions.enabled else [],
+            detector=pin_detector(regions, previous.detector if previous else None) if regions.enabled else None,
         )

@@ -10,13 +10,10 @@ import pyarrow.compute as pc
 
 from pairloom.curation.dataset.embeddings import embeddings_table
 from pairloom.curation.dataset.manifest import Manifest, Part, Reference
-from pairloom.curation.dataset.regions import regions_table
-from pairloom.curation.dataset.schemas import LEDGER, SAMPLES, conformed
-from pairloom.curation.dataset.shards import write_shard
+from pairloom.curation.dataset.parts import PartTables
 from pairloom.curation.dataset.verdicts import settle
 from pairloom.curation.errors import PairloomError
 from pairloom.curation.report.summary import summarize
-from pairloom.curation.tables import with_columns
 from pairloom.pipelines.engine.engine import Engine
 from pairloom.pipelines.engine.steps import advance
 from pairloom.pipelines.job import Home, Job
@@ -40,11 +37,15 @@ def publish_parts(
     return [Part(**result) for result in results], [result["summary"] for result in results]
 
 
+def shard_target(samples: int, shard_samples: int) -> int:
+    return min(shard_samples, max(_MIN_SHARD_SAMPLES, samples // _MIN_SHARDS))
+
+
 def _plan_parts(homes: Sequence[Home], earlier: Sequence[Part], shard_samples: int) -> list[PartPlan]:
     """Homes stay in the part that has them; new ones fill new parts."""
     unplaced = {home.name: home for home in homes}
     plans = [PartPlan([unplaced.pop(name) for name in part.homes if name in unplaced], part) for part in earlier]
-    target = min(shard_samples, max(_MIN_SHARD_SAMPLES, sum(home.images for home in homes) // _MIN_SHARDS))
+    target = shard_target(sum(home.images for home in homes), shard_samples)
     filled = target
     for home in unplaced.values():
         if filled >= target:
@@ -73,29 +74,12 @@ def _write_part(job: Job, reference: Reference | None, plan: PartPlan) -> dict[s
     pairs, survivors = settle(pa.concat_tables(store.read_table(home.table) for home in plan.homes))
     keys = survivors["sample"]
     before = store.read_table(earlier.samples.path, ["sample", "offset"]) if earlier and earlier.samples else None
-    tables, shard = {"ledger": pairs.select(LEDGER.names)}, None
-    if survivors:
-        # A tar is shared for as long as it holds the same samples, even if they have gained texts.
-        if earlier and earlier.shard and before and before["sample"].equals(keys) and store.holds(earlier.shard):
-            shard, offsets = earlier.shard, before["offset"]
-        else:
-            shard, offsets = write_shard(store, survivors)
-        addressed = with_columns(survivors, shard=pa.repeat(shard.path, len(keys)), offset=offsets)
-        tables["samples"] = conformed(addressed, SAMPLES)
-        if reference:
-            tables["embeddings"] = embeddings_table(store, reference, survivors)
-        if "regions" in survivors.column_names:
-            tables["regions"] = regions_table(survivors)
-    texts = survivors["texts"].combine_chunks()
-    captioned = texts.value_parent_indices().filter(pc.not_equal(texts.flatten().field("kind"), "ocr"))
-    part = Part(
-        homes=[home.name for home in plan.homes],
-        pair_count=len(pairs),
-        sample_count=len(keys),
-        captioned_count=len(captioned.unique()),
-        shard=shard,
-        **{name: store.put_table(f"tables/{name}", table) for name, table in tables.items()},
-    )
+    # A tar is shared for as long as it holds the same samples, even if they have gained texts.
+    shard = None
+    if earlier and earlier.shard and before and before["sample"].equals(keys) and store.holds(earlier.shard):
+        shard = earlier.shard, before["offset"]
+    embeddings = embeddings_table(store, reference, survivors) if reference and survivors else None
+    part = PartTables(pairs, survivors, embeddings).stored(store, [home.name for home in plan.homes], shard)
     added = len(keys) - (len(keys.filter(pc.is_in(keys, before["sample"].combine_chunks()))) if before else 0)
     summary = store.put("staging/summaries", ".json", json.dumps(summarize(pairs, survivors, added)).encode())
     return part.model_dump() | {"summary": summary.path}

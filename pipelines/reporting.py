@@ -1,21 +1,23 @@
-"""Adds up the parts' summaries, and stores the report that goes with a version."""
+"""Stores the report that goes with a version."""
 
 import json
-from collections.abc import Sequence
 from typing import Any
 
 import pyarrow.compute as pc
 
+from pairloom.curation.dataset.manifest import Content, Manifest
+from pairloom.curation.dataset.packs import pack_path
 from pairloom.curation.report.page import render_page
 from pairloom.curation.storage import Blob, Store
-from pairloom.pipelines.job import Home
+from pairloom.curation.takedown.erasing import shown_rows
+from pairloom.curation.takedown.orders import REASON
 
 
-def store_report(store: Store, report: dict[str, Any], images: Sequence[Home]) -> tuple[Blob, Blob]:
-    tables = {home.name: home.table for home in images}
+def store_report(store: Store, report: dict[str, Any], content: Content) -> dict[str, Blob]:
+    """Gives the manifest's fields for it."""
 
     def image(key: str, home: str) -> dict[str, Any]:
-        return store.read_table(tables[home]).filter(pc.field("key") == key).to_pylist()[0]
+        return store.read_table(content.dedup["images"][home]).filter(pc.field("key") == key).to_pylist()[0]
 
     report["doubtful"]["shown"] = [
         {
@@ -24,6 +26,19 @@ def store_report(store: Store, report: dict[str, Any], images: Sequence[Home]) -
         }
         for match in report["doubtful"]["shown"]
     ]
+    return _stored(store, report)
+
+
+def restate_report(store: Store, manifest: Manifest, report: dict[str, Any]) -> Manifest:
+    """For a report whose examples come from an earlier one, so that their staged pixels may be gone."""
+    for row in shown_rows(report):
+        if row["pack"] and not store.exists(pack_path(row["pack"])):
+            row["pack"] = None
+    return manifest.model_copy(update=_stored(store, report))
+
+
+def _stored(store: Store, report: dict[str, Any]) -> dict[str, Blob]:
+    report["examples"].pop(REASON, None)
     folder = f"reports/{report['version']:06}"
     page = store.put(folder, ".html", render_page(store, report).encode())
-    return store.put(folder, ".json", json.dumps(report).encode()), page
+    return {"report": store.put(folder, ".json", json.dumps(report).encode()), "report_page": page}

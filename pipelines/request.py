@@ -1,12 +1,14 @@
 """What the user asked a curation job for, and what that means on top of an earlier version."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from typing import Any
 
 from pairloom.curation.config import flattened, resolve, with_absolute_paths
+from pairloom.curation.credentials import applied, masked
 from pairloom.curation.dataset.manifest import Manifest
-from pairloom.curation.errors import UsageError
+from pairloom.curation.errors import PairloomError, UsageError
 from pairloom.curation.settings import CurateSettings
 
 # A loosened guard must be asked for each time, the machine may change, and each source keeps its own column names.
@@ -29,6 +31,19 @@ class Request:
     excluded: Sequence[str]
     settings: Mapping[str, Any]
     """Only those that the user gave, under dotted keys."""
+    whole_urls: Mapping[str, str] = field(default_factory=dict, repr=False)
+    """The sources that were given with a password or signature, by their name without it."""
+
+    @contextmanager
+    def with_credentials(self) -> Iterator[None]:
+        """Lets the sources be read, and keeps other libraries' errors from quoting how."""
+        with applied(self.whole_urls):
+            try:
+                yield
+            except Exception as error:
+                if masked(str(error)) != str(error):
+                    raise PairloomError(str(error)) from None
+                raise
 
     def settings_after(self, previous: Manifest | None) -> CurateSettings:
         """A version keeps the settings of the one before, so that adding a source cannot undo a filter."""
@@ -40,6 +55,9 @@ class Request:
                 "give that filter.function again, or end it with filter.function=null"
             )
         settings = resolve(CurateSettings, earlier, self.settings)
+        for key, value in remembered(settings).items():
+            if masked(str(value)) != str(value):
+                raise UsageError(f"{key} is stored with the dataset, so its URL cannot hold a password or signature")
         typed = flattened(settings.model_dump(exclude_unset=True))
         return resolve(
             CurateSettings,

@@ -7,24 +7,30 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from pairloom.curation.credentials import without_password
 from pairloom.curation.dataset.manifest import Part
 from pairloom.curation.dataset.reader import Dataset
+from pairloom.curation.dataset.schemas import LEDGER
 from pairloom.curation.dedup.reviews import read_reviews
 from pairloom.curation.errors import PairloomError
 
 MAX_ROWS = 200
-_NAMING_COLUMNS = ["origin", "final_url", "source", "id", "key", "sample", "sha256"]
+NAMING_COLUMNS = ["origin", "final_url", "source", "id", "key", "sample", "sha256"]
+
+
+def spellings_of(name: str) -> list[str]:
+    return sorted({name, without_password(name.strip()), os.path.abspath(name), os.path.realpath(name)})
 
 
 def pairs_named(dataset: Dataset, name: str) -> list[tuple[Part, pa.Table]]:
     """The ledger rows that answer to the name, by part."""
-    spellings = pa.array({name, name.strip(), os.path.abspath(name), os.path.realpath(name)})
+    spellings = pa.array(spellings_of(name))
 
     def search(part: Part) -> pa.Table | None:
-        names, found = dataset.store.read_table(part.ledger.path, _NAMING_COLUMNS), False
+        names, found = dataset.store.read_table(part.ledger.path, NAMING_COLUMNS), False
         for column in names.columns:
             found = pc.or_(found, pc.is_in(column, spellings))
-        return dataset.store.read_table(part.ledger.path).filter(found) if pc.any(found).as_py() else None
+        return dataset.store.read_table(part.ledger.path, LEDGER.names).filter(found) if pc.any(found).as_py() else None
 
     with ThreadPoolExecutor() as pool:
         results = zip(dataset.manifest.parts, pool.map(search, dataset.manifest.parts), strict=True)

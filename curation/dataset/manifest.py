@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from pairloom.curation.sources.settings import SourceSettings
-from pairloom.curation.storage import Blob, Store
+from pairloom.curation.storage import Blob, Store, digest
 
 FORMAT = 1
 _FOLDER = "versions"
@@ -92,6 +92,13 @@ class Manifest(Content, frozen=True):
     created: datetime
     report: Blob
     report_page: Blob
+    first_identity: str | None = None
+    """Set once a takedown has changed the parts."""
+
+    @property
+    def identity(self) -> str:
+        """Tells this version from another of the same number. A takedown does not change it."""
+        return self.first_identity or digest(self.parts)
 
 
 def versions(store: Store) -> list[int]:
@@ -99,7 +106,7 @@ def versions(store: Store) -> list[int]:
 
 
 def read_manifest(store: Store, version: int) -> Manifest:
-    return store.read_record(_name(version), Manifest, FORMAT)
+    return store.read_record(manifest_name(version), Manifest, FORMAT)
 
 
 def newest_manifest(store: Store) -> Manifest | None:
@@ -107,10 +114,19 @@ def newest_manifest(store: Store) -> Manifest | None:
     return read_manifest(store, max(existing)) if existing else None
 
 
+def all_manifests(store: Store) -> list[Manifest]:
+    return [read_manifest(store, version) for version in sorted(versions(store))]
+
+
 def publish_manifest(store: Store, manifest: Manifest) -> None:
     """Raises FileExistsError if another writer has published this version."""
-    store.write(_name(manifest.version), manifest.model_dump_json(indent=1).encode(), exclusive=True)
+    store.write(manifest_name(manifest.version), manifest.model_dump_json(indent=1).encode(), exclusive=True)
 
 
-def _name(version: int) -> str:
+def replace_manifest(store: Store, manifest: Manifest) -> None:
+    """Only a takedown may."""
+    store.write(manifest_name(manifest.version), manifest.model_dump_json(indent=1).encode())
+
+
+def manifest_name(version: int) -> str:
     return f"{_FOLDER}/{version:06}.json"

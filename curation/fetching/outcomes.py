@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pairloom.curation import RULES_VERSION
+from pairloom.curation.credentials import without_password
 from pairloom.curation.dataset import packs
 from pairloom.curation.dataset.schemas import IMAGE_FACTS
 from pairloom.curation.errors import RowFailure
@@ -73,7 +74,8 @@ class Outcomes:
                 if isinstance(result.outcome, RowFailure):
                     row = packs.failure_facts(result.outcome) | {"rules": self._rules}
                 else:
-                    row = open_chunks[result.chunk].add(result.outcome.body) | {"final_url": result.outcome.final_url}
+                    body, final_url = result.outcome.body, result.outcome.final_url
+                    row = open_chunks[result.chunk].add(body) | {"final_url": final_url and without_password(final_url)}
                 open_chunks[result.chunk].rows[result.url] = row
                 advance(1)
                 if result.ends_chunk:

@@ -9,6 +9,7 @@ import fsspec
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from pairloom.curation.credentials import avoid_metadata_probes
 from pairloom.curation.errors import UsageError
 from pairloom.curation.fetching.urls import hosts_of
 from pairloom.curation.filters.settings import FilterSettings
@@ -16,6 +17,7 @@ from pairloom.curation.filters.settings import FilterSettings
 
 def lines_of(url: str, setting: str) -> list[str]:
     """The entries of a list file, without blank lines and # comments."""
+    avoid_metadata_probes(url)
     try:
         with fsspec.open(url, "rt", encoding="utf-8-sig") as file:
             lines = [entry for line in file if (entry := line.strip())]
@@ -35,7 +37,7 @@ class Blocklists:
     @classmethod
     def read(cls, settings: FilterSettings) -> Self:
         hashes = frozenset(map(_checked_hash, _entries(settings.blocked_hashes, "filter.blocked_hashes")))
-        return cls(frozenset(map(_checked_host, _entries(settings.blocked_hosts, "filter.blocked_hosts"))), hashes)
+        return cls(frozenset(map(checked_host, _entries(settings.blocked_hosts, "filter.blocked_hosts"))), hashes)
 
     def blocks_host(self, host: str) -> bool:
         labels = _ascii(host).split(".")
@@ -66,11 +68,11 @@ def _ascii(host: str) -> str:
     )
 
 
-def _checked_host(entry: str) -> str:
+def checked_host(entry: str, setting: str = "filter.blocked_hosts") -> str:
     # People paste whole addresses and wildcards. An entry that can match nothing would let the host through.
     match = re.fullmatch(r"(?:https?://)?(?:\*?\.)?([\w-]+(?:\.[\w-]+)*|\[[0-9a-f:.]+\])\.?(?::\d+)?/?", entry.lower())
     if not match:
-        raise UsageError(f"filter.blocked_hosts: {entry!r} is not a host name")
+        raise UsageError(f"{setting}: {entry!r} is not a host name")
     return _ascii(match[1])
 
 

@@ -82,7 +82,7 @@ def _coco_rows(document: dict[str, Any], file: SourceFile) -> Iterator[Row]:
     if not captions:
         raise NotASource(f"{file.url} has COCO annotations but no captions: use the captions file")
     images = [as_cells(image) for image in document["images"]]
-    folder = _coco_folder([str(image.get("file_name")) for image in images[:20] if isinstance(image, dict)], file)
+    folder = coco_folder([str(image.get("file_name")) for image in images[:20] if isinstance(image, dict)], file)
     known = set()
     for number, image in enumerate(images, 1):
         if isinstance(image, dict):
@@ -96,7 +96,7 @@ def _coco_rows(document: dict[str, Any], file: SourceFile) -> Iterator[Row]:
             yield Row(f"image_id={image_id}", {"id": image_id, "captions": orphans})
 
 
-def _coco_folder(names: list[str], file: SourceFile) -> str:
+def coco_folder(names: list[str], file: SourceFile) -> str:
     """COCO does not say where its images are: `annotations/captions_val2017.json` means `val2017/`."""
     here, name = posixpath.split(file.path)
     subset = name.partition(".")[0].rpartition("_")[2]

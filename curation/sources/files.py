@@ -12,12 +12,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import IO, Any, cast
 
-import fsspec
 from fsspec.implementations.local import LocalFileSystem
 from fsspec.spec import AbstractBufferedFile
+from yarl import URL
 
-from pairloom.curation import roots
+from pairloom.curation import credentials, roots
 from pairloom.curation.errors import PairloomError, RowFailure
+from pairloom.curation.storage import file_system_of
 
 # Formats that the decoder lacks are listed too: they should fail in the ledger, not be passed over.
 IMAGE_SUFFIXES = frozenset(
@@ -40,6 +41,10 @@ def suffix_of(name: str) -> str:
     return posixpath.splitext(name)[1].lower()
 
 
+def is_web(location: str) -> bool:
+    return location.lower().startswith(("http://", "https://"))
+
+
 def is_clutter(relative_path: str) -> bool:
     """Hidden files, and what macOS and Office leave beside real ones."""
     return bool(_CLUTTER.search(relative_path))
@@ -49,13 +54,16 @@ class Volume:
     """The file system of one source. What a source refers to is looked for here and nowhere else."""
 
     def __init__(self, location: str) -> None:
-        roots.require(location)
+        self.is_web = is_web(location)
+        whole_urls = credentials.given() if self.is_web else {}
         try:
-            self.fs, self.path = fsspec.url_to_fs(location, use_listings_cache=False)
+            self.fs, self.path = file_system_of(location, skip_instance_cache=bool(whole_urls))
         except (ImportError, ValueError, OSError) as error:
             raise PairloomError(f"cannot open the source {location}: {error}") from None
         self.is_local = isinstance(self.fs, LocalFileSystem)
-        self.is_web = location.lower().startswith(("http://", "https://"))
+        if whole_urls:
+            # Every request goes through this, so no path that a reader sees holds the secret.
+            self.fs.encode_url = lambda url: URL(whole_urls.get(url, url))
         self._chain = "".join(location.partition("::")[1:])
 
     def url(self, path: str) -> str:

@@ -4,6 +4,7 @@ import glob
 import posixpath
 from collections.abc import Iterator, Sequence
 
+from pairloom.curation.credentials import without_password
 from pairloom.curation.dataset.manifest import versions
 from pairloom.curation.errors import PairloomError, RowFailure
 from pairloom.curation.sources import rows
@@ -78,6 +79,8 @@ def _file_of(split: Split, settings: SourceSettings) -> SourceFile:
 
 def _storable(record: Record) -> Record:
     """JSON escapes and file names can hold half a surrogate pair, which no table can store."""
+    # Only `url`, which stays in staging, keeps its password.
+    record.origin = without_password(record.origin)
     for name in ("source", "origin", "url", "id", "extra", "page_lang"):
         if (text := getattr(record, name)) and not text.isascii():
             setattr(record, name, _whole(text))

@@ -25,7 +25,10 @@ def add_commands(commands: Any) -> None:
     curating.add_argument(
         "--exclude", metavar="EVAL_SOURCE", action="append", default=[], help="keep this source's images out"
     )
-    curating.add_argument("--runner", default="local", metavar="NAME", help="a Beam runner (default: local)")
+    curating.add_argument(
+        "--runner", default="local", metavar="NAME", help="local (the default), dask or a Beam runner"
+    )
+    curating.add_argument("--scheduler", metavar="ADDRESS", help="for dask; default: a cluster on this machine")
     curating.add_argument("--workers", type=int, metavar="N", help="default: one for each core")
     curating.add_argument(
         "--beam-option", metavar="NAME=VALUE", action="append", default=[], help="an option for that runner"
@@ -50,7 +53,7 @@ def curate(arguments: Namespace) -> None:
         estimate = pairloom.dry_run(arguments.sources, arguments.out, **options)
         show(estimate, text.estimate_text(estimate), arguments.json)
         return
-    options |= {"exclude": arguments.exclude, "runner": arguments.runner}
+    options |= {"exclude": arguments.exclude, "runner": arguments.runner, "scheduler": arguments.scheduler}
     beam_options = [f"--{option}" for option in arguments.beam_option]
     dataset = pairloom.curate(arguments.sources, arguments.out, beam_options=beam_options, **options)
     content = dataset.report()
@@ -66,9 +69,11 @@ def report(arguments: Namespace) -> None:
 
 
 def explain(arguments: Namespace) -> None:
-    """Tell what became of one URL, file, id or key, and why."""
-    story = pairloom.explain(pairloom.open_dataset(arguments.dataset, arguments.version), arguments.name)
-    show(story, text.story_text(story), arguments.json)
+    """Tell what became of one URL, file, id or key, and why. Of a run, also when it trained on it."""
+    from pairloom.explaining import explanation_text
+
+    story = pairloom.explain(arguments.dataset, arguments.name, arguments.version)
+    show(story, explanation_text(story), arguments.json)
 
 
 def review(arguments: Namespace) -> None:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from pairloom.curation.dataset.manifest import Manifest
 from pairloom.curation.dedup.descriptor import DESCRIPTOR
 from pairloom.curation.dedup.entries import CODES, Index, codes_of, entries_of, judge_of, shortlists, without_keys
 from pairloom.curation.dedup.groups import first_links
@@ -51,14 +52,14 @@ def _run(engine: Engine, title: str, step: Any, homes: Sequence[Home], codes: Ma
 
 def _evaluation_entries(job: Job, task: tuple[Home, str | None]) -> str:
     images = job.store.read_table(task[0].table)
-    codes = job.store.read_table(_codes(job, images, None))
+    codes = job.store.read_table(home_codes(job, images, None))
     return job.stage_table("entries", entries_of(images, codes, EXHAUSTIVE))
 
 
 def _describe_home(job: Job, held_out: Mapping[str, tuple[str, ...]], task: tuple[Home, str | None]) -> Described:
     store, (home, earlier_codes) = job.store, task
     images = store.read_table(home.table)
-    codes = _codes(job, images, earlier_codes)
+    codes = home_codes(job, images, earlier_codes)
     dropped: dict[str, dict[str, Any]] = {}
     for location, entries in held_out.items():
         inputs = [DESCRIPTOR, job.settings.dedup, home.name, _named(images), location, entries]
@@ -73,7 +74,12 @@ def _named(images: pa.Table) -> str:
     return digest(images["key"].to_pylist())
 
 
-def _codes(job: Job, images: pa.Table, earlier: str | None) -> str:
+def stored_codes(manifest: Manifest | None) -> dict[str, str]:
+    """A version's tables of codes, by home."""
+    return manifest.dedup["codes"] if manifest and manifest.dedup.get("descriptor") == DESCRIPTOR else {}
+
+
+def home_codes(job: Job, images: pa.Table, earlier: str | None) -> str:
     """The codes of images that have left the home stay in its table, in case they come back."""
     store = job.store
     earlier = earlier if earlier and store.exists(earlier) else None

@@ -6,7 +6,7 @@ import threading
 import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -14,7 +14,8 @@ import loky
 
 from pairloom.curation.errors import UsageError
 from pairloom.curation.progress import progress_bar
-from pairloom.curation.storage import Store
+from pairloom.curation.storage import SCRATCH, Store
+from pairloom.pipelines.engine.cluster import Cluster
 from pairloom.pipelines.engine.processes import WorkerPool
 from pairloom.pipelines.engine.steps import Step, unmarked
 
@@ -29,12 +30,25 @@ class Runner:
     workers: int | None = None
     options: Sequence[str] = ()
     """Beam pipeline options, for runners other than the local one."""
+    scheduler: str | None = None
 
     def __post_init__(self) -> None:
         if self.workers is not None and self.workers < 1:
             raise UsageError(f"--workers {self.workers}: use 1 or more")
         if self.is_local and self.options:
             raise UsageError("Beam options need a --runner other than the local one")
+        if self.scheduler and not self.is_dask:
+            raise UsageError("--scheduler needs --runner dask")
+
+    @property
+    def is_dask(self) -> bool:
+        return self.name.lower() in ("dask", "daskrunner")
+
+    @property
+    def address(self) -> str | None:
+        """Of the Dask scheduler, which Beam's own option can name too."""
+        options = dict(option.partition("=")[::2] for option in self.options)
+        return self.scheduler or options.get("--dask_client_address")
 
     @property
     def is_local(self) -> bool:
@@ -47,21 +61,30 @@ class Engine:
         self.store = store
         self.workers = runner.workers or loky.cpu_count()
         self.seconds: dict[str, float] = {}
+        self.scratch = f"{SCRATCH}/{uuid.uuid4().hex}"
+        """A folder of the store that lasts as long as the engine."""
         self._runner = runner
-        self._scratch = f"staging/jobs/{uuid.uuid4().hex}"
-        self._pool = WorkerPool(self.workers, preload) if runner.is_local else None
-        if not runner.is_local:
-            from pairloom.pipelines.engine.runners import check_runner
+        self._pool: WorkerPool | None = None
+        self._cluster: Cluster | None = None
+        with ExitStack() as stack:
+            stack.callback(store.remove, self.scratch)
+            if runner.is_local:
+                self._pool = stack.enter_context(closing(WorkerPool(self.workers, preload)))
+            elif runner.is_dask:
+                self._cluster = stack.enter_context(closing(Cluster(runner.address, self.workers)))
+                self._cluster.check_workers(store, f"{self.scratch}/probe")
+                self.workers = runner.workers or self._cluster.threads
+            else:
+                from pairloom.pipelines.engine.runners import check_runner
 
-            check_runner(runner.name)
+                check_runner(runner.name)
+            self._resources = stack.pop_all()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        if self._pool:
-            self._pool.close()
-        self.store.remove(self._scratch)
+        self._resources.close()
 
     def buckets(self, rows: int) -> int:
         """How many ways to split a shuffle. No result may depend on it."""
@@ -80,13 +103,15 @@ class Engine:
         from pairloom.pipelines.engine import runners
 
         started = time.monotonic()
-        scratch = f"{self._scratch}/{uuid.uuid4().hex}"
+        scratch = f"{self.scratch}/{uuid.uuid4().hex}"
         last = len(functions) - 1
         steps = [Step(function, self.store, scratch, n == 0, n == last) for n, function in enumerate(functions)]
         try:
             with self._showing_progress(f"{scratch}/progress", title, total, unit):
                 if self._pool:
                     runners.run_locally(tasks, steps, self._pool, self.workers)
+                elif self._cluster:
+                    runners.run_on_dask(self._cluster.address, self._runner.options, tasks, steps, self.workers)
                 else:
                     runners.run_on(self._runner.name, self._runner.options, tasks, steps)
         except Exception as error:

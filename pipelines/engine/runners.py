@@ -3,6 +3,7 @@
 import logging
 import pickle
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing
 from typing import Any
 
 from pairloom.curation.errors import PairloomError, UsageError
@@ -20,6 +21,7 @@ finally:
 
 # The local runner deals elements out in advance. More bundles than workers lets a free worker take the next.
 _BUNDLES_PER_WORKER = 3
+_DASK_PARTITIONS_PER_THREAD = 4, 32
 
 # Beam copies a DoFn by pickling it, so a local one finds its job's pool here.
 _pools: dict[str, WorkerPool] = {}
@@ -31,6 +33,8 @@ class RunStep(beam.DoFn):
 
     def process(self, element: tuple[str, Iterable[tuple[str, bytes]]]) -> Iterator[tuple[str, tuple[str, bytes]]]:
         key, values = element[0], list(element[1])
+        if not values:
+            return
         pool = _pools.get(self._step.scratch)
         if pool is None:
             yield from self._step(key, values)
@@ -63,12 +67,40 @@ def run_locally(tasks: Sequence[Any], steps: Sequence[Step], pool: WorkerPool, w
     del _pools[steps[0].scratch]
 
 
+def run_on_dask(
+    address: str, options: Sequence[str], tasks: Sequence[Any], steps: Sequence[Step], threads: int
+) -> None:
+    # A shuffle there has as many partitions as its input, so a job with few tasks is padded with empty ones.
+    least, most = (threads * factor for factor in _DASK_PARTITIONS_PER_THREAD)
+    partitions = min(max(len(tasks), least if len(steps) > 1 else 1), most)
+    pipeline = _pipeline(
+        "DaskRunner",
+        [f"--dask_client_address={address}", f"--dask_npartitions={partitions}", *options],
+        tasks,
+        steps,
+        padding=partitions - len(tasks),
+    )
+    result = pipeline.run()
+    # The runner opens a client for each pipeline and never closes it. Closing also cancels what is left of a failure.
+    with closing(result.client):
+        result.wait_until_finish()
+
+
 def run_on(runner: str, options: Sequence[str], tasks: Sequence[Any], steps: Sequence[Step]) -> None:
+    # Some runners report a failed or cancelled job by its state alone.
+    if (state := _pipeline(runner, options, tasks, steps).run().wait_until_finish()) not in ("DONE", None):
+        raise PairloomError(f"a pipeline on {runner} ended as {state}; the same command goes on from there")
+
+
+def _pipeline(
+    runner: str, options: Sequence[str], tasks: Sequence[Any], steps: Sequence[Step], padding: int = 0
+) -> Any:
     """One line of steps without tags or branches, which some runners get silently wrong."""
     pipeline = beam.Pipeline(runner=runner, options=PipelineOptions(list(options)))
-    elements = pipeline | beam.Create([(f"{n:09}", [("task", pickle.dumps(task))]) for n, task in enumerate(tasks)])
+    numbered = [(f"{n:09}", [("task", pickle.dumps(task))]) for n, task in enumerate(tasks)]
+    elements = pipeline | beam.Create(numbered + [("", [])] * padding)
     for index, step in enumerate(steps):
         if index:
             elements |= f"Shuffle{index}" >> beam.GroupByKey()
         elements |= f"Step{index}" >> beam.ParDo(RunStep(step))
-    pipeline.run().wait_until_finish()
+    return pipeline

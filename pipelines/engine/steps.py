@@ -6,8 +6,9 @@ import pickle
 import re
 import threading
 import time
+import traceback
 import uuid
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -15,7 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from pairloom.curation import roots
+from pairloom.curation import credentials, roots
 from pairloom.curation.errors import PairloomError
 from pairloom.curation.storage import Store, digest
 from pairloom.curation.tables import stable_hashes
@@ -58,9 +59,10 @@ class Step:
     last: bool
     limit: roots.Roots | None = field(default_factory=roots.current)
     """A cluster's workers do not inherit the driver's environment."""
+    whole_urls: Mapping[str, str] = field(default_factory=credentials.given, repr=False)
 
     def __call__(self, key: str, values: list[tuple[str, bytes]]) -> list[tuple[str, tuple[str, bytes]]]:
-        with roots.applied(self.limit):
+        with roots.applied(self.limit), credentials.applied(self.whole_urls):
             return self._run(key, values)
 
     def _run(self, key: str, values: list[tuple[str, bytes]]) -> list[tuple[str, tuple[str, bytes]]]:
@@ -73,13 +75,19 @@ class Step:
                 self.store.write_note(f"{self.scratch}/results/{digest(key)}", json.dumps([key, result]))
             meter.report()
             return blocks
-        except (PairloomError, OSError) as error:
-            raise marked(error) from error
+        except Exception as error:
+            # A worker's log would show the cause as it is.
+            if credentials.masked(trace := traceback.format_exc()) != trace:
+                raise marked(error) from None
+            if isinstance(error, PairloomError | OSError):
+                raise marked(error) from error
+            raise
 
 
 def marked(error: Exception) -> RuntimeError:
     """Runners wrap and retype errors, but keep their text."""
-    return RuntimeError(f"pairloom-failure:{str(error).encode(errors='backslashreplace').hex()}:")
+    message = credentials.masked(str(error))
+    return RuntimeError(f"pairloom-failure:{message.encode(errors='backslashreplace').hex()}:")
 
 
 def unmarked(error: Exception) -> PairloomError | None:

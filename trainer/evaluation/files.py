@@ -8,7 +8,7 @@ from typing import TypeVar
 from pydantic import TypeAdapter, ValidationError
 
 from pairloom.curation.errors import PairloomError, RowFailure
-from pairloom.curation.sources.documents import MAX_DOCUMENT_BYTES, _coco_folder
+from pairloom.curation.sources.documents import MAX_DOCUMENT_BYTES, coco_folder
 from pairloom.curation.sources.encoding import decoded
 from pairloom.curation.sources.files import IMAGE_SUFFIXES, Volume, suffix_of
 from pairloom.curation.sources.settings import SourceSettings
@@ -73,7 +73,7 @@ def listed_images(listing: Volume, names: Sequence[str], folder: Location | None
         volume = volume_at(folder)
         base = volume.path
     else:
-        near = _coco_folder(list(names[:20]), SourceFile(listing, listing.path, _SETTINGS))
+        near = coco_folder(list(names[:20]), SourceFile(listing, listing.path, _SETTINGS))
         volume, base = listing, posixpath.join(posixpath.dirname(listing.path), near)
     paths = [posixpath.normpath(posixpath.join(base, name)) for name in names]
     if not any(map(volume.stamp, paths)):

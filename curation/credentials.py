@@ -1,0 +1,56 @@
+"""Keeps the passwords and signatures in URLs out of everything that is stored or printed."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+# USER:PASSWORD@, where a cloud key may hold a slash, or a web address's lone TOKEN@. HOST:PORT/a@2x.png is neither.
+_USER = re.compile(
+    r"(?<=://)[^/?#\s:@\[]*:(?!\d+[/?#])[^\s@]*@(?:[^/?#\s]*@)?|(?:(?<=http://)|(?<=https://))[^/?#\s]*@"
+)
+_SIGNING = r"x-amz-[\w-]+|x-goog-[\w-]+|awsaccesskeyid|googleaccessid|signature|access_token|api_?key|password"
+# Mostly secrets too, but some sites tell their images apart by these.
+_LIKELY = r"sig|token|key|auth|secret"
+_SURE_PARAMETERS, _ALL_PARAMETERS = (
+    re.compile(rf"(?:[?&](?:{names})=[^&#\s'\"]*)+(&?)", re.IGNORECASE) for names in (_SIGNING, f"{_SIGNING}|{_LIKELY}")
+)
+_given: ContextVar[Mapping[str, str]] = ContextVar("credentials")
+
+
+def without_password(url: str) -> str:
+    """For an image's URL, which must still say which image it is."""
+    return _without(url, _SURE_PARAMETERS)
+
+
+def masked(text: str) -> str:
+    """For a source's URL, and for any message."""
+    return _without(text, _ALL_PARAMETERS)
+
+
+def _without(text: str, parameters: re.Pattern[str]) -> str:
+    if not ("://" in text and ("@" in text or "=" in text)):
+        return text
+    return parameters.sub(lambda found: found[1] and found[0][0], _USER.sub("", text))
+
+
+def given() -> Mapping[str, str]:
+    """The current job's whole URLs, by the masked ones that stand for them. They exist in memory only."""
+    return _given.get({})
+
+
+@contextmanager
+def applied(urls: Mapping[str, str]) -> Iterator[None]:
+    token = _given.set(urls)
+    try:
+        yield
+    finally:
+        _given.reset(token)
+
+
+def avoid_metadata_probes(url: str) -> None:
+    """Lacking other credentials, cloud libraries ask a metadata service. Setting these to false allows that."""
+    if "://" in url:
+        os.environ.setdefault("AWS_EC2_METADATA_DISABLED", "true")
+        os.environ.setdefault("NO_GCE_CHECK", "true")

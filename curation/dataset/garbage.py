@@ -1,0 +1,64 @@
+"""Which of a dataset's files are no longer needed."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+
+from pairloom.curation.dataset import packs
+from pairloom.curation.dataset.manifest import Manifest
+from pairloom.curation.fetching import outcomes
+from pairloom.curation.storage import INCOMPLETE, NAME_LENGTH, SCRATCH, Store
+
+RECORDS, IMAGES = "staging/records", "staging/images"
+# What models have said of images and texts, as FOLDER/MODEL/HOME/...
+CACHES = ("staging/embeddings", "staging/classified", "staging/detections")
+# What it would take the sources, the network or a model to make again, and what running jobs have in hand.
+# Any other staged file is made from these.
+_COSTLY = (packs.FOLDER, outcomes.FOLDER, RECORDS, IMAGES, *CACHES, "staging/done/ingest", SCRATCH)
+_PUBLISHED = ("shards", "tables", "reports")
+
+
+def unpublished(store: Store, manifests: Sequence[Manifest]) -> dict[str, int]:
+    """With their sizes: shards, tables and reports of none of these versions, and staged work that is soon redone."""
+    blobs = [blob for manifest in manifests for part in manifest.parts for blob in part.blobs]
+    blobs += [blob for manifest in manifests for blob in (manifest.report, manifest.report_page)]
+    needed, costly = {blob.path for blob in blobs}, tuple(f"{folder}/" for folder in _COSTLY)
+    files = store.sizes(*_PUBLISHED, "staging", INCOMPLETE)
+    return {name: size for name, size in files.items() if name not in needed and not name.startswith(costly)}
+
+
+def unused_staging(store: Store, manifests: Sequence[Manifest], *, everything: bool) -> dict[str, int]:
+    """With their sizes: the costly files that serve none of these versions. Downloads are kept."""
+    needed = {path for manifest in manifests for path in _strings([manifest.matches, manifest.dedup])}
+    files = {name: size for name, size in store.sizes("dedup").items() if name not in needed} | store.sizes(SCRATCH)
+    if everything:
+        return files | store.sizes("staging")
+    sources = [source for manifest in manifests for source in (*manifest.sources, *manifest.excluded)]
+    needed |= {split.records for source in sources for split in source.splits}
+    tables = store.sizes(RECORDS, IMAGES)
+    files |= {name: size for name, size in tables.items() if name not in needed}
+    homes = {home for manifest in manifests for part in manifest.parts for home in part.homes}
+    for name, size in store.sizes(*CACHES).items():
+        if (home := cached_home(name)) and home not in homes:
+            files[name] = size
+    addressing = [*(needed & tables.keys()), *store.sizes(outcomes.FOLDER)]
+    named = {pack for name in addressing for pack in store.read_table(name, ["pack"])["pack"].unique().to_pylist()}
+    return files | unnamed_packs(store, named - {None})
+
+
+def unnamed_packs(store: Store, named: Iterable[str]) -> dict[str, int]:
+    paths = set(map(packs.pack_path, named))
+    return {name: size for name, size in store.sizes(packs.FOLDER).items() if name not in paths}
+
+
+def cached_home(name: str) -> str | None:
+    """None for the caches of prompts and categories."""
+    match = re.match(rf"staging/[^/]+/[^/]+/([0-9a-f]{{{NAME_LENGTH}}})/", name)
+    return match[1] if match else None
+
+
+def _strings(value: object) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for inner in value.values() if isinstance(value, dict) else value:
+            yield from _strings(inner)

@@ -1,0 +1,109 @@
+"""The record of a dataset's takedowns. It holds hashes, addresses and descriptors, and no pixels or texts."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import Self
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from pydantic import BaseModel
+
+from pairloom.curation.filters.blocklists import Blocklists
+from pairloom.curation.storage import Store, digest
+from pairloom.curation.takedown.fingerprints import Fingerprint, Lookout
+
+REASON = "takedown"
+FORMAT = 1
+FOLDER = "takedowns"
+_REQUESTED, _MET_AGAIN = f"{FOLDER}/requested", f"{FOLDER}/met-again"
+# Exists from before an order is recorded until all that it covers is erased.
+UNFINISHED = f"{FOLDER}/unfinished"
+
+
+class Order(BaseModel, frozen=True):
+    format: int = FORMAT
+    keys: tuple[str, ...] = ()
+    files: tuple[str, ...] = ()
+    """SHA-256 sums of the originals."""
+    urls: tuple[str, ...] = ()
+    hosts: tuple[str, ...] = ()
+    fingerprints: dict[str, Fingerprint] = {}
+    spared: tuple[str, ...] = ()
+    """Images whose fingerprint resembles one of these, but whose pixels showed another picture."""
+
+    @classmethod
+    def union(cls, orders: Iterable["Order"]) -> Self:
+        orders = list(orders)
+        lists = {
+            name: tuple(sorted({value for order in orders for value in getattr(order, name)}))
+            for name in ("keys", "files", "urls", "hosts", "spared")
+        }
+        fingerprints = {key: known for order in orders for key, known in order.fingerprints.items()}
+        return cls.model_validate(lists | {"fingerprints": dict(sorted(fingerprints.items()))})
+
+    def covers(self, table: pa.Table) -> pa.ChunkedArray:
+        """The rows of any stored table that stand for a removed image or URL."""
+        covered = pa.chunked_array([pa.repeat(False, len(table))])
+        for column, values in self._by_column.items():
+            if column in table.column_names:
+                covered = pc.or_(covered, pc.is_in(table[column], values))
+        if "origin" in table.column_names:
+            covered = pc.or_(covered, Blocklists(frozenset(self.hosts), frozenset()).blocks_hosts(table))
+        return covered
+
+    @cached_property
+    def _by_column(self) -> dict[str, pa.Array]:
+        keys, files, urls = (pa.array(values, pa.string()) for values in (self.keys, self.files, self.urls))
+        return dict.fromkeys(KEY_COLUMNS, keys) | {"sha256": files} | dict.fromkeys(URL_COLUMNS, urls)
+
+
+KEY_COLUMNS = ("key", "sample", "other", "name")
+URL_COLUMNS = ("origin", "final_url")
+
+
+@dataclass(frozen=True)
+class Takedowns:
+    """The orders that were in force at one moment. Only their names travel to workers."""
+
+    store: Store
+    names: tuple[str, ...] = ()
+
+    @classmethod
+    def read(cls, store: Store) -> Self:
+        return cls(store, (*store.names(_REQUESTED), *store.names(_MET_AGAIN)))
+
+    def __bool__(self) -> bool:
+        return bool(self.names)
+
+    @property
+    def requests(self) -> str:
+        """Changes when a person asks for a removal, and not when a crawl meets another copy."""
+        return digest([name for name in self.names if name.startswith(_REQUESTED)])
+
+    @property
+    def orders(self) -> list[Order]:
+        return [self.store.read_record(name, Order, FORMAT) for name in self.names]
+
+    @property
+    def order(self) -> Order:
+        return _union(self)
+
+    @property
+    def lookout(self) -> Lookout:
+        return _lookout(self)
+
+
+def record_order(store: Store, order: Order, *, requested: bool) -> None:
+    store.write(UNFINISHED, b"")
+    store.put(_REQUESTED if requested else _MET_AGAIN, ".json", order.model_dump_json(indent=1).encode())
+
+
+@lru_cache(2)
+def _union(takedowns: Takedowns) -> Order:
+    return Order.union(takedowns.orders)
+
+
+@lru_cache(2)
+def _lookout(takedowns: Takedowns) -> Lookout:
+    return Lookout(takedowns.order.fingerprints)

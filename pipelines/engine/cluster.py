@@ -1,0 +1,66 @@
+"""The Dask cluster that Beam's Dask runner works on."""
+
+import logging
+from contextlib import ExitStack
+from importlib.metadata import version
+from typing import Any
+
+from pairloom.curation.errors import PairloomError, UsageError
+from pairloom.curation.storage import Store
+
+_WAIT_SECONDS = 60
+_ANY_LOOPBACK_PORT = "127.0.0.1:0"
+
+
+class Cluster:
+    def __init__(self, scheduler: str | None, workers: int) -> None:
+        """Without a scheduler's address, starts that many workers on this machine."""
+        try:
+            import distributed
+        except ImportError:
+            raise UsageError("--runner dask needs Dask: install pairloom with its `dask` extra") from None
+        with ExitStack() as stack:
+            self.address = scheduler or stack.enter_context(_on_loopback(workers)).scheduler_address
+            try:
+                self._client = stack.enter_context(distributed.Client(self.address, set_as_default=False))
+                self._client.wait_for_workers(1, _WAIT_SECONDS)
+            except (OSError, ValueError) as error:
+                raise PairloomError(f"no Dask scheduler with a worker answers at {self.address}: {error}") from None
+            self.close = stack.pop_all().close
+
+    @property
+    def threads(self) -> int:
+        return sum(self._client.nthreads().values())
+
+    def check_workers(self, store: Store, name: str) -> None:
+        """A worker with a disk of its own would write where nobody reads, and other code would give other results."""
+        store.write_note(name, "")
+        url, ours = store.url(), version("pairloom")
+
+        # Defined here, so that it travels by value and can say that pairloom is missing.
+        def objection() -> str | None:
+            from pairloom.curation.storage import Store
+
+            if (theirs := version("pairloom")) != ours:
+                return f"it has pairloom {theirs}, and this machine {ours}"
+            return None if Store(url).exists(name) else "it does not see the same files there"
+
+        for worker, problem in self._client.run(objection, on_error="return").items():
+            # A worker that has just died is Dask's to replace.
+            if problem and "CommClosedError" not in repr(problem):
+                raise PairloomError(f"the Dask worker {worker} cannot work on {url}: {problem}")
+
+
+def _on_loopback(workers: int) -> Any:
+    from distributed import LocalCluster
+
+    return LocalCluster(
+        n_workers=workers,
+        threads_per_worker=1,
+        host="127.0.0.1",
+        dashboard_address=_ANY_LOOPBACK_PORT,
+        worker_dashboard_address=_ANY_LOOPBACK_PORT,
+        scheduler_kwargs={"dashboard": False},
+        memory_limit=None,
+        silence_logs=logging.CRITICAL,
+    )

@@ -1,0 +1,108 @@
+"""The takedown job: its stages in order."""
+
+import os
+from collections.abc import Sequence
+from contextlib import nullcontext
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+
+from pairloom.curation import roots
+from pairloom.curation.config import resolve
+from pairloom.curation.credentials import without_password
+from pairloom.curation.dataset.explain import spellings_of
+from pairloom.curation.dataset.leases import alone, new_epoch
+from pairloom.curation.dataset.manifest import Manifest, all_manifests
+from pairloom.curation.dataset.packs import stored_form
+from pairloom.curation.errors import PairloomError, RowFailure
+from pairloom.curation.fetching.urls import host_or_nothing
+from pairloom.curation.images.settings import ImageSettings
+from pairloom.curation.sources.files import Volume
+from pairloom.curation.sources.settings import SourceSettings
+from pairloom.curation.storage import Store
+from pairloom.curation.takedown.fingerprints import describable
+from pairloom.curation.takedown.orders import Order, Takedowns, record_order
+from pairloom.pipelines.engine.engine import Engine, Runner
+from pairloom.pipelines.takedown.copies import find_copies
+from pairloom.pipelines.takedown.finding import named_by, widened
+from pairloom.pipelines.takedown.staging import staged_tables
+from pairloom.pipelines.takedown.sweeping import needs_sweep, sweep, uninformed_jobs
+
+
+class Example(NamedTuple):
+    facts: dict[str, Any]
+    jpeg: bytes
+
+
+def run_takedown(
+    store: Store, names: Sequence[str], hosts: Sequence[str], runner: Runner, *, dry_run: bool
+) -> dict[str, Any]:
+    """Tells what was removed, or would be, by keys and addresses alone."""
+    with nullcontext() if dry_run else alone(store), Engine(store, runner, __name__) as engine:
+        manifests, staged, earlier = all_manifests(store), staged_tables(store), Takedowns.read(store)
+        examples = {name: found for name in names if (found := _example(name, manifests[-1]))}
+        named = named_by(engine, {name: spellings_of(name) for name in names}, manifests, staged)
+        order = Order.union([Order(hosts=tuple(hosts)), *_seeds(names, named, examples, earlier.order)])
+        tables = sorted({part.ledger.path for manifest in manifests for part in manifest.parts}) + staged
+        order, covered = widened(engine, order, tables)
+        jpegs = {facts["key"]: jpeg for facts, jpeg in examples.values() if describable(pa.Table.from_pylist([facts]))}
+        copies = find_copies(engine, order.keys, jpegs, manifests, staged)
+        order = Order.union([order, copies.order])
+        if copies.order.keys:
+            order, covered = widened(engine, order, tables)
+        if not dry_run:
+            _carry_out(engine, order, earlier.order, any(found.pairs for found in covered.values()))
+    by_version = {at.version: sum(covered[part.ledger.path].pairs for part in at.parts) for at in manifests}
+    # A request that is made again finds rows that no longer name their copies.
+    same_request = [known for known in earlier.orders if set(known.keys) & set(order.keys)]
+    return {
+        "dry_run": dry_run,
+        "samples": sorted({key for found in covered.values() for key in found.samples}),
+        "pairs": by_version[manifests[-1].version],
+        "versions": [version for version, pairs in by_version.items() if pairs],
+        "origins": sorted({origin for found in covered.values() for origin in found.origins}),
+        "images": list(Order.union([order, *same_request]).keys),
+        "hosts": list(order.hosts),
+        "similar": sorted(set(copies.similar) - set(order.keys)),
+        "running_jobs": 0 if dry_run else sum(uninformed_jobs(store).values()),
+    }
+
+
+def _carry_out(engine: Engine, order: Order, in_force: Order, is_stored: bool) -> None:
+    if is_stored or Order.union([order, in_force]).model_dump() != in_force.model_dump():
+        with new_epoch(engine.store):
+            record_order(engine.store, order, requested=True)
+    if needs_sweep(engine.store):
+        sweep(engine)
+
+
+def _seeds(names: Sequence[str], named: dict[str, Order], examples: dict[str, Example], known: Order) -> list[Order]:
+    """A URL or a file that the dataset has not met yet is still kept out of it."""
+    seeds = [
+        *named.values(),
+        *(Order(keys=(at.facts["key"],), files=(at.facts["sha256"],)) for at in examples.values()),
+    ]
+    for name in names:
+        if host_or_nothing(name.strip()):
+            seeds.append(Order(urls=(without_password(name.strip()),)))
+        elif name in known.keys:
+            seeds.append(Order(keys=(name,)))
+        elif name not in named and name not in examples:
+            raise PairloomError(
+                f"nothing was removed: {name} is no image file, and no version has a pair with that path, source, id, "
+                "key or SHA-256 (a host goes after --host)"
+            )
+    return seeds
+
+
+def _example(name: str, newest: Manifest) -> Example | None:
+    """A web address is never requested."""
+    if host_or_nothing(name.strip()) or not roots.allows(name) or not ("://" in name or os.path.isfile(name)):
+        return None
+    stored_with = {key.removeprefix("image."): at for key, at in newest.settings.items() if key.startswith("image.")}
+    try:
+        original = (volume := Volume(name)).content(volume.path, SourceSettings().max_image_bytes)
+    except RowFailure:
+        return None
+    facts, jpeg = stored_form(original, resolve(ImageSettings, stored_with, {"ocr": False}))
+    return Example(facts, jpeg) if jpeg else None

@@ -1,0 +1,47 @@
+"""What the tests of takedown, gc and compact share."""
+
+import pyarrow as pa
+import pytest
+
+from pairloom.curation.storage import Store
+from pairloom.pipelines.engine import engine
+from pairloom.pipelines.engine.processes import WorkerPool
+from pairloom.trainer.logs import SELECTIONS
+from pairloom.trainer.runs import RunRecord, create_run
+from pairloom.trainer.settings import TrainSettings
+
+
+class NoWorkers(WorkerPool):
+    def __init__(self, *_):
+        self.failure = None
+
+    def call(self, function, *arguments):
+        return function(*arguments)
+
+    def close(self):
+        pass
+
+
+@pytest.fixture(scope="module", autouse=True)
+def in_this_process():
+    """Starting workers would take most of these tests' time. The commands that they run still start them."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(engine, "WorkerPool", NoWorkers)
+        yield
+
+
+def files_of(url):
+    store = Store(url)
+    return {name: store.read(name) for name in store.sizes("")}
+
+
+def run_on(dataset, folder, chosen, checkpoints):
+    """The records of a run of four steps. `chosen` has a (sample, text) for some of them."""
+    about = {"dataset_version": dataset.version, "dataset_digest": dataset.manifest.identity, "recipe": "tiny"}
+    run = create_run(Store(folder), RunRecord(dataset=dataset.url, settings=TrainSettings(steps=4), **about))
+    run.announce_to_dataset()
+    rows = [{"step": step, "sample": sample, "text": text} for step, (sample, text) in chosen.items()]
+    run.store.put_table("selections", pa.Table.from_pylist(rows, SELECTIONS))
+    for step in checkpoints:
+        run.store.write_json(f"checkpoints/{step:09}/checkpoint.json", {})
+    return run
