@@ -7,7 +7,6 @@ from sqlalchemy import select
 
 from pairloom.service import places
 from pairloom.service.jobs import queue, schedules
-from pairloom.service.jobs.folder import Order
 from pairloom.service.policy import Policy
 from pairloom.service.state.database import Database, row_of
 from pairloom.service.state.home import Home
@@ -48,7 +47,7 @@ class Dispatcher:
             running = session.scalars(_RUNNING).all()
             if len(running) >= self._policy.slots or not (job := queue.next_to_start(session, running)):
                 return None
-            queue.folder_of(self._home, job).prepare(Order.model_validate({"spec": job.spec, "policy": self._policy}))
+            queue.folder_of(self._home, job).prepare(job.spec, self._policy)
             job.state, job.started = "running", now()
             if job.kind == "train":
                 places.remember(session, "run", job.target)

@@ -1,10 +1,12 @@
 """The files through which the service and a job's keeper talk, so that either can outlive the other."""
 
+import json
 import re
 import subprocess
 import sys
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from pydantic import BaseModel
 
@@ -46,11 +48,12 @@ class JobFolder:
         self._order, self._outcome = path / "order.json", path / "outcome.json"
         self._lock, self._cancel = path / "lock", path / "cancel"
 
-    def prepare(self, order: Order) -> None:
+    def prepare(self, spec: dict[str, Any], policy: Policy) -> None:
+        """The keeper checks the spec, so that a bad one fails its own job and holds up no other."""
         self.work.mkdir(parents=True, exist_ok=True)
         for stale in (self._outcome, self._cancel, self.output):
             stale.unlink(missing_ok=True)
-        write_private(self._order, order.model_dump_json())
+        write_private(self._order, json.dumps({"spec": spec, "policy": policy.model_dump()}))
 
     def launch(self) -> subprocess.Popen | None:
         """The keeper is born holding the lock, so there is no moment at which a live job looks dead."""

@@ -13,7 +13,7 @@ from pathlib import Path
 import yaml
 
 from pairloom.curation import roots
-from pairloom.curation.errors import PairloomError, UsageError
+from pairloom.curation.errors import UsageError
 from pairloom.curation.progress import say
 from pairloom.service.jobs.folder import JobFolder, Outcome
 
@@ -22,13 +22,15 @@ _FAILURE = "pairloom: "
 
 
 def keep(folder: JobFolder, lock: int) -> Outcome:
-    order = folder.order()
     try:
+        order = folder.order()
         # Again, because links, stored settings and the policy may have changed while the job waited.
         spec = order.spec.admitted(order.policy)
-    except (PairloomError, OSError) as error:
-        say(f"{_FAILURE}{error}")
-        return Outcome(exit_code=2 if isinstance(error, UsageError) else 1, message=str(error))
+    except Exception as error:
+        # Each object store has errors of its own. Without an outcome, the job would count as interrupted.
+        say(f"{_FAILURE}{' '.join(str(error).split())}")
+        status = 2 if isinstance(error, UsageError) else 1
+        return Outcome(exit_code=status, message=_cause(status, folder))
     arguments = spec.arguments(order.policy)
     if settings := spec.file_settings(order.policy):
         config = folder.path / "settings.yaml"

@@ -3,9 +3,10 @@
 from collections.abc import Iterable
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, StrictBool, TypeAdapter, model_validator
+from pydantic import Field, StrictBool, TypeAdapter, ValidationError, model_validator
 
 from pairloom.curation.dataset.manifest import Manifest, newest_manifest
+from pairloom.curation.errors import UsageError
 from pairloom.curation.filters.presets import preset_settings
 from pairloom.curation.settings import CurateSettings
 from pairloom.curation.storage import Store
@@ -34,7 +35,12 @@ class _Spec(Body):
         """The same job with its locations resolved and its settings typed, or UsageError."""
         with policy.confining():
             located = self.model_copy(update={"dataset": policy.located_exactly(self.dataset)})
-            return located.model_copy(update=located._checked_fields(policy))
+            fields = dict(located) | located._checked_fields(policy)
+        try:
+            return self.model_validate(fields)
+        except ValidationError as error:
+            problem = error.errors()[0]
+            raise UsageError(f"{problem['loc'][0]}, once resolved: {problem['msg']}") from None
 
     def file_settings(self, policy: Policy) -> dict[str, Any]:
         """What the command gets as its settings file."""

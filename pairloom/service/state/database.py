@@ -19,6 +19,8 @@ from pairloom.service.state.home import Home
 from pairloom.service.state.tables import Event, Owner, Row
 
 RowT = TypeVar("RowT", bound=Row)
+# Under load, waiting for a connection is cheaper than opening one for each request.
+_POOL: dict[str, Any] = {"pool_size": 10, "max_overflow": 0}
 _SQLITE_PRAGMAS = ("busy_timeout=30000", "journal_mode=WAL", "foreign_keys=ON")
 
 
@@ -99,14 +101,14 @@ def _engine(address: str) -> sql.Engine:
     except (ArgumentError, ValueError):
         raise UsageError("the database's URL must look like postgresql://USER:PASSWORD@HOST/NAME") from None
     if url.drivername == "sqlite":
-        engine = sql.create_engine(url)
+        engine = sql.create_engine(url, **_POOL)
         sql.event.listen(engine, "connect", _set_pragmas)
         return engine
     if url.get_backend_name() not in ("postgres", "postgresql"):
         raise UsageError(f"the database must be SQLite or PostgreSQL, not {url.drivername}")
     try:
         return sql.create_engine(
-            url.set(drivername="postgresql+psycopg"), pool_pre_ping=True, connect_args={"connect_timeout": 10}
+            url.set(drivername="postgresql+psycopg"), **_POOL, pool_pre_ping=True, connect_args={"connect_timeout": 10}
         )
     except ImportError:
         raise UsageError("PostgreSQL needs its driver: install pairloom[postgres]") from None

@@ -12,7 +12,7 @@ from pairloom.service.jobs.queue import MAX_INTERRUPTIONS
 from pairloom.service.jobs.schedules import fire_due, next_time
 from pairloom.service.state.database import Database
 from pairloom.service.state.home import Home
-from pairloom.service.state.tables import Row, now
+from pairloom.service.state.tables import Job, Row, now
 from tests.pairloom.service.serving import Inside, curating
 
 TRAIN = {"kind": "train", "dataset": "a", "run": "run"}
@@ -127,6 +127,15 @@ def test_a_mistake_in_a_schedule_is_named_at_once(inside, change, cause):
     plan = {"name": "weekly", "cron": "0 3 * * mon", "steps": [curating()]} | change
     response = inside.client.post("/api/schedules", json=plan)
     assert response.status_code == 422 and cause in response.json()["detail"]
+
+
+def test_a_job_that_cannot_be_read_fails_alone(inside):
+    assert "once resolved" in inside.submit(curating("a", "s/" * 2047), expect=422)
+    inside.submit(curating("a"))
+    with inside.service.database.writing() as session:
+        session.get(Job, 1).spec = {"kind": "unknown"}
+    job = inside.ended(1)
+    assert (job["state"], job["interruptions"]) == ("failed", 0) and "unknown" in job["message"]
 
 
 def test_migrations_make_the_tables_and_guard_format_and_home(served, database, tmp_path):

@@ -36,7 +36,7 @@ class ScheduleView(BaseModel, from_attributes=True):
     @classmethod
     def _host_only(cls, address: str | None) -> str | None:
         """The rest often is a secret."""
-        return address and (URL(address).host or address)
+        return address and (URL(address).raw_host or address)
 
 
 class Pause(Body):

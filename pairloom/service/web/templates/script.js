@@ -7,7 +7,10 @@ function complain(message) {
   problem.textContent = message;
   problem.hidden = !message;
 }
-addEventListener("unhandledrejection", (event) => complain(event.reason.message));
+addEventListener("unhandledrejection", (event) => {
+  event.preventDefault();
+  complain(event.reason.message);
+});
 
 async function call(method, path, body) {
   const headers = { "Content-Type": "application/json", "X-Pairloom-Page": "1" };
@@ -62,7 +65,8 @@ const forms = {
 };
 
 addEventListener("submit", (event) => {
-  const form = event.target, send = forms[form.dataset.send];
+  // Not `form.dataset`, which is the field of that name.
+  const form = event.target, send = forms[form.getAttribute("data-send")];
   if (!send) return;
   event.preventDefault();
   once(form.querySelector("button"), () => send(Object.fromEntries(new FormData(form)), form));
@@ -110,10 +114,12 @@ addEventListener("keydown", (event) => {
 });
 
 // Live parts: the page is fetched again, and each part that changed is swapped in.
+const TIME_FORMAT = { year: "numeric", month: "short", day: "numeric", hour: "numeric", minute: "2-digit", timeZoneName: "short" };
+
 function withLocalTimes(page) {
   for (const time of all("time", page)) {
     time.title = time.textContent;
-    time.textContent = new Date(time.dateTime).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
+    time.textContent = new Date(time.dateTime).toLocaleString([], TIME_FORMAT);
   }
   return page;
 }
