@@ -4,11 +4,11 @@ import base64
 import io
 from typing import Any
 
-import jinja2
 from PIL import Image
 
 from pairloom.curation.dataset.packs import pack_path
 from pairloom.curation.report import content, reasons, summary
+from pairloom.curation.report.templates import page_environment
 from pairloom.curation.report.text import evidence
 from pairloom.curation.storage import Store
 
@@ -25,9 +25,7 @@ def render_page(store: Store, report: dict[str, Any]) -> str:
         image.save(small, "JPEG", quality=80)
         return "data:image/jpeg;base64," + base64.b64encode(small.getvalue()).decode()
 
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader(__package__, "."), autoescape=True, undefined=jinja2.StrictUndefined
-    )
+    environment = page_environment(__package__)
     environment.filters.update(thumbnail=thumbnail, evidence=evidence, number="{:,}".format, tail=_tail)
     return environment.get_template("report.html").render(
         report=report,

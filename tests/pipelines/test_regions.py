@@ -2,10 +2,12 @@ import json
 import tarfile
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import pairloom
 from pairloom.curation.dataset.verify import problems
+from pairloom.trainer.evaluation.referring import Referring
 from tests import drawing
 from tests.detectors import save_detector
 
@@ -13,6 +15,14 @@ from tests.detectors import save_detector
 @pytest.fixture(scope="module")
 def detector(tmp_path_factory):
     return str(save_detector(tmp_path_factory.mktemp("detector")))
+
+
+class Oracle:
+    def __init__(self, dataset):
+        self._boxes = {region["phrase"]: region["box"] for region in dataset.regions().to_pylist()}
+
+    def locate(self, images, phrases):
+        return np.array([self._boxes[phrase] for phrase in phrases])
 
 
 def row(seed, text, lang):
@@ -40,6 +50,7 @@ def test_regions_are_published_and_each_image_is_encoded_once(tmp_path, detector
 
     assert phrases_by_id(first) == {"0": {"a boat"}, "1": {"a horse"}}
     assert problems(first) == []
+    assert Referring(out).scores(Oracle(first)) == pytest.approx({"accuracy": 1, "mean_iou": 1, "phrases": 2})
     counts = first.report()["regions"]
     assert (counts["count"], counts["samples"], counts["unread_texts"]) == (len(first.regions()), 2, {"de": 1})
     assert "<b>a horse</b>" in Path(first.report_page).read_text()

@@ -3,19 +3,17 @@
 from collections.abc import Mapping
 from typing import Any
 
-import jinja2
 import pyarrow as pa
 from markupsafe import Markup
 
+from pairloom.curation.report.templates import page_environment
 from pairloom.trainer.charts import line_chart
 
 _LOWER_IS_BETTER = ("rmse", "relative_error", "mean_angle")
 
 
 def render_page(summary: Mapping[str, Any], metrics: Mapping[str, pa.Table]) -> str:
-    packages = (__package__, "pairloom.curation.report")
-    loader = jinja2.ChoiceLoader([jinja2.PackageLoader(package, ".") for package in packages])
-    environment = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined)
+    environment = page_environment(__package__)
     environment.filters.update(title_of=title_of)
     scores = {name: _row(name, summary) for name in score_names(summary)}
     charts = {name: [_chart(metrics, x, name) for x in ("examples", "seconds")] for name in _charted(metrics)}

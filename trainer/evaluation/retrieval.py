@@ -55,6 +55,8 @@ class Retrieval:
         if not self._listed and (images or split != "test"):
             raise UsageError("--split and --images go with a Karpathy or XM3600 file, and this source is neither")
         self._splits = [] if self._listed else [each for at in locations for each in reading.plan(at, SourceSettings())]
+        # A list of URLs, or a source without captions, is refused before any model is loaded or trained.
+        next(_distinct_images(self._records(), []))
 
     def by_language(self, encoder: Encoder) -> dict[str, dict[str, float]]:
         queries: list[_Query] = []

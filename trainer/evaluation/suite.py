@@ -9,6 +9,7 @@ from pairloom.curation.errors import PairloomError, UsageError
 from pairloom.curation.models.devices import Device
 from pairloom.curation.models.encoder import Encoder
 from pairloom.curation.models.siglip import Siglip
+from pairloom.curation.progress import say
 from pairloom.trainer.description import siglip_of
 from pairloom.trainer.evaluation.dense import DenseProbe
 from pairloom.trainer.evaluation.linear import LinearProbe
@@ -60,8 +61,12 @@ class Suite:
         if not self._settings.kinds or (step != last_step and step % (self._settings.every or last_step)):
             return {}
         gathered = state()
-        # Other shapes would make XLA compile again.
-        return self.scores(gathered, settings, "cuda" if device.kind == "cuda" else "cpu") if own_rank() == 0 else {}
+        try:
+            # Not on XLA, which would compile again for every new shape.
+            return {} if own_rank() else self.scores(gathered, settings, "cuda" if device.kind == "cuda" else "cpu")
+        except (PairloomError, OSError) as error:
+            say(f"Step {step:,} could not be evaluated, and training goes on: {error}")
+            return {}
 
     def scores(self, state: State, settings: TrainSettings, device: str) -> dict[str, float]:
         """Under names such as `eval_zeroshot_top1`."""

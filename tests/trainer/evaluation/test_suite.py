@@ -37,6 +37,12 @@ def test_scores_are_logged_at_intervals_and_training_is_unchanged(folder):
     assert watched["eval_referring_mean_iou"][-1] == located["mean_iou"]
 
 
+def test_data_that_turns_out_unreadable_costs_no_training(embedded, tmp_path, capsys):
+    pairs = drawing.write_table(tmp_path / "pairs.parquet", [{"image": b"broken", "text": "a boat"}])
+    run = train_locally(embedded, str(tmp_path / "run"), small(**SHORT, eval={"retrieval": str(pairs)}))
+    assert run.step == 5 and "Step 5 could not be evaluated" in capsys.readouterr().err
+
+
 def test_runs_are_compared_on_one_page(folder, tmp_path, capsys):
     runs, page = [str(folder / "watched"), str(folder / "<plain>")], tmp_path / "new/page.html"
     assert main(["compare", *runs, "--out", str(page), "--json"]) == 0
