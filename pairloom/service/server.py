@@ -31,7 +31,8 @@ class _JsonLines(logging.Formatter):
 def checked_roots(home: Home, given: Sequence[str]) -> tuple[str, ...]:
     if not given:
         home.default_root.mkdir(exist_ok=True)
-    found = tuple(map(roots.canonical, given or [str(home.default_root)]))
+    # As a store spells it, since some protocols have two names.
+    found = tuple(roots.canonical(Store(root).url()) for root in given or [str(home.default_root)])
     for root in found:
         Store(root).check_shared()
         if not roots.is_url(root) and not os.path.isdir(root):

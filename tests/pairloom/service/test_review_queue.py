@@ -1,0 +1,37 @@
+from random import Random
+
+import pairloom
+from benchmarks.drawn_photos import drawn_photo
+from benchmarks.look_alikes import LOOK_ALIKES
+from pairloom.curation.dataset.packs import image_key
+from tests.drawing import encoded, write_table
+
+
+def test_doubts_and_merges_across_sources_leave_the_queue_once_decided(inside):
+    label, relabelled = LOOK_ALIKES["product_label"](Random(0), drawn_photo(0))
+    tables = {
+        "a": {"label": label, "photo": drawn_photo(1)},
+        "b": {"relabelled": relabelled, "copy": drawn_photo(1).reduce(2)},
+    }
+    for name, images in tables.items():
+        rows = [{"id": key, "image": encoded(image), "text": f"the {key} here"} for key, image in images.items()]
+        write_table(inside.root / f"{name}.parquet", rows)
+    pairloom.curate(inside.root / "*.parquet", inside.root / "dataset", workers=1)
+    inside.client.post("/api/datasets", json={"location": "dataset"}).raise_for_status()
+
+    def waiting(**query):
+        return inside.client.get("/api/datasets/1/queue", params=query).json()
+
+    ((doubt,), (merge,)) = waiting(), waiting(verdict="merged")
+    assert {doubt["first"]["id"], doubt["second"]["id"]} == {"label", "relabelled"}
+    assert (merge["first"]["id"], merge["second"]["texts"]) == ("photo", ["the copy here"])
+    assert (waiting(verdict="merged", name="copy"), waiting(name="copy"), waiting(offset=1)) == ([merge], [], [])
+    images = [pair[side]["image"] for pair in (doubt, merge) for side in ("first", "second")]
+    jpegs = [inside.client.get(f"/api/datasets/1/images/{image}").content for image in images]
+    assert [image_key(jpeg) for jpeg in jpegs] == [image[-24:] for image in images]
+
+    decision, reviewer = {"first": images[0], "second": images[1], "same": True}, inside.bearer("reviewer")
+    unknown = decision | {"second": images[1][:-24] + "0" * 24}
+    assert inside.client.post("/api/datasets/1/reviews", json=unknown, headers=reviewer).status_code == 404
+    assert inside.client.post("/api/datasets/1/reviews", json=decision, headers=reviewer).json()["who"] == "a reviewer"
+    assert (waiting(), inside.client.get("/api/datasets/1").json()["unpublished_reviews"]) == ([], 1)
