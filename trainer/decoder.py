@@ -4,6 +4,7 @@ Its tokens are the tokenizer's, then one for each place that a box's side can ha
 N: pairs. L: tokens. S: patches. D: width.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -18,6 +19,7 @@ from pairloom.trainer.loss_settings import DecoderSettings
 
 CAPTION, REFERRING, GROUNDED, MASK = range(4)
 BOX_TOKENS = 4
+_BOX_FREQUENCY = 6
 
 
 @dataclass(frozen=True)
@@ -61,6 +63,11 @@ class Decoder(nn.Module):
         self.norm, self.head = nn.LayerNorm(width, 1e-6), nn.Linear(width, vocabulary.box_ids.stop, bias=False)
         for table in (self.token_embedding.weight, self.positions, self.head.weight):
             nn.init.normal_(table, std=width**-0.5)
+        # Neighbouring places of a box's side start alike, so that what is learned of one carries over to the next.
+        places = torch.linspace(0, 1, settings.box_bins)[:, None]
+        for table in (self.token_embedding.weight, self.head.weight):
+            angles = places * _BOX_FREQUENCY * torch.randn(width) + math.tau * torch.rand(width)
+            table.data[vocabulary.box_ids.start : vocabulary.box_ids.stop] = (2 / width) ** 0.5 * angles.cos()
         for layer in self.blocks.modules():
             if isinstance(layer, nn.Linear):
                 nn.init.xavier_uniform_(layer.weight)

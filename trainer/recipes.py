@@ -53,9 +53,8 @@ RECIPES: dict[str, dict[str, Any]] = {
         "augment.tone": 0.3,
         "augment.drop_patches": 0.6,
         "augment.drop_tokens": 0.2,
-        # A small dataset repeats many times, and a sharp selection would only make it smaller.
-        "selection.gain": 0.2,
-        "selection.chunks": 4,
+        "selection.gain": 2.0,
+        "selection.chunks": 8,
         "selection.refresh_every": 16,
     },
     # SigLIP 2's last stage for its small models, at a batch size that one machine can take.
@@ -84,8 +83,13 @@ RECIPES: dict[str, dict[str, Any]] = {
     },
 }
 RECIPES["siglip2-tiny"] = RECIPES["tiny"] | {
-    "steps": 2500,
-    "optimizer.learning_rate": 2e-3,
+    "steps": 3000,
+    "batch_size": 64,
+    "model.heads": 4,
+    "model.positions": "waves",
+    # The edges of a box must be among the patches that are seen.
+    "augment.drop_patches": 0.25,
+    "optimizer.learning_rate": 3e-3,
     "decoder.weight": 1.0,
     "decoder.box_bins": 32,
     "decoder.phrase_length": 6,

@@ -28,6 +28,8 @@ class ModelSettings(Section):
     """Width of both towers and of the embeddings."""
     heads: PositiveInt = 2
     """Attention heads."""
+    positions: Literal["random", "waves"] = "random"
+    """How the patch positions start. From strong sine waves, a short run learns much sooner where things are."""
     vision_depth: PositiveInt = 2
     """Layers in the image tower."""
     text_depth: PositiveInt = 1
@@ -149,6 +151,10 @@ class TrainSettings(Section):
         dense, resolution = self.self_distillation, self.resolution
         if dense.weight and resolution.changes and dense.start > resolution.start:
             raise ValueError(f"self_distillation.start={dense.start} is after resolution.start={resolution.start}")
+        if self.model.backbone and (self.model.start_from or self.decoder.weight or dense.weight):
+            raise ValueError("model.backbone goes with none of model.start_from, the decoder and self-distillation")
+        if self.distill.labels and not self.distill.teacher:
+            raise ValueError("distill.labels needs a distill.teacher")
         if self.device == "xla" and self.workers > 1:
             raise ValueError("device=xla takes one worker, which spreads each batch over all of its host's devices")
         return self

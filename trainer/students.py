@@ -6,6 +6,7 @@ from itertools import chain, islice
 
 import pyarrow.compute as pc
 import torch
+from timm.layers import build_sincos2d_pos_embed
 from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, processors, trainers
 
 from pairloom.curation.dataset.reader import Dataset
@@ -27,6 +28,8 @@ from pairloom.trainer.settings import ModelSettings, TrainSettings
 
 WEIGHTS, DESCRIPTION = "model.safetensors", "model.json"
 _BILINEAR = 2
+# In patches for each radian. The usual 10,000 would leave most waves flat on a small grid.
+_SLOWEST_WAVE = 10
 _PAD, _END = "<pad>", "<eos>"
 _TOKENIZER_TEXTS = 200_000
 
@@ -97,6 +100,9 @@ def untrained_model(settings: ModelSettings, texts: Iterator[str], seed: int) ->
     for layer in () if settings.backbone else model.towers.visual.modules():
         if isinstance(layer, torch.nn.Linear):
             torch.nn.init.xavier_uniform_(layer.weight)
+    if settings.positions == "waves" and not settings.backbone:
+        waves = build_sincos2d_pos_embed([architecture.grid] * 2, (settings.width + 3) // 4 * 4, _SLOWEST_WAVE)
+        model.towers.visual.trunk.pos_embed.data[0] = waves[:, : settings.width]
     return model
 
 

@@ -1,0 +1,112 @@
+"""Training speed beside `open_clip_train`: the same model, shards, batch, crops and AdamW, under `uniform`.
+
+    python -m benchmarks.training DATASET [--model tiny|b16] [--batch N] [--steps N] [--only NAME...]
+
+Each contender runs in a process of its own. It is timed from update to update, after two to warm up, so neither
+start-up nor compilation counts. CPU seconds include the processes and threads that load the data.
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import psutil
+
+import pairloom
+from pairloom.curation.config import resolve
+from pairloom.trainer.settings import TrainSettings
+
+WARM_UP = 2
+MODELS = {"tiny": ({}, 128, 35), "b16": ({"model.start_from": "google/siglip2-base-patch16-224"}, 16, 3)}
+PEER_FLAGS = {
+    "open_clip float32": ["--precision=fp32"],
+    "open_clip": ["--precision=amp_bf16"],
+    "open_clip compiled blocks": ["--precision=amp_bf16", "--torchcompile", "--torchcompile-strategy=blocks"],
+    "open_clip compiled": ["--precision=amp_bf16", "--torchcompile"],
+}
+OUR_SETTINGS = {"pairloom": {}, "pairloom compiled": {"compile": True}}
+
+
+def settings_for(arguments: argparse.Namespace, changes: dict[str, object]) -> TrainSettings:
+    same_work = {"batch_size": arguments.batch, "augment.crop": 0.9, "selection.policy": "uniform", "device": "cpu"}
+    endless = {"steps": 10_000, "checkpoint_every": 10_000, "optimizer.learning_rate": 1e-5}
+    return resolve(TrainSettings, MODELS[arguments.model][0], same_work, endless, changes)
+
+
+def write_peer_model(arguments: argparse.Namespace, folder: Path) -> None:
+    from pairloom.trainer.export.formats import open_clip_files
+    from pairloom.trainer.students import initial_model
+
+    model = initial_model(settings_for(arguments, {}).model, pairloom.open_dataset(arguments.dataset), seed=0)
+    for name, content in open_clip_files(model):
+        (folder / name).write_bytes(content)
+
+
+def contend(arguments: argparse.Namespace) -> None:
+    """Trains until enough updates have been timed, and leaves the times in the folder."""
+    from torch.optim.optimizer import register_optimizer_step_post_hook
+
+    process, marks, folder = psutil.Process(), [], Path(arguments.folder)
+
+    def mark(*_: object) -> None:
+        # One update may pass through the `step` of an optimizer and of its base class.
+        if marks and time.perf_counter() - marks[-1][0] < 0.002:
+            return
+        loaders = process.children(recursive=True)
+        cpu = time.process_time() + sum(sum(loader.cpu_times()[:2]) for loader in loaders)
+        marks.append((time.perf_counter(), cpu))
+        if len(marks) == WARM_UP + arguments.steps:
+            wall, cpu = (
+                (end - start) / arguments.steps for start, end in zip(marks[WARM_UP - 1], marks[-1], strict=True)
+            )
+            (folder / "times.json").write_text(json.dumps({"seconds": round(wall, 4), "cpu_seconds": round(cpu, 4)}))
+            for loader in loaders:
+                loader.kill()
+            os._exit(0)
+
+    register_optimizer_step_post_hook(mark)
+    dataset = pairloom.open_dataset(arguments.dataset)
+    if arguments.contender in OUR_SETTINGS:
+        from pairloom.trainer.local import train_locally
+
+        train_locally(dataset, tempfile.mkdtemp(dir=folder), settings_for(arguments, OUR_SETTINGS[arguments.contender]))
+    else:
+        from open_clip_train.main import main as open_clip_main
+
+        data = ["--train-data", "::".join(dataset.shards), "--dataset-type=webdataset", "--dataset-resampled"]
+        sizes = ["--train-num-samples=1000000", f"--batch-size={arguments.batch}", "--workers=1", "--epochs=1"]
+        update = ["--siglip", "--lr=1e-5", "--grad-clip-norm=1", "--opt-kwargs", "fused=True", "--device=cpu"]
+        model = [f"--model=local-dir:{folder}", f"--logs={tempfile.mkdtemp(dir=folder)}"]
+        open_clip_main([*data, *sizes, *update, *model, *PEER_FLAGS[arguments.contender]])
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("dataset")
+    parser.add_argument("--model", choices=MODELS, default="tiny")
+    parser.add_argument("--batch", type=int)
+    parser.add_argument("--steps", type=int)
+    parser.add_argument("--only", nargs="+", choices=[*OUR_SETTINGS, *PEER_FLAGS], default=[*OUR_SETTINGS, *PEER_FLAGS])
+    parser.add_argument("--contender", help=argparse.SUPPRESS)
+    parser.add_argument("--folder", help=argparse.SUPPRESS)
+    arguments = parser.parse_args()
+    arguments.batch = arguments.batch or MODELS[arguments.model][1]
+    arguments.steps = arguments.steps or MODELS[arguments.model][2]
+    if arguments.contender:
+        contend(arguments)
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        write_peer_model(arguments, Path(folder))
+        for name in arguments.only:
+            command = [sys.executable, "-m", __spec__.name, *sys.argv[1:], "--contender", name, "--folder", folder]
+            subprocess.run(command, check=True, stdout=sys.stderr)
+            print(f"{name}: {Path(folder, 'times.json').read_text()} for each step", flush=True)
+
+
+if __name__ == "__main__":
+    main()
