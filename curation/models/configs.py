@@ -57,8 +57,8 @@ def _from_export(exported: dict[str, Any]) -> tuple[Architecture, int, int | Non
 
 
 def _from_transformers(folder: Path) -> tuple[Architecture, int, int | None]:
-    config = _read(folder, "config.json") if (folder / "config.json").exists() else {"model_type": "open_clip"}
-    if (kind := config.get("model_type")) not in ("siglip", "siglip2"):
+    config = _read(folder, "config.json") if (folder / "config.json").exists() else {}
+    if (kind := config.get("model_type", "unknown")) not in ("siglip", "siglip2"):
         raise PairloomError(
             f"{folder} holds a model of type {kind!r}; "
             "only SigLIP and SigLIP 2 in Transformers' format, and pairloom's exports, can be loaded"

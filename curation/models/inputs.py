@@ -51,8 +51,6 @@ class Preprocessor:
         """One image's row of `pixels`."""
         return self.stacked([self._resized(rgb, *self.shape_for(*rgb.shape[:2]))])[0]
 
-    square = prepared
-
     def shape_for(self, height: int, width: int) -> tuple[int, int]:
         """Nothing is cropped: a fixed-resolution model squeezes the whole picture into its square."""
         return self.naflex.shape_for(height, width) if self.naflex else (self.image_size, self.image_size)

@@ -45,6 +45,14 @@ def cosines(rows: torch.Tensor, columns: torch.Tensor) -> torch.Tensor:
 def _classifier(outline: Outline, device: Device) -> ClassTeacher:
     model = timm.create_model(f"local-dir:{outline.folder}", pretrained=True)
     model.eval().requires_grad_(False).to(device.torch)
-    mean, deviation = (torch.tensor(model.pretrained_cfg[key]).mul(255).to(device.torch) for key in ("mean", "std"))
+    # As long as a row of pixels: broadcasting over three channels would take a fifth of a small network's time.
+    mean, deviation = (
+        (255 * torch.tensor(model.pretrained_cfg[key])).repeat(outline.side).to(device.torch) for key in ("mean", "std")
+    )
     outputs = torch.tensor(outline.outputs).to(device.torch)
-    return lambda pixels: model(((pixels - mean) / deviation).permute(0, 3, 1, 2)).float().index_select(1, outputs)
+
+    def logits(pixels: torch.Tensor) -> torch.Tensor:
+        images = pixels.flatten(2).float().sub(mean).div_(deviation).view(pixels.shape).permute(0, 3, 1, 2)
+        return model(images).float().index_select(1, outputs)
+
+    return logits

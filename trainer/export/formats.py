@@ -48,7 +48,8 @@ def transformers_files(model: Siglip) -> Files:
 
 def open_clip_files(model: Siglip) -> Files:
     shape, preprocessor, naflex = model.architecture, model.preprocessor, model.preprocessor.naflex
-    config, tokenizer = shape.open_clip_config() | {"custom_text": True}, _lowering_tokenizer(preprocessor)
+    config, tokenizer = shape.open_clip_config(), _lowering_tokenizer(preprocessor)
+    config["custom_text"] = True
     # open_clip wants a name here, and then reads the tokenizer from the folder itself.
     config["text_cfg"] |= {"hf_tokenizer_name": ".", "tokenizer_kwargs": {"clean": "lower"}}
     if naflex:

@@ -1,8 +1,12 @@
 """The student follows a frozen teacher's distributions: over classes, or over a batch's texts and images."""
 
+from collections.abc import Sequence
+
+import numpy as np
 import torch
 from torch.nn.functional import kl_div, normalize
 
+from pairloom.curation.errors import UsageError
 from pairloom.curation.models.devices import Device
 from pairloom.trainer.blueprint import Blueprint, Student, Tensors
 from pairloom.trainer.distillation.outline import class_prompts, outline_of
@@ -51,6 +55,7 @@ class OverClasses(_Distillation):
         outline = outline_of(settings.distill)
         self._teacher = class_teacher(outline, device)
         tokens = student.blueprint.preprocessor.tokens(outline.prompts)
+        _check_told_apart(outline.prompts, tokens)
         self.register_buffer("_class_tokens", torch.from_numpy(tokens), persistent=False)
 
     @classmethod
@@ -88,3 +93,13 @@ class OverSimilarities(_Distillation):
             return self._loss(outputs[query] @ all_rows(outputs[key]).T, self._teacher.scale * taught)
 
         return {_LOSS: (one_way("image", "text") + one_way("text", "image")) / 2}
+
+
+def _check_told_apart(prompts: Sequence[str], tokens: np.ndarray) -> None:
+    first_with: dict[bytes, str] = {}
+    for prompt, row in zip(prompts, tokens, strict=True):
+        if (other := first_with.setdefault(row.tobytes(), prompt)).lower() != prompt.lower():
+            raise UsageError(
+                f"in its {len(row)} tokens, the student reads {other!r} and {prompt!r} alike; "
+                "shorten distill.template or raise model.context_length"
+            )

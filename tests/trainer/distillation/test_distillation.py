@@ -10,12 +10,14 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import pairloom
 from pairloom.curation.errors import UsageError
 from pairloom.curation.models.devices import Device
 from pairloom.curation.models.encoder import Encoder
 from pairloom.curation.models.released import load_released
 from pairloom.curation.models.siglip import Siglip
 from pairloom.trainer.distillation.outline import outline_of
+from pairloom.trainer.distillation.preparing import fitted_to_teacher
 from pairloom.trainer.distillation.settings import DistillSettings
 from pairloom.trainer.distillation.views import inception_windows, mixed
 from pairloom.trainer.draft import Draws
@@ -34,7 +36,9 @@ PLAIN = {"crop": 1, "flip": False, "tone": 0, "drop_patches": 0, "drop_tokens": 
 
 def distilling(teacher, **changes):
     alone = {"contrastive.weight": 0, "selection.policy": "uniform", "batch_size": 8, "augment": PLAIN}
-    return small(**alone | {"distill.teacher": teacher, "distill.teacher_size": 32} | changes)
+    return small(
+        **alone | {"distill.teacher": teacher, "distill.teacher_size": 32, "model.context_length": 32} | changes
+    )
 
 
 def started(dataset, chosen):
@@ -154,6 +158,12 @@ def test_distillation_combines_with_selection_and_naflex(embedded, reference, tm
     assert min(metrics["loss_distillation"]) > 0
 
 
+def test_classes_whose_names_are_cut_off_are_refused(embedded, classifier):
+    chosen = distilling(classifier, **{"model.context_length": 4})
+    with pytest.raises(UsageError, match=r"reads 'this is a photo of boat\.' and .* alike"):
+        Learner(started(embedded, chosen), chosen, Device("cpu"))
+
+
 def test_imagenet_classes_are_found_by_any_of_their_names(classifier, tmp_path):
     folder = shutil.copytree(classifier, tmp_path / "teacher")
     config = json.loads((folder / "config.json").read_text()) | {"num_classes": 1000, "label_names": None}
@@ -167,3 +177,15 @@ def test_imagenet_classes_are_found_by_any_of_their_names(classifier, tmp_path):
     for labels, message in {("daisy", "tulip"): "no classes named", ("tench", "tinca tinca"): "are one class"}.items():
         with pytest.raises(UsageError, match=message):
             outline(*labels)
+
+
+def test_images_without_a_text_are_distilled_and_the_student_classifies(classifier, tmp_path):
+    source = drawing.write_table(tmp_path / "images.parquet", [{"image": jpeg} for jpeg in JPEGS])
+    dataset = pairloom.curate(source, tmp_path / "dataset", settings={"dedup.near": False}, workers=1)
+    chosen = fitted_to_teacher(distilling(classifier, steps=9, **{"optimizer.kind": "shampoo"}))
+    run = train_locally(dataset, str(tmp_path / "run"), chosen)
+    assert len(set(run.selections()["sample"].to_pylist())) == len(JPEGS)
+    losses = run.metrics()["loss"].to_pylist()
+    assert losses[-1] < losses[0]
+    (tmp_path / "image.jpg").write_bytes(JPEGS[0])
+    assert set(pairloom.classify(run.url, tmp_path / "image.jpg", ["boat", "stone"])) == {"boat", "stone"}
