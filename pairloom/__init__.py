@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from pairloom.trainer.evaluation.retrieval import evaluate_retrieval as evaluate_retrieval
     from pairloom.trainer.evaluation.zeroshot import evaluate_zeroshot as evaluate_zeroshot
     from pairloom.trainer.export.exporting import export as export
+    from pairloom.trainer.locator import Locator as Locator
     from pairloom.trainer.runs import Run as Run
     from pairloom.trainer.runs import open_run as open_run
     from pairloom.training import train as train
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
 # Imported on first use, so that `pairloom --help` loads no heavy library.
 _MODULES = {
     "Dataset": "curation.dataset.reader",
+    "Locator": "trainer.locator",
     "PairloomError": "curation.errors",
     "Run": "trainer.runs",
     "UsageError": "curation.errors",
