@@ -243,5 +243,11 @@ class Upload:
             os.makedirs(os.path.dirname(target), exist_ok=True)
             (os.link if exclusive else os.replace)(self._temporary, target)
         else:
-            self._store.fs.put_file(str(self._temporary), target, mode="create" if exclusive else "overwrite")
+            try:
+                self._store.fs.put_file(str(self._temporary), target, mode="create" if exclusive else "overwrite")
+            except OSError as error:
+                # Each S3 server words its refusal differently.
+                if exclusive and self._store.exists(name):
+                    raise FileExistsError(self._store.url(name)) from error
+                raise
         return Blob(path=name, size=self.size, sha256=self._hash.hexdigest())

@@ -74,7 +74,7 @@ def run_on_dask(
     least, most = (threads * factor for factor in _DASK_PARTITIONS_PER_THREAD)
     partitions = min(max(len(tasks), least if len(steps) > 1 else 1), most)
     pipeline = _pipeline(
-        "DaskRunner",
+        "apache_beam.runners.dask.dask_runner.DaskRunner",
         [f"--dask_client_address={address}", f"--dask_npartitions={partitions}", *options],
         tasks,
         steps,

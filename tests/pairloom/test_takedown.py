@@ -42,7 +42,7 @@ SECRET = "zebra"
 
 
 def row(name, image):
-    text = f"A {SECRET} near the {name} house" if name in COPIES | LATER else f"A boat near the {name} house"
+    text = f"A {SECRET} near the {name} {SECRET}" if name in COPIES | LATER else f"A boat near the {name} house"
     return {"id": name, "image": image, "text": text, "lang": "en", "note": text.upper()}
 
 

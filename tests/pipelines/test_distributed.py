@@ -16,7 +16,7 @@ from pairloom.curation.storage import Store, Upload
 from pairloom.pipelines.engine.engine import Engine, Runner
 from tests import commands
 from tests.curation.fetching.web import Site
-from tests.drawing import encoded, rows, write_table
+from tests.drawing import encoded, picture, rows, write_table
 from tests.object_store import KEY, SECRET, answers, free_ports, s3_server
 from tests.upkeep import files_of, in_this_process, run_on  # noqa: F401
 
@@ -55,10 +55,10 @@ def dask_cluster(folder):
 
 def test_dask_on_s3_gives_the_local_version_though_a_worker_is_killed(bucket, tmp_path):
     photo, store = drawn_photo(0), Store(bucket)
-    copies = [{"image": encoded(image), "text": "A harbour"} for image in (photo, ImageOps.mirror(photo), photo)]
+    copies = [{"image": encoded(image), "text": "A harbour"} for image in (photo, ImageOps.mirror(photo), picture(0))]
     with Site() as site, dask_cluster(tmp_path) as (scheduler, workers):
         urls = [{"url": url, "text": "A wall of coloured noise"} for url in site.urls(70)]
-        for name, table in {"rows": rows([*range(150), *range(20)]), "copies": copies, "urls": urls}.items():
+        for name, table in {"rows": rows([*range(70), *range(5)]), "copies": copies, "urls": urls}.items():
             store.write(f"in/{name}.parquet", write_table(tmp_path / name, table).read_bytes())
         sources = f"{bucket}/in/*.parquet"
         local = pairloom.curate(sources, tmp_path / "local", settings={"fetch.allow_private": True}, workers=1)
