@@ -22,5 +22,5 @@ $(UV):
 	.uv/bin/pip install --quiet 'uv>=0.14,<0.15'
 
 .venv/.installed: pyproject.toml uv.lock | $(UV)
-	$(UV) sync --locked --extra xla --python $(PYTHON)
+	$(UV) sync --locked --all-extras --python $(PYTHON)
 	touch $@

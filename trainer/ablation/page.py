@@ -2,13 +2,11 @@
 
 from typing import Any
 
-import jinja2
+from pairloom.curation.report.templates import page_environment
 
 
 def render_page(ablation: dict[str, Any]) -> str:
-    packages = (__package__, "pairloom.curation.report")
-    loader = jinja2.ChoiceLoader([jinja2.PackageLoader(package, ".") for package in packages])
-    environment = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined)
+    environment = page_environment(__package__)
     rows = [row for table in ("equal_steps", "equal_seconds") for row in ablation[table].values()]
     top = max(row["score"]["high"] for row in rows) or 1
     environment.filters.update(
