@@ -7,7 +7,6 @@ import numpy as np
 
 from pairloom.curation.models.inputs import Preprocessor
 from pairloom.trainer.draft import Draft, Draws
-from pairloom.trainer.draft import Inputs as Inputs
 from pairloom.trainer.settings import AugmentSettings
 
 

@@ -12,7 +12,6 @@ from timm.layers import AttentionPoolLatent
 from timm.models.vision_transformer import Block
 from torch import nn
 from torch.nn.functional import linear, scaled_dot_product_attention
-from torch.utils.checkpoint import checkpoint
 
 from pairloom.curation.models.vision import has_patches
 
@@ -24,12 +23,10 @@ class Unit(nn.Module):
     """A part of a network that is sharded, compiled and recomputed as one. Subclasses write `compute`."""
 
     compute: Callable[..., torch.Tensor]
-    recomputed = False
 
     def forward(self, *arguments: Any, **named: Any) -> torch.Tensor:
-        if self.recomputed and torch.is_grad_enabled():
-            return checkpoint(self.compute, *arguments, use_reentrant=False, preserve_rng_state=False, **named)
-        return self.compute(*arguments, **named)
+        # open_clip names its last argument, and XLA's recomputation takes no names.
+        return self.compute(*arguments, *named.values())
 
 
 def attention(

@@ -1,5 +1,6 @@
 """One rank's training loop. It knows neither Ray, nor the selection policy, nor the losses."""
 
+import gc
 import math
 import re
 import time
@@ -51,6 +52,9 @@ class _Training:
     def go_through(self, phase: Phase, start_feed: FeedStarter) -> None:
         """A phase takes over from the one before just as it would from a checkpoint."""
         settings, done = phase.settings, self.step - phase.before
+        if phase.before:
+            # The learner before may be held by cycles, and with it its share of the device's memory.
+            gc.collect()
         learner = Learner(self._state.adapted(settings), settings, self._device)
         del self._state
         clock = time.monotonic()

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from typing import Any
 
 import torch
@@ -14,15 +15,20 @@ from pairloom.trainer.layers import Unit
 from pairloom.trainer.ranks import rank_count
 from pairloom.trainer.settings import TrainSettings
 
+# Of one kind of layer: each NaFlex length and each view, with and without a gradient.
+_MOST_SHAPES = 64
+
 
 def spread(network: nn.Module, settings: TrainSettings, device: Device) -> nn.Module:
     """The module to call in its place. Its backward pass leaves the mean of the ranks' gradients."""
     units = [module for module in network.modules() if isinstance(module, Unit)]
     for unit in units:
-        unit.recomputed = settings.activation_checkpointing
         if settings.compile and device.kind != "xla":
             # Layers of one kind share their compiled code, so the wait does not grow with the depth.
             unit.compute = torch.compile(unit.compute, dynamic=False)
+            torch._dynamo.config.recompile_limit = _MOST_SHAPES
+        if settings.activation_checkpointing:
+            unit.compute = partial(device.recomputed, unit.compute)
     if settings.parallelism == "fsdp" and rank_count() > 1:
         from torch.distributed.device_mesh import init_device_mesh
         from torch.distributed.fsdp import fully_shard

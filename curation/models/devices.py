@@ -4,10 +4,12 @@ import ctypes
 import importlib.util
 import os
 import platform
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
+from torch.utils.checkpoint import checkpoint
 
 from pairloom.curation.errors import UsageError
 
@@ -69,6 +71,17 @@ class Device:
 
     def autocast(self, precision: str) -> AbstractContextManager[Any]:
         return torch.autocast(self.kind, torch.bfloat16, enabled=precision == "bfloat16")
+
+    def recomputed(self, layer: Callable[..., torch.Tensor], *arguments: Any) -> torch.Tensor:
+        """Calls the layer without keeping its activations, and again for its gradient."""
+        if not (torch.is_grad_enabled() and arguments[0].requires_grad):
+            return layer(*arguments)
+        if not self._xla:
+            return checkpoint(layer, *arguments, use_reentrant=False, preserve_rng_state=False)
+        # XLA would merge torch's two passes into one again.
+        from torch_xla.utils.checkpoint import checkpoint as xla_checkpoint
+
+        return xla_checkpoint(layer, *arguments, preserve_rng_state=False)
 
     def put_batch(self, tensor: torch.Tensor) -> torch.Tensor:
         tensor = tensor.to(self.torch, non_blocking=self.kind == "cuda")

@@ -1,4 +1,5 @@
 import copy
+from functools import partial
 
 import pytest
 import torch
@@ -72,6 +73,14 @@ def test_streamlined_towers_give_the_libraries_outputs_and_gradients(layer):
 @pytest.mark.parametrize("changes", [{"micro_batch": 4}, {"micro_batch": 7, "activation_checkpointing": True}])
 def test_micro_batches_and_recomputing_give_the_whole_batchs_gradient(on_one_rank, case, changes):
     assert_same(after_an_update(small(*SPREAD_CASES[case], changes)), on_one_rank[case])
+
+
+def test_layers_compile_whole_and_keep_their_gradients(monkeypatch):
+    # Generating code would take a minute; tracing is the part that depends on us.
+    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend="eager", fullgraph=True))
+    plain, compiled = (learner_for(small(DECODER, NAFLEX, compile=flag)) for flag in (False, True))
+    inputs = inputs_for(plain, small(DECODER, NAFLEX))
+    assert_same(gradients(compiled, inputs), gradients(plain, inputs))
 
 
 def test_two_ranks_give_the_gradients_and_the_checkpoint_of_one(on_one_rank, tmp_path, monkeypatch):

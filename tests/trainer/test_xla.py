@@ -16,7 +16,7 @@ pytestmark = pytest.mark.skipif(not importlib.util.find_spec("torch_xla"), reaso
 
 
 def results_on(device):
-    settings = small(DECODER, DENSE, device=device)
+    settings = small(DECODER, DENSE, device=device, activation_checkpointing=device == "xla")
     learner = learner_for(settings)
     results = {"gradients": gradients(learner, inputs_for(learner, settings))}
     # With these, Adam's bias correction and the decay factor round to 1 along the way, as they do in a long run.
@@ -39,7 +39,10 @@ def xla_and_plain(tmp_path_factory):
     path = tmp_path_factory.mktemp("xla") / "results.pt"
     script = f"from tests.trainer.test_xla import results_on, torch; torch.save(results_on('xla'), {str(path)!r})"
     # Optimising these small graphs would take most of the time.
-    environment = {"CPU_NUM_DEVICES": "2", "XLA_FLAGS": "--xla_backend_optimization_level=0"}
+    environment = {
+        "CPU_NUM_DEVICES": "2",
+        "XLA_FLAGS": "--xla_backend_optimization_level=0 --xla_cpu_use_fusion_emitters=false",
+    }
     subprocess.run([sys.executable, "-c", script], check=True, env=os.environ | environment)
     return torch.load(path), results_on("cpu")
 
