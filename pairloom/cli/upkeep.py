@@ -20,9 +20,9 @@ def add_commands(commands: Any) -> None:
         command.add_argument("--dry-run", action="store_true", help="show what would be removed")
     for command in (removing, compacting):
         command.add_argument("--workers", type=int, metavar="N", help="default: one for each core")
-    removing.add_argument(
-        "names", nargs="*", metavar="KEY_OR_ORIGIN_OR_FILE", help="a URL, path, id, key or SHA-256, or an example image"
-    )
+    naming = "a URL, path, id, key or SHA-256, or an example image"
+    # With "*", argparse takes an option after DATASET to mean that no name follows.
+    removing.add_argument("names", nargs="+", default=[], metavar="KEY_OR_ORIGIN_OR_FILE", help=naming).required = False
     removing.add_argument("--host", action="append", default=[], help="all images of this host and its sub-domains")
     removing.add_argument("--run", action="append", default=[], help="a run that the dataset does not know of")
     collecting.add_argument("--keep", type=int, default=3, metavar="N", help="the newest N versions stay (default: 3)")

@@ -102,7 +102,7 @@ def _example(name: str, newest: Manifest) -> Example | None:
     stored_with = {key.removeprefix("image."): at for key, at in newest.settings.items() if key.startswith("image.")}
     try:
         original = (volume := Volume(name)).content(volume.path, SourceSettings().max_image_bytes)
-    except RowFailure:
+    except (RowFailure, PairloomError):
         return None
     facts, jpeg = stored_form(original, resolve(ImageSettings, stored_with, {"ocr": False}))
     return Example(facts, jpeg) if jpeg else None

@@ -132,7 +132,7 @@ def test_nothing_is_left_in_any_stored_byte_and_nothing_comes_back(tmp_path, ref
     untouched = files_of(out)
     planned = pairloom.takedown(out, "mirrored", dry_run=True)
     assert files_of(out) == untouched and traces(run.url)
-    done = json.loads(commands.run("takedown", out, "mirrored", "--workers=1", "--json").stdout)
+    done = json.loads(commands.run("takedown", out, "--json", "mirrored", "--workers=1").stdout)
     assert done == planned | {"dry_run": False} and SECRET not in json.dumps(done)
     assert (done["samples"], done["pairs"], done["versions"]) == ([key], 4, [1, 2])
     assert done["runs"] == [{"run": run.url, "steps": [3], "checkpoints": [4]}]
