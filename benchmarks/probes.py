@@ -1,6 +1,6 @@
 """The probes on a released model, and on the same architecture with random weights.
 
-python -m benchmarks.probes COCO_FOLDER CLASS_FOLDERS [--rooms 100]
+python -m benchmarks.probes COCO_FOLDER [CLASS_FOLDERS] [--rooms 100]
 """
 
 import argparse
@@ -13,10 +13,10 @@ import torch
 
 from benchmarks.drawn_rooms import write_rooms
 from pairloom.curation.models.devices import Device
-from pairloom.curation.models.encoder import Encoder
 from pairloom.curation.models.locating import DEFAULT_REFERENCE
 from pairloom.curation.models.siglip import Siglip
 from pairloom.trainer.evaluation.dense import DenseProbe
+from pairloom.trainer.evaluation.features import fast_encoder
 from pairloom.trainer.evaluation.linear import LinearProbe
 from pairloom.trainer.students import load_model
 
@@ -24,7 +24,7 @@ from pairloom.trainer.students import load_model
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("coco", type=Path)
-    parser.add_argument("classes", type=Path)
+    parser.add_argument("classes", type=Path, nargs="?")
     parser.add_argument("--rooms", type=int, default=100)
     parser.add_argument("--model", default=DEFAULT_REFERENCE)
     arguments = parser.parse_args()
@@ -38,10 +38,9 @@ def main() -> None:
             "segmentation": DenseProbe("segmentation", arguments.coco),
             "depth": DenseProbe("depth", rooms),
             "normals": DenseProbe("normals", rooms),
-            "linear": LinearProbe(arguments.classes),
-        }
+        } | ({"linear": LinearProbe(arguments.classes)} if arguments.classes else {})
         for weights, model in models.items():
-            encoder = Encoder(model, Device())
+            encoder = fast_encoder(model, Device())
             for kind, probe in probes.items():
                 started = time.process_time()
                 scores = probe.scores(encoder) | {"cpu_seconds": time.process_time() - started}

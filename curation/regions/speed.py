@@ -8,6 +8,7 @@ from torch import nn
 
 from pairloom.curation.models.devices import Device
 from pairloom.curation.models.int8 import quantize_blocks
+from pairloom.curation.models.packed import PackedLinear, pack_linears
 
 _QUICK_GELU_SLOPE = 1.702
 _ATTENTION_NAME = "pairloom_by_heads"
@@ -27,26 +28,13 @@ def speed_up(vision: Any, text: Any, device: Device, precision: str) -> None:
         vision.config._attn_implementation = _ATTENTION_NAME
 
 
-class _PackedLinear(nn.Module):
-    """bfloat16 weights, laid out once as oneDNN wants them, where a plain layer does that for every product."""
-
-    def __init__(self, weight: torch.Tensor, bias: torch.Tensor, activation: str = "none") -> None:
-        super().__init__()
-        self._weight = torch.ops.mkldnn._reorder_linear_weight(weight.bfloat16())
-        self._bias, self._activation = bias.bfloat16(), activation
-
-    def forward(self, tokens: torch.Tensor) -> torch.Tensor:
-        return torch.ops.mkldnn._linear_pointwise(tokens.bfloat16(), self._weight, self._bias, self._activation, [], "")
-
-
 def _pack(layer: Any) -> None:
-    for name, linear in list(layer.self_attn.named_children()):
-        setattr(layer.self_attn, name, _PackedLinear(linear.weight, linear.bias))
+    pack_linears(layer.self_attn)
     # QuickGELU is swish(1.702 x) / 1.702. The layers on either side take the constants, and oneDNN the swish.
     mlp, slope = layer.mlp, _QUICK_GELU_SLOPE
-    mlp.fc1 = _PackedLinear(mlp.fc1.weight * slope, mlp.fc1.bias * slope, "swish")
+    mlp.fc1 = PackedLinear(mlp.fc1.weight * slope, mlp.fc1.bias * slope, "swish")
     mlp.activation_fn = nn.Identity()
-    mlp.fc2 = _PackedLinear(mlp.fc2.weight / slope, mlp.fc2.bias)
+    mlp.fc2 = PackedLinear(mlp.fc2.weight / slope, mlp.fc2.bias)
 
 
 def _attention_by_heads(

@@ -20,6 +20,8 @@ from pairloom.trainer.evaluation.heads import Head, fit_head
 
 # A patch is fitted to this many target pixels across and down.
 _CELLS = 4
+# An image's patches share its pooled features, so at full strength a head learns a few hundred images by heart.
+_POOLED_SPREAD = 0.1
 # Larger test maps are scored on every second or third pixel, which bounds the memory of a map with many classes.
 _LONGEST_SCORED_SIDE = 1024
 
@@ -116,7 +118,12 @@ def _fitted_head(images: Iterator[_Encoded], target: Target, scratch: IO[bytes])
         raise PairloomError("no pixel of the images to fit on has an answer")
     patches = np.memmap(scratch, np.float16, "r").reshape(len(owners), -1)
     targets, outputs = target.prepare(np.concatenate(cells))
-    return fit_head(lambda rows: np.hstack([patches[rows], pooled_matrix[owners[rows]]]), targets, outputs, target.loss)
+    spread = np.repeat([1, _POOLED_SPREAD], [patches.shape[1], pooled_matrix.shape[1]])
+
+    def features_of(rows: np.ndarray) -> np.ndarray:
+        return np.hstack([patches[rows], pooled_matrix[owners[rows]]])
+
+    return fit_head(features_of, targets, outputs, target.loss, spread)
 
 
 def patch_cells(target: np.ndarray, rows: int, columns: int) -> np.ndarray:

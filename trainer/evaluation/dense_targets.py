@@ -14,6 +14,7 @@ from pairloom.curation.errors import PairloomError
 from pairloom.trainer.evaluation.dense_data import UNLABELLED
 
 _MOST_CLASSES = 4096
+_PRIOR_SHARE = 0.5
 _VOID_LABEL = 255
 _DEPTH_RATIO, _ANGLE_DEGREES = 1.25, 11.25
 
@@ -59,7 +60,9 @@ class Segmentation(Target):
         return np.where((labels == void) | (labels <= UNLABELLED), np.nan, labels)
 
     def prepare(self, cells_NC: np.ndarray) -> tuple[np.ndarray, int]:
-        self._classes = np.unique(cells_NC[~np.isnan(cells_NC)])
+        self._classes, counts = np.unique(cells_NC[~np.isnan(cells_NC)], return_counts=True)
+        # Added to the logits in fitting alone, so the head need not learn to favour common classes: mIoU does not.
+        self._head_start_K = torch.from_numpy(_PRIOR_SHARE * np.log(counts / counts.sum())).float()
         if len(self._classes) < 2:
             raise PairloomError("the labels hold one class; if 255 is a class and not `unlabelled`, give --ignore -1")
         if len(self._classes) > _MOST_CLASSES:
@@ -68,7 +71,7 @@ class Segmentation(Target):
         return np.where(np.isnan(cells_NC), np.nan, numbers), len(self._classes)
 
     def errors(self, outputs_NK: torch.Tensor, cells_NC: torch.Tensor) -> torch.Tensor:
-        return -outputs_NK.log_softmax(1).gather(1, cells_NC[..., 0].long())
+        return -(outputs_NK + self._head_start_K).log_softmax(1).gather(1, cells_NC[..., 0].long())
 
     def decided(self, outputs: torch.Tensor) -> torch.Tensor:
         return torch.from_numpy(self._classes)[outputs.max(0).indices][..., None]

@@ -26,11 +26,20 @@ class Head(NamedTuple):
         return torch.from_numpy(features_ND @ self.weight_KD.T + self.bias_K)
 
 
-def fit_head(features_of: Callable[[np.ndarray], np.ndarray], targets: np.ndarray, outputs: int, loss: Loss) -> Head:
-    """`features_of` gives the rows with these numbers. They are standardised, so one schedule serves all."""
+def fit_head(
+    features_of: Callable[[np.ndarray], np.ndarray],
+    targets: np.ndarray,
+    outputs: int,
+    loss: Loss,
+    spread_D: np.ndarray | float = 1,
+) -> Head:
+    """`features_of` gives the rows with these numbers.
+
+    They are standardised, so that one schedule serves all models. One with a smaller `spread_D` is learned slower.
+    """
     rng, count = np.random.default_rng(0), len(targets)
     some_ND = features_of(np.sort(rng.permutation(count)[:_ROWS_FOR_STATISTICS]))
-    mean_D, deviation_D = some_ND.mean(0), some_ND.std(0) + np.float32(1e-6)
+    mean_D, deviation_D = some_ND.mean(0), ((some_ND.std(0) + 1e-6) / spread_D).astype(np.float32)
     weight_KD, bias_K = torch.zeros(outputs, len(mean_D), requires_grad=True), torch.zeros(outputs, requires_grad=True)
     groups = [
         {"params": [weight_KD], "lr": _RATE_TIMES_WIDTH / len(mean_D), "weight_decay": _WEIGHT_DECAY},

@@ -12,6 +12,7 @@ from pairloom.curation.models.siglip import Siglip
 from pairloom.curation.progress import say
 from pairloom.trainer.description import siglip_of
 from pairloom.trainer.evaluation.dense import DenseProbe
+from pairloom.trainer.evaluation.features import fast_encoder
 from pairloom.trainer.evaluation.linear import LinearProbe
 from pairloom.trainer.evaluation.referring import Referring
 from pairloom.trainer.evaluation.retrieval import Retrieval
@@ -79,7 +80,7 @@ class Suite:
                 # An encoder converts its weights, and on a CPU these are the learner's own.
                 weights = {name: tensor.clone() for name, tensor in state.weights.items()}
                 model = Siglip.from_weights(description.architecture, description.preprocessor, weights)
-                encoder = Encoder(model, Device(device))
+                encoder = fast_encoder(model, Device(device))
                 results |= {kind: evaluator.scores(encoder) for kind, evaluator in self._evaluators.items()}
         named = ((kind, *score) for kind, scores in results.items() for score in scores.items())
         return {f"eval_{kind}_{name}": value for kind, name, value in named if name not in _SIZES}
