@@ -9,8 +9,8 @@ from pairloom.curation.dataset.reader import Dataset, open_dataset
 from pairloom.curation.errors import UsageError
 from pairloom.curation.models.locating import model_folder
 from pairloom.curation.progress import say
-from pairloom.curation.selection.shares import captioned_count, check_size
-from pairloom.curation.storage import Store, digest
+from pairloom.curation.selection.shares import check_size, usable_count
+from pairloom.curation.storage import Store
 from pairloom.trainer.cluster.launch import Launch, launch_and_follow
 from pairloom.trainer.distillation.preparing import fitted_to_teacher, with_pinned_teacher
 from pairloom.trainer.evaluation.settings import PATHS
@@ -88,11 +88,11 @@ def given_settings(config: Location | None, settings: Mapping[str, Any] | None) 
 
 def with_batch_that_fits(settings: TrainSettings, dataset: Dataset) -> TrainSettings:
     """A recipe's batch shrinks until the dataset holds two of them, and still divides among devices."""
-    samples, size = captioned_count(dataset), settings.batch_size
+    samples, size = usable_count(dataset, settings.selection), settings.batch_size
     while 2 * size > samples and size % (2 * settings.workers) == 0 and size > 2:
         size //= 2
     if size < settings.batch_size and samples:
-        say(f"The dataset has only {samples:,} samples with a text, so batch_size is {size}.")
+        say(f"The dataset has only {samples:,} samples to train on, so batch_size is {size}.")
     return settings.model_copy(update={"batch_size": size})
 
 
@@ -119,7 +119,7 @@ def _new_run(store: Store, dataset: Dataset, recipe: str, settings: TrainSetting
     record = RunRecord(
         dataset=dataset.url,
         dataset_version=dataset.version,
-        dataset_digest=digest(dataset.manifest.parts),
+        dataset_digest=dataset.manifest.identity,
         recipe=recipe,
         settings=settings,
     )
@@ -140,5 +140,5 @@ def _resumed_settings(record: RunRecord, recipe: str | None, given: Mapping[str,
 
 def _check_same_data(record: RunRecord, dataset: Dataset) -> None:
     pinned = record.dataset_version
-    if dataset.version < pinned or digest(open_dataset(dataset.url, pinned).manifest.parts) != record.dataset_digest:
+    if dataset.version < pinned or open_dataset(dataset.url, pinned).manifest.identity != record.dataset_digest:
         raise UsageError(f"this run trains on version {pinned} of {record.dataset}; use another --out for a new run")
