@@ -1,5 +1,6 @@
 """Starts the service."""
 
+import gc
 import json
 import logging
 import os
@@ -57,6 +58,8 @@ def serve(home: Home, database_url: str | None, policy: Policy, host: str, port:
         print(f"Serving on http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}")
         print(f"The first admin token is in {home.token_file}")
         print(f"Jobs may use: {', '.join(policy.roots)}", flush=True)
+        # A full collection would walk every imported module, and hold up all requests meanwhile.
+        gc.freeze()
         with service.working():
             uvicorn.Server(config).run([listener])
 

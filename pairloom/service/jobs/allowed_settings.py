@@ -24,18 +24,19 @@ HARMLESS = {
     "dedup": "min_agreement min_overlap near scan",
     "distill": "labels least_area regime teacher_size temperature template weight",
     "embed": "device enabled precision texts_per_language",
+    "eval": "every language",
     "filter": "blank languages max_aspect min_characters min_score min_side min_words placeholders require_text "
     "top_share",
     "finetune": "learning_rate selects_alone share",
     "image": "ocr quality short_side",
-    "model": "context_length freeze heads image_size patch_size size text_depth vision_depth vocabulary width",
+    "model": "context_length freeze heads image_size patch_size positions size text_depth vision_depth vocabulary width",
     "optimizer": "beta2 clip_norm kind learning_rate warmup weight_decay",
     "prune": "cluster_size similarity",
     "publish": "max_texts shard_samples",
     "regions": "device enabled max_overlap max_per_image min_further_score min_score precision",
     "resolution": "image_size naflex_lengths patch_size start stretch",
     "selection": "ahead chunks cpus filter_ratio gain gpus held_out hold_languages image_size languages policy "
-    "refresh_every resource scorers screen",
+    "refresh_every resource scorers screen uncaptioned",
     "self_distillation": "head_width local_side local_views loss masked_share masked_weight momentum prototypes start"
     " weight",
     "source": "encoding folder_labels id_column image_column lang_column text_columns url_column",
@@ -52,8 +53,18 @@ CEILINGS = (
     "fetch.timeout",
     "source.max_image_bytes",
 )
-FILES = ("balance.concepts",)
-LISTS_WITH_FILES = ("filter.blocked_hashes", "filter.blocked_hosts", "regions.categories")
+FILES = (
+    "balance.concepts",
+    "eval.depth",
+    "eval.labels",
+    "eval.linear",
+    "eval.normals",
+    "eval.referring",
+    "eval.retrieval",
+    "eval.segmentation",
+    "eval.zeroshot",
+)
+LISTS_WITH_FILES = ("eval.templates", "filter.blocked_hashes", "filter.blocked_hosts", "regions.categories")
 MODELS = (
     "content.classifier",
     "distill.teacher",
@@ -110,7 +121,7 @@ class SettingsCheck:
         return value
 
     def _file(self, location: str, stored: bool) -> str:
-        if stored and not (os.path.isabs(location) or roots.is_url(location)):
+        if "{}" in location or (stored and not (os.path.isabs(location) or roots.is_url(location))):
             raise UsageError(f"{location} is not a path under the service's roots")
         return self._policy.located_exactly(location)
 

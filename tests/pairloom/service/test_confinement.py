@@ -79,6 +79,7 @@ def test_locations_outside_the_roots_are_refused(served, location):
         curating("dataset", **{"embed.model": location}),
         {"kind": "train", "dataset": "dataset", "run": location},
         {"kind": "train", "dataset": "dataset", "run": "run", "settings": {"model.start_from": location}},
+        {"kind": "train", "dataset": "dataset", "run": "run", "settings": {"eval.retrieval": location}},
         {"kind": "takedown", "dataset": "dataset", "examples": [location]},
     ):
         assert "outside the service's roots" in served.submit(step, expect=422), step
