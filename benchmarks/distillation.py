@@ -49,8 +49,9 @@ STUDENT = {
     "batch_size": 40,
     "device": "cpu",
     "distill.teacher_size": TEACHER_SIDE,
-    "optimizer.learning_rate": 3e-3,
 }
+# The best of 0.001, 0.003 and 0.01 for each, by the training loss of the first fold.
+RATES = {"adamw": 3e-3, "shampoo": 1e-2}
 REGIMES = ("labels", "fixed", "independent", "consistent", "function_matching")
 ARMS = {
     "regimes": [(regime, "adamw", steps) for regime in REGIMES for steps in (4 * SHORT, SHORT)],
@@ -172,7 +173,8 @@ def measure(photos: Photos, part: str, results: Path, folds: Iterable[int]) -> N
             for regime, kind, steps in ARMS[part]:
                 if (fold, arm := f"{regime} {kind} {steps}") in done:
                     continue
-                changes = {"steps": steps, "optimizer.kind": kind, "distill.teacher": teacher, "distill.regime": regime}
+                changes: dict[str, Any] = {"steps": steps, "distill.teacher": teacher, "distill.regime": regime}
+                changes["optimizer"] = {"kind": kind, "learning_rate": RATES[kind]}
                 if regime == "labels":
                     changes |= {"distill.regime": "consistent", "distill.temperature": 1}
                 started = time.process_time()

@@ -19,7 +19,8 @@ from pairloom.trainer.settings import OptimizerSettings
 
 # Steps between refreshes of the eigenbases. heavyball adds up its reciprocal, which is exact for a power of two.
 _REFRESH_EVERY = 8
-_LARGEST_FACTOR = 1024
+# Larger kernels are cut into blocks, each with factors of its own.
+_BLOCK_SIDE = 512
 _STEPS = "steps"
 
 
@@ -42,7 +43,8 @@ class Shampoo(torch.optim.Optimizer):
             shampoo_beta=settings.beta2,
             weight_decay=settings.weight_decay,
             precondition_frequency=_REFRESH_EVERY,
-            max_precond_dim=_LARGEST_FACTOR,
+            max_precond_dim=_BLOCK_SIDE,
+            split=True,
             # Dampening adds noise, which ranks and resumed runs would not share.
             dampening=0.0,
         )
@@ -83,7 +85,9 @@ class Shampoo(torch.optim.Optimizer):
 
     def _step_kernels(self, rate: float) -> None:
         self._shampoo.param_groups[0].update(lr=rate, base_lr=rate)
-        self._shampoo.step()
+        # Searching for the best order of each small product takes longer than the product.
+        with torch.backends.opt_einsum.flags(enabled=False):
+            self._shampoo.step()
 
     def _parts(self, kernel: nn.Parameter) -> dict[str, torch.Tensor]:
         leaves = tree_leaves_with_path(self._shampoo.state.get(kernel, {}))

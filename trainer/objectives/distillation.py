@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch
-from torch.nn.functional import kl_div, normalize
+from torch.nn.functional import normalize
 
 from pairloom.curation.errors import UsageError
 from pairloom.curation.models.devices import Device
@@ -23,7 +23,8 @@ _LOSS = "distillation"
 def distillation_loss(student_logits: torch.Tensor, teacher_logits: torch.Tensor, temperature: float) -> torch.Tensor:
     """The mean over rows of KL(teacher || student). The square keeps the gradient's size at any temperature."""
     student, teacher = ((logits / temperature).log_softmax(1) for logits in (student_logits, teacher_logits.detach()))
-    return temperature**2 * kl_div(student, teacher, reduction="batchmean", log_target=True)
+    # Written out, because torch_xla has no gradient for `kl_div`.
+    return temperature**2 * (teacher.exp() * (teacher - student)).sum(1).mean()
 
 
 class _Distillation(Objective):

@@ -41,7 +41,8 @@ def test_kernels_get_the_librarys_shampoo_and_the_rest_adam():
 
 
 @pytest.mark.parametrize("stop", [0, 1, 5, 8, 11])
-def test_state_goes_through_safetensors_and_resumes_exactly(stop):
+def test_state_goes_through_safetensors_and_resumes_exactly(stop, monkeypatch):
+    monkeypatch.setattr("pairloom.trainer.distillation.shampoo._BLOCK_SIDE", 16)
     unbroken, resumed = network(), network()
     train(unbroken, [shampoo(unbroken)], range(20))
     train(resumed, [first := shampoo(resumed)], range(stop))

@@ -9,7 +9,6 @@ from benchmarks.export import TEXTS, in_pairloom, in_transformers, least_cosines
 from pairloom.cli import main
 from pairloom.curation.models.devices import Device
 from pairloom.curation.models.encoder import Encoder
-from pairloom.curation.tables import vector_matrix
 from pairloom.trainer.export.exporting import as_reference
 from pairloom.trainer.local import train_locally
 from pairloom.trainer.students import load_model
@@ -49,4 +48,4 @@ def test_run_serves_as_the_reference_of_a_dataset(run, tmp_path):
     assert dataset.manifest.reference.model == as_reference(run.url) == f"{run.url}/exports/000000008"
     stored = dataset.jpegs(dataset.store.read_table(dataset.manifest.parts[0].samples.path))
     plain = Encoder(load_model(run.url), Device("cpu"), "float32").jpegs(stored)
-    np.testing.assert_allclose(vector_matrix(dataset.embeddings()["image_embedding"]), plain, atol=2e-3)
+    np.testing.assert_allclose(dataset.embeddings()["image_embedding"].to_pylist(), plain, atol=2e-3)
