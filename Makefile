@@ -9,7 +9,7 @@ demo: setup
 	.venv/bin/pairloom demo
 
 test: setup
-	.venv/bin/pytest
+	OMP_NUM_THREADS=1 .venv/bin/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 lint: setup
 	.venv/bin/ruff check

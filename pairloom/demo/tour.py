@@ -13,8 +13,6 @@ from pairloom.demo.sample import HELD_OUT, write_sample
 _TRAINING = {
     "steps": 800,
     "batch_size": 64,
-    # The scenes are so alike that a joint draw would favour the wrong captions, which fit no other scene either.
-    "selection": {"chunks": 1, "gain": 2},
     # Every word and both shapes matter here.
     "augment": {"crop": 0.85, "tone": 0.1, "drop_patches": 0.25, "drop_tokens": 0},
 }

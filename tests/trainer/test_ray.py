@@ -4,17 +4,19 @@ import json
 import os
 import subprocess
 import sys
+from contextlib import suppress
 
 import numpy as np
+import psutil
 import pytest
 import yaml
 
 import pairloom
-from benchmarks.local_feed import train_locally
 from pairloom.trainer.cluster.launch import _NO_TELEMETRY, _OWN_CLUSTER
-from pairloom.trainer.logs import last_metrics
+from pairloom.trainer.local import train_locally
+from pairloom.trainer.logs import last_metrics, summed_mixture
 from tests import commands
-from tests.trainer.small import SMALL, small
+from tests.trainer.small import SMALL
 
 
 def train_arguments(dataset, folder, *assignments):
@@ -33,18 +35,18 @@ def wait_for_step(folder, step):
     commands.wait_for(is_there)
 
 
-def kill_actor(job, title):
-    next(child for child in job.children(recursive=True) if title in " ".join(child.cmdline()[:1])).kill()
+def kill_actor(cluster, title):
+    for child in cluster.children(recursive=True):
+        with suppress(psutil.Error):
+            if title in " ".join(child.cmdline()[:1]):
+                return child.kill()
+    raise AssertionError(f"there is no {title}")
 
 
-def test_killing_a_scorer_a_trainer_and_the_command_changes_nothing(embedded, tmp_path, single_thread):
-    arguments = train_arguments(embedded, tmp_path, "steps=400", "checkpoint_every=35", "selection.scorers=2", "cpus=1")
+def test_killing_the_command_changes_nothing(embedded, tmp_path, single_thread):
+    arguments = train_arguments(embedded, tmp_path, "steps=300", "checkpoint_every=35", "cpus=1")
     job = commands.start(*arguments)
-    wait_for_step(tmp_path, 35)
-    kill_actor(job, "ray::Scorer")
-    wait_for_step(tmp_path, 105)
-    kill_actor(job, "ray::RayTrainWorker")
-    wait_for_step(tmp_path, 210)
+    wait_for_step(tmp_path, 70)
     commands.kill_and_expect_no_orphans(job)
 
     early = {file: file.stat().st_mtime_ns for file in tmp_path.glob("run/metrics/000000001-*")}
@@ -71,31 +73,56 @@ def single_thread():
 
 @pytest.fixture
 def cluster(tmp_path, monkeypatch):
-    """Two nodes on loopback, in a process of their own."""
+    """On loopback: a head for one trainer, and a node for the other and the scorers. A line of input replaces it."""
     (tmp_path / "ray_bootstrap_config.yaml").write_text("{}")
-    for name, value in (
-        _NO_TELEMETRY | _OWN_CLUSTER | {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": "5eed" * 16}
-    ).items():
+    quick_to_notice = {"RAY_health_check_initial_delay_ms": "0", "RAY_health_check_period_ms": "500"}
+    token = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": "5eed" * 16}
+    for name, value in (_NO_TELEMETRY | _OWN_CLUSTER | token | quick_to_notice).items():
         monkeypatch.setenv(name, value)
     script = """
 import json, sys
 from ray.cluster_utils import Cluster
-cluster = Cluster(initialize_head=True, head_node_args={"num_cpus": 2, "include_dashboard": False})
-cluster.add_node(num_cpus=1)
+head = {"num_cpus": 1, "include_dashboard": False, "resources": {"trainer": 1}}
+cluster = Cluster(initialize_head=True, head_node_args=head)
+node = cluster.add_node(num_cpus=3, resources={"trainer": 1, "scorer": 2})
 print(json.dumps(cluster.address), flush=True)
-sys.stdin.read()
+for _ in sys.stdin:
+    cluster.remove_node(node, allow_graceful=False)
+    node = cluster.add_node(num_cpus=3, resources={"trainer": 1, "scorer": 2})
+    print(flush=True)
 cluster.shutdown()
-"""
+""".strip()
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    with subprocess.Popen([sys.executable, "-c", script], env=os.environ | {"HOME": str(tmp_path)}, **pipes) as nodes:
-        yield json.loads(nodes.stdout.readline())
+    with psutil.Popen([sys.executable, "-c", script], env=os.environ | {"HOME": str(tmp_path)}, **pipes) as nodes:
+        yield nodes, json.loads(nodes.stdout.readline())
 
 
-def test_two_workers_on_a_joined_cluster_train_as_one_does(embedded, tmp_path, cluster):
-    arguments = [*train_arguments(embedded, tmp_path, "selection.policy=easy_reference"), "--address", cluster]
-    assert "5 in all" in commands.run(*arguments, "--set", "selection.scorers=4", expect=2).stderr
-    commands.run(*arguments, "--set", "workers=2")
-    two = pairloom.open_run(tmp_path / "run")
-    one = train_locally(embedded, str(tmp_path / "one"), small(selection={"policy": "easy_reference"}))
-    assert two.selections().select(["step", "sample", "text"]) == one.selections().select(["step", "sample", "text"])
-    np.testing.assert_allclose(two.metrics()["loss"], one.metrics()["loss"], rtol=1e-4)
+def test_losing_a_scorer_a_trainer_and_a_node_leaves_the_selections_of_an_unbroken_run(
+    embedded, tmp_path, cluster, single_thread
+):
+    nodes, address = cluster
+    # Two ranks round differently from one; at a low rate, that does not grow until it tips a choice.
+    settings = ["steps=160", "checkpoint_every=20", "selection.scorers=2", "selection.filter_ratio=0.5"]
+    settings += ["optimizer.learning_rate=1e-4", "trainer_resource=trainer", "selection.resource=scorer"]
+    arguments = [*train_arguments(embedded, tmp_path, *settings), "--address", address]
+    assert (
+        "need 4 CPU, 1 trainer, 3 scorer" in commands.run(*arguments, "--set", "selection.scorers=3", expect=2).stderr
+    )
+
+    job = commands.start(*arguments, "--set", "workers=2")
+    wait_for_step(tmp_path, 20)
+    kill_actor(nodes, "ray::Scorer")
+    wait_for_step(tmp_path, 60)
+    kill_actor(nodes, "ray::RayTrainWorker")
+    wait_for_step(tmp_path, 100)
+    assert job.poll() is None
+    print(file=nodes.stdin, flush=True)
+    nodes.stdout.readline()
+    assert job.wait(300) == 0, job.stderr.read()
+
+    run = pairloom.open_run(tmp_path / "run")
+    one_rank = run.record.settings.model_copy(update={"workers": 1})
+    unbroken, chosen = train_locally(embedded, str(tmp_path / "unbroken"), one_rank), ["step", "sample", "text"]
+    assert run.selections().select(chosen) == unbroken.selections().select(chosen)
+    np.testing.assert_allclose(run.metrics()["loss"], unbroken.metrics()["loss"], rtol=1e-4)
+    assert summed_mixture(run.mixture(), "lang") == summed_mixture(unbroken.mixture(), "lang")
