@@ -29,7 +29,8 @@ HARMLESS = {
     "top_share",
     "finetune": "learning_rate selects_alone share",
     "image": "ocr quality short_side",
-    "model": "context_length freeze heads image_size patch_size positions size text_depth vision_depth vocabulary width",
+    "model": "context_length freeze heads image_size patch_size positions size text_depth vision_depth vocabulary "
+    "width",
     "optimizer": "beta2 clip_norm kind learning_rate warmup weight_decay",
     "prune": "cluster_size similarity",
     "publish": "max_texts shard_samples",
