@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any, Self, TypeVar
 
 import fsspec
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 from fsspec.implementations.local import LocalFileSystem
@@ -28,6 +29,7 @@ INCOMPLETE, SCRATCH = ".incomplete", "staging/jobs"
 _DELETING_THREADS = 16
 # Reading this many bytes between two ranges costs less than another call, or another request.
 _LOCAL_GAP, _REMOTE_GAP = 16 << 10, 256 << 10
+_FILE_BITS = 44
 Location = str | os.PathLike[str]
 RecordT = TypeVar("RecordT", bound=BaseModel)
 
@@ -133,30 +135,38 @@ class Store:
             return pq.ParquetFile(file, pre_buffer=False).read(columns=columns, use_threads=False)
 
     def read_ranges(self, ranges: Sequence[tuple[str, int, int]]) -> list[bytes]:
-        """The bytes at each (name, offset, length). Neighbours are read together, and remote spans side by side."""
-        gap = _LOCAL_GAP if self.is_local else _REMOTE_GAP
-        names: list[str] = []
-        starts: list[int] = []
-        ends: list[int] = []
-        span_of = [0] * len(ranges)
-        for index in sorted(range(len(ranges)), key=ranges.__getitem__):
-            name, offset, length = ranges[index]
-            if not names or name != names[-1] or offset > ends[-1] + gap:
-                names.append(name)
-                starts.append(offset)
-                ends.append(offset)
-            ends[-1], span_of[index] = max(ends[-1], offset + length), len(names) - 1
-        paths = {name: self.path(name) for name in names}
-        spans = self.fs.cat_ranges([paths[name] for name in names], starts, ends) if names else []
-        for name, start, end, span in zip(names, starts, ends, spans, strict=True):
+        """The bytes at each (name, offset, length)."""
+        if not ranges:
+            return []
+        names, offsets, lengths = zip(*ranges, strict=True)
+        return self.read_column(pa.array(names).dictionary_encode(), np.array(offsets), np.array(lengths)).to_pylist()
+
+    def read_column(self, names: pa.DictionaryArray, offsets: np.ndarray, lengths: np.ndarray) -> pa.LargeBinaryArray:
+        """The same for columns. Neighbours are read together, and remote spans side by side."""
+        order = np.lexsort((offsets, files := names.indices.to_numpy().astype(np.int64)))
+        # All files on one line, each far from the next.
+        starts = (files << _FILE_BITS | offsets)[order]
+        reach = np.maximum.accumulate(starts + lengths[order])
+        opens_span = np.r_[True, starts[1:] > reach[:-1] + (_LOCAL_GAP if self.is_local else _REMOTE_GAP)]
+        span_starts, span_ends = starts[opens_span], reach[np.roll(opens_span, -1)]
+        spans = self._read_spans(names.dictionary.take(span_starts >> _FILE_BITS), span_starts, span_ends)
+        sizes, places = span_ends - span_starts, np.empty_like(order)
+        places[order] = starts + (sizes.cumsum() - sizes - span_starts)[opens_span.cumsum() - 1]
+        content = pa.array(np.frombuffer(b"".join(spans), np.uint8))
+        pieces = pa.LargeListViewArray.from_arrays(places, lengths.astype(np.int64), content).flatten()
+        bounds = pa.py_buffer(np.r_[0, lengths.cumsum()].astype(np.int64) + pieces.offset)
+        return pa.Array.from_buffers(pa.large_binary(), len(lengths), [None, bounds, pieces.buffers()[1]])
+
+    def _read_spans(self, names: pa.Array, starts: np.ndarray, ends: np.ndarray) -> list[bytes]:
+        paths = [self.path(name) for name in names.to_pylist()]
+        firsts, lasts = ((at % 2**_FILE_BITS).tolist() for at in (starts, ends))
+        spans = self.fs.cat_ranges(paths, firsts, lasts)
+        for name, first, last, span in zip(names, firsts, lasts, spans, strict=True):
             if isinstance(span, Exception):
                 raise span
-            if len(span) != end - start:
-                raise OSError(f"{self.url(name)} is cut short: it ends before byte {end:,}")
-        return [
-            spans[span][offset - starts[span] : offset - starts[span] + length]
-            for span, (_, offset, length) in zip(span_of, ranges, strict=True)
-        ]
+            if len(span) != last - first:
+                raise OSError(f"{self.url(name.as_py())} is cut short: it ends before byte {last:,}")
+        return spans
 
     def write(self, name: str, content: bytes, *, exclusive: bool = False) -> Blob:
         """With `exclusive`, only one of several writers succeeds; the others get FileExistsError."""
@@ -209,13 +219,14 @@ def parquet_bytes(table: pa.Table) -> bytes:
 class Upload:
     """A file that is written aside and enters the store on `commit`."""
 
-    def __init__(self, store: Store) -> None:
-        self._store = store
+    def __init__(self, store: Store, *, read_soon: bool = True) -> None:
+        """A file that will not be read soon gives its page cache to the next, which is cheaper than fresh memory."""
+        self._store, self._read_soon = store, read_soon
         # Inside a local store, so that committing is a rename on one disk.
         folder = Path(store.path(INCOMPLETE) if store.is_local else tempfile.gettempdir())
         folder.mkdir(parents=True, exist_ok=True)
         self._temporary = folder / uuid.uuid4().hex
-        self._file = self._temporary.open("xb", buffering=1 << 20)
+        self._file = self._temporary.open("xb", buffering=1 << 16)
         self._hash = hashlib.sha256()
         self.size = 0
 
@@ -240,6 +251,8 @@ class Upload:
         if self._store.is_local:
             if durable:
                 os.fsync(self._file.fileno())
+            if not self._read_soon and hasattr(os, "posix_fadvise"):
+                os.posix_fadvise(self._file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
             os.makedirs(os.path.dirname(target), exist_ok=True)
             (os.link if exclusive else os.replace)(self._temporary, target)
         else:

@@ -49,7 +49,7 @@ def _screen_split(job: Job, blocklists: Blocklists, listed: str, split: StagedSp
     def screened() -> pa.Table:
         records = store.read_table(split.records)
         # A job beside this one may have staged the same split again, and not have checked it yet.
-        records = erased(records, job.takedowns.order.covers(records))
+        records = erased(records, job.takedowns.order.covers(records)) if job.takedowns else records
         pairs = pairs_of(
             records, store.read_table(job.table_once("texts", inputs, partial(cleaned_texts, records, settings.text)))
         )

@@ -27,8 +27,13 @@ def failure_facts(failure: RowFailure) -> dict[str, Any]:
 
 def read_jpegs(store: Store, images: pa.Table) -> list[bytes]:
     """The stored image of each row of a table with `pack`, `offset` and `length`."""
-    packs, offsets, lengths = (images[name].to_pylist() for name in ("pack", "offset", "length"))
-    return store.read_ranges(list(zip(map(pack_path, packs), offsets, lengths, strict=True)))
+    return jpeg_column(store, images).to_pylist() if len(images) else []
+
+
+def jpeg_column(store: Store, images: pa.Table) -> pa.LargeBinaryArray:
+    packs = images["pack"].combine_chunks().dictionary_encode()
+    paths = pa.DictionaryArray.from_arrays(packs.indices, list(map(pack_path, packs.dictionary.to_pylist())))
+    return store.read_column(paths, images["offset"].to_numpy(), images["length"].to_numpy())
 
 
 def pack_path(pack: str) -> str:

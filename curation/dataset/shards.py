@@ -2,19 +2,21 @@
 
 import json
 import tarfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic_core import to_json
 
-from pairloom.curation.dataset.packs import read_jpegs
+from pairloom.curation.dataset.packs import jpeg_column
 from pairloom.curation.storage import NAME_LENGTH, Blob, Store, Upload
 from pairloom.curation.tables import runs
 
 _BLOCK = tarfile.BLOCKSIZE
-_BATCH_BYTES = 16 << 20
+# Large reads take few requests, while small pieces of tar stay in the processor's cache.
+_READ_BYTES, _BUILT_BYTES = 16 << 20, 4 << 20
+_ENTRY_OVERHEAD = 5 * _BLOCK
 _SIZE_DIGITS, _CHECKSUM_DIGITS = slice(124, 135), slice(148, 154)
 _PADDINGS = pa.array([bytes(length) for length in range(_BLOCK)])
 
@@ -22,17 +24,22 @@ _PADDINGS = pa.array([bytes(length) for length in range(_BLOCK)])
 def write_shard(store: Store, samples: pa.Table) -> tuple[Blob, pa.Array]:
     """Copies the images from where `pack`, `offset` and `length` say. Gives the tar, and where each starts in it."""
     offsets = []
-    batches = (samples["length"].to_numpy() + 6 * _BLOCK).cumsum() // _BATCH_BYTES
-    with Upload(store) as upload:
-        for rows in runs(pa.chunked_array([batches])):
-            batch = samples.slice(rows.start, len(rows)).combine_chunks().to_batches()[0]
-            jpegs = pa.array(read_jpegs(store, batch), pa.binary())
-            entries = members(batch["sample"], {"jpg": jpegs, "txt": _caption(batch["texts"]), "json": as_json(batch)})
-            sizes = pc.binary_length(entries).to_numpy().astype(np.int64)
-            offsets.append(upload.size + sizes.cumsum() - sizes + _BLOCK)
-            upload.write(_bytes_of(entries))
+    with Upload(store, read_soon=False) as upload:
+        for read in _batches(samples, 0, _READ_BYTES):
+            with_pixels = read.append_column("jpeg", jpeg_column(store, read))
+            for table in _batches(with_pixels, _ENTRY_OVERHEAD, _BUILT_BYTES):
+                batch = table.combine_chunks().to_batches()[0]
+                contents = {"jpg": batch["jpeg"], "txt": _caption(batch["texts"]), "json": as_json(batch)}
+                sizes = pc.binary_length(entries := members(batch["sample"], contents)).to_numpy().astype(np.int64)
+                offsets.append(upload.size + sizes.cumsum() - sizes + _BLOCK)
+                upload.write(_bytes_of(entries))
         upload.write(bytes(2 * _BLOCK))
         return upload.commit_by_content("shards", ".tar"), pa.array(np.concatenate(offsets))
+
+
+def _batches(samples: pa.Table, overhead: int, size: int) -> Iterator[pa.Table]:
+    numbers = (samples["length"].to_numpy() + overhead).cumsum() // size
+    return (samples.slice(rows.start, len(rows)) for rows in runs(pa.chunked_array([numbers])))
 
 
 def members(keys: pa.Array, contents: Mapping[str, pa.Array]) -> pa.Array:

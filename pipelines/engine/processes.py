@@ -23,6 +23,8 @@ ATTEMPTS = 3
 _SINGLE_THREADED = dict.fromkeys(
     ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "OPENCV_FOR_THREADS_NUM", "RAYON_NUM_THREADS"), "1"
 )
+# Arrow would hand freed memory back at once, and fault it in again for the next table.
+_KEEP_MEMORY = {"MIMALLOC_PURGE_DELAY": "3000"}
 
 
 class WorkerPool:
@@ -79,7 +81,11 @@ class _Worker:
         with theirs:
             # Its standard output goes to standard error, which keeps ours for the command's result.
             self._process = start_module(
-                __name__, [str(theirs.fileno()), preload], _SINGLE_THREADED, pass_fds=[theirs.fileno()], stdout=2
+                __name__,
+                [str(theirs.fileno()), preload],
+                _SINGLE_THREADED | _KEEP_MEMORY,
+                pass_fds=[theirs.fileno()],
+                stdout=2,
             )
 
     def exchange(self, request: Any) -> Any:

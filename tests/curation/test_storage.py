@@ -1,7 +1,10 @@
 import pickle
+import random
 import uuid
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from pairloom.curation.storage import Store, Upload
 
@@ -23,6 +26,15 @@ def test_failed_write_leaves_nothing(store):
         upload.write(b"half")
         raise OSError("disk full")
     assert store.fs.find(store.root) == []
+
+
+@settings(derandomize=True, database=None, deadline=None, max_examples=40)
+@given(st.lists(st.tuples(st.sampled_from("xy"), st.integers(0, 900_000), st.integers(0, 50_000)), max_size=8))
+def test_ranges_near_far_or_overlapping_are_what_slicing_gives(ranges):
+    store, contents = Store("memory://ranges"), {name: random.Random(name).randbytes(950_000) for name in "xy"}
+    for name, content in contents.items():
+        store.write(name, content)
+    assert store.read_ranges(ranges) == [contents[name][offset:][:length] for name, offset, length in ranges]
 
 
 def test_ranges_come_back_in_the_order_asked(store):
