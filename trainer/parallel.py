@@ -10,7 +10,7 @@ import torch
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
-from pairloom.curation.models.devices import Device
+from pairloom.curation.models.devices import Device, on_cpu
 from pairloom.trainer.layers import Unit
 from pairloom.trainer.ranks import rank_count
 from pairloom.trainer.settings import TrainSettings
@@ -62,7 +62,7 @@ def whole(tensor: Any) -> torch.Tensor:
 
 def gathered(tensors: Mapping[str, torch.Tensor]) -> dict[str, torch.Tensor]:
     # The ranks must ask in one order, and safetensors gives each process its own.
-    return {name: whole(tensors[name].detach()).cpu().contiguous() for name in sorted(tensors)}
+    return {name: on_cpu(whole(tensors[name].detach())).contiguous() for name in sorted(tensors)}
 
 
 def split_like(parameter: Any, tensor: torch.Tensor) -> torch.Tensor:

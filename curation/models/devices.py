@@ -113,6 +113,24 @@ class Device:
         return compile_times[0] if compile_times else 0
 
 
+def on_cpu(tensor: torch.Tensor) -> torch.Tensor:
+    """Puts XLA's shards together on the host. `cpu()` would compile a graph for that, each time anew."""
+    if tensor.device.type != "xla":
+        return tensor.detach().cpu()
+    import torch_xla
+    from torch_xla.core import xla_model
+    from torch_xla.distributed import spmd
+
+    torch_xla.sync()
+    xla_model.wait_device_ops()
+    if not isinstance(sharded := spmd.wrap_if_sharded(tensor), spmd.XLAShardedTensor):
+        return tensor.detach().cpu()
+    whole = torch.empty(tensor.shape, dtype=tensor.dtype)
+    for shard in sharded.local_shards:
+        whole[... if shard.indices is ... else tuple(shard.indices)] = shard.unpadded_data
+    return whole
+
+
 def _start_xla() -> Any:
     """Must come before the process's first backward pass."""
     if os.environ.setdefault("PJRT_DEVICE", "CPU") != "TPU":

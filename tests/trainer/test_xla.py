@@ -31,7 +31,8 @@ def results_on(device):
         from torch_xla import _XLAC
 
         results["sharding"] = _XLAC._get_xla_sharding_spec(learner.parameters["text.text_projection.weight"])
-    return results | {"weight": learner.state().weights["text.text_projection.weight"]}
+    results["weight"] = learner.state().weights["text.text_projection.weight"]
+    return results | {"compilations after a checkpoint": learner.device.compilations()}
 
 
 @pytest.fixture(scope="module")
@@ -64,3 +65,4 @@ def test_compiling_stops_though_captions_regions_and_aspects_vary(xla_and_plain)
     counts = [step["compilations"] for step in xla_and_plain[0]["steps"]]
     # After the first step, one graph for each of the two lengths.
     assert counts[0] < counts[9] == counts[-1] <= counts[0] + 2
+    assert xla_and_plain[0]["compilations after a checkpoint"] == counts[-1]
