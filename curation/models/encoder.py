@@ -9,8 +9,8 @@ from torch import nn
 
 from pairloom.curation.errors import UsageError
 from pairloom.curation.models.devices import Device
-from pairloom.curation.models.fused import fuse_gelu
 from pairloom.curation.models.int8 import fastest_precision, quantize_blocks
+from pairloom.curation.models.packed import fuse_gelu
 from pairloom.curation.models.resolution import check_side
 from pairloom.curation.models.siglip import Siglip
 from pairloom.curation.models.vision import image_features, patch_count, patch_tokens, pooled

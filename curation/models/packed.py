@@ -3,8 +3,6 @@
 import torch
 from torch import nn
 
-from pairloom.curation.models.fused import LinearGelu
-
 
 class PackedLinear(nn.Module):
     """Its weights are laid out once as oneDNN wants them, where a plain layer does that for every product."""
@@ -23,6 +21,15 @@ class PackedLinear(nn.Module):
 
 def pack_linears(module: nn.Module) -> None:
     for name, layer in list(module.named_modules()):
-        if isinstance(layer, nn.Linear | LinearGelu):
-            activation = "gelu" if isinstance(layer, LinearGelu) else "none"
-            module.set_submodule(name, PackedLinear(layer.weight, layer.bias, activation))
+        if isinstance(layer, nn.Linear):
+            module.set_submodule(name, PackedLinear(layer.weight, layer.bias))
+
+
+def fuse_gelu(towers: nn.Module) -> None:
+    """A block's first MLP layer and its GELU as one call. On a CPU, GELU alone takes a tenth of the time."""
+    for module in list(towers.modules()):
+        # As timm and open_clip name them.
+        for layer, activation in (("fc1", "act"), ("c_fc", "gelu")):
+            if isinstance(linear := getattr(module, layer, None), nn.Linear):
+                setattr(module, layer, PackedLinear(linear.weight, linear.bias, "gelu"))
+                setattr(module, activation, nn.Identity())
