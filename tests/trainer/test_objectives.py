@@ -70,6 +70,9 @@ def test_contrastive_losses(loss, negatives):
     queries, model = learner.student.network(tensors(second)), learner.student.model
     keys, scale, terms = average(tensors(second)) if negatives == "momentum" else queries, model.logit_scale.exp(), []
     for side, other in (("image", "text"), ("text", "image")):
+        if negatives == "memory_bank":
+            old, new = queued[other], keys[other]
+            queued[other] = normalize((old - old.mean(0)) / old.std(0) * new.std(0) + new.mean(0))
         for row, query in enumerate(queries[side]):
             others = [key for n, key in enumerate(keys[other]) if n != row]
             if negatives != "batch":

@@ -7,7 +7,7 @@ import zlib
 
 import numpy as np
 import torch
-from torch.nn.functional import softplus
+from torch.nn.functional import normalize, softplus
 
 from pairloom.curation.models.devices import Device
 from pairloom.trainer.blueprint import Blueprint, Student, Tensors
@@ -59,8 +59,8 @@ class Contrastive(Objective):
         count = len(outputs["image"])
         usable_NK = torch.ones(count, len(keys["image"]), dtype=torch.bool, device=self.device.torch)
         if self._options.negatives != "batch":
-            self._arrivals = {side: keys[side].detach() for side in _SIDES} | {"sample": all_rows(outputs["sample"])}
-            keys = {side: torch.cat([keys[side], self.get_buffer(f"queued_{side}")]) for side in _SIDES}
+            self._arrivals["sample"] = all_rows(outputs["sample"])
+            keys = {side: self._with_queue(side, keys[side]) for side in _SIDES}
             # A small dataset comes round again while its pairs are still queued, and none is its own negative.
             queued = self.get_buffer("queued_sample")
             usable_NK = torch.cat([usable_NK, (queued != _EMPTY) & (queued != outputs["sample"][:, None])], 1)
@@ -68,6 +68,15 @@ class Contrastive(Objective):
         matching_NK = places_K[:count, None] + own_rank() * count == places_K
         directions = (outputs["image"] @ keys["text"].T, outputs["text"] @ keys["image"].T)
         return {"contrastive": torch.cat([self._losses(each, matching_NK, usable_NK) for each in directions]).mean()}
+
+    def _with_queue(self, side: str, keys: torch.Tensor) -> torch.Tensor:
+        queued, arriving = self.get_buffer(f"queued_{side}"), keys
+        if not self.average:
+            # The student's old keys take on its new ones' mean and spread, or it would learn only to flee from them.
+            mean, spread = keys.mean(0), (keys.var(0, correction=0) + 1e-8).sqrt()
+            queued, arriving = normalize(queued * spread + mean), (keys - mean) / spread
+        self._arrivals[side] = arriving.detach()
+        return torch.cat([keys, queued])
 
     def _losses(self, cosines_NK: torch.Tensor, matching_NK: torch.Tensor, usable_NK: torch.Tensor) -> torch.Tensor:
         (log_scale, bias), positive_N = self._scalars(), (cosines_NK * matching_NK).sum(1)
