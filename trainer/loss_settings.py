@@ -11,7 +11,7 @@ class ContrastiveSettings(Section):
     weight: NonNegativeFloat = 1.0
     """The factor of the image-text loss; 0 turns it off."""
     loss: Literal["sigmoid", "softmax", "triplet"] = "sigmoid"
-    """SigLIP's loss, CLIP's InfoNCE, or a hinge against the nearest negative that is farther than the positive."""
+    """SigLIP's loss, CLIP's InfoNCE, or a hinge against each negative."""
     margin: PositiveFloat = 0.2
     """Of the triplet loss, in cosine."""
     negatives: Literal["batch", "memory_bank", "momentum"] = "batch"

@@ -87,8 +87,7 @@ def test_contrastive_losses(loss, negatives):
                     -((scale * positive).exp() / ((scale * positive).exp() + (scale * negative).exp().sum())).log()
                 )
             else:
-                farther = negative[negative < positive]
-                terms.append((farther.max() - positive + 0.2).clamp(min=0) if len(farther) else 0)
+                terms.append(sum(max(0, each - positive + 0.2) for each in negative))
     assert_learner_minimises(learner, second, sum(terms) / len(terms))
 
 

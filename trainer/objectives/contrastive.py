@@ -81,9 +81,9 @@ class Contrastive(Objective):
     def _losses(self, cosines_NK: torch.Tensor, matching_NK: torch.Tensor, usable_NK: torch.Tensor) -> torch.Tensor:
         (log_scale, bias), positive_N = self._scalars(), (cosines_NK * matching_NK).sum(1)
         if self._options.loss == "triplet":
-            # The very nearest negative would collapse a young model.
-            farther_NK = usable_NK & (cosines_NK < positive_N[:, None])
-            return (cosines_NK.masked_fill(~farther_NK, -1e4).amax(1) - positive_N + self._options.margin).relu()
+            # Every negative counts: from one mined for each pair, a young model learns next to nothing.
+            hinges_NK = (cosines_NK - positive_N[:, None] + self._options.margin).relu()
+            return (hinges_NK * (usable_NK & ~matching_NK)).sum(1)
         logits_NK = (cosines_NK * log_scale.exp()).masked_fill(~usable_NK, -1e4)
         if self._options.loss == "softmax":
             return logits_NK.logsumexp(1) - positive_N * log_scale.exp()
