@@ -77,7 +77,3 @@ def shares_of(dataset: Dataset, settings: SelectionSettings, offered: int) -> li
 
 def portion(total: int, index: int, parts: int) -> int:
     return len(range(index, total, parts))
-
-
-def captioned_count(dataset: Dataset) -> int:
-    return usable_count(dataset, SelectionSettings())
