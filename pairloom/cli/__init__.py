@@ -6,6 +6,7 @@ import traceback
 from collections.abc import Sequence
 
 from pairloom.cli.arguments import parser
+from pairloom.curation.credentials import masked
 from pairloom.curation.errors import PairloomError, UsageError
 
 
@@ -24,7 +25,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except Exception as error:
         if os.environ.get("PAIRLOOM_DEBUG"):
             traceback.print_exc()
-        print(f"pairloom: {_one_line(error)}", file=sys.stderr)
+        print(f"pairloom: {masked(_one_line(error))}", file=sys.stderr)
         return 2 if isinstance(error, UsageError) else 1
     return 0
 

@@ -7,7 +7,7 @@ import pytest
 
 from pairloom.cli import main
 from pairloom.doctor import examine
-from pairloom.trainer.cluster.launch import _NO_TELEMETRY, _OWN_CLUSTER
+from pairloom.trainer.cluster.launch import NO_TELEMETRY, OWN_CLUSTER
 from pairloom.trainer.settings import TrainSettings
 
 _ONE_NODE = """
@@ -37,7 +37,7 @@ def test_each_fault_is_named_with_its_fix_and_nothing_is_left(tmp_path, referenc
 def cluster(tmp_path, monkeypatch):
     (tmp_path / "ray_bootstrap_config.yaml").write_text("{}")
     token = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": "5eed" * 16, "HOME": str(tmp_path)}
-    for name, value in (_NO_TELEMETRY | _OWN_CLUSTER | token).items():
+    for name, value in (NO_TELEMETRY | OWN_CLUSTER | token).items():
         monkeypatch.setenv(name, value)
     with subprocess.Popen(
         [sys.executable, "-c", _ONE_NODE], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True

@@ -12,7 +12,7 @@ import pytest
 import yaml
 
 import pairloom
-from pairloom.trainer.cluster.launch import _NO_TELEMETRY, _OWN_CLUSTER
+from pairloom.trainer.cluster.launch import NO_TELEMETRY, OWN_CLUSTER
 from pairloom.trainer.local import train_locally
 from pairloom.trainer.logs import last_metrics, summed_mixture
 from tests import commands
@@ -77,7 +77,7 @@ def cluster(tmp_path, monkeypatch):
     (tmp_path / "ray_bootstrap_config.yaml").write_text("{}")
     quick_to_notice = {"RAY_health_check_initial_delay_ms": "0", "RAY_health_check_period_ms": "500"}
     token = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": "5eed" * 16}
-    for name, value in (_NO_TELEMETRY | _OWN_CLUSTER | token | quick_to_notice).items():
+    for name, value in (NO_TELEMETRY | OWN_CLUSTER | token | quick_to_notice).items():
         monkeypatch.setenv(name, value)
     script = """
 import json, sys

@@ -106,14 +106,14 @@ def test_explain_says_when_a_sample_was_trained_on(screened, capsys):
 
 
 def test_tensorboard_gets_every_step(screened):
-    losses = {}
+    losses = []
     for file in Path(screened.url).glob("tensorboard/*tfevents*"):
         records = file.read_bytes()
         while records:
             (length,) = struct.unpack_from("<Q", records)
             event, records = Event.FromString(records[12 : 12 + length]), records[16 + length :]
-            losses |= {event.step: value.simple_value for value in event.summary.value if value.tag == "loss"}
-    np.testing.assert_allclose([losses[step] for step in range(1, 41)], screened.metrics()["loss"], rtol=1e-6)
+            losses += [(event.step, value.simple_value) for value in event.summary.value if value.tag == "loss"]
+    np.testing.assert_allclose(sorted(losses), list(enumerate(screened.metrics()["loss"].to_pylist(), 1)), rtol=1e-6)
 
 
 def test_ablate_compares_at_equal_steps_and_seconds_and_does_not_run_twice(embedded, tmp_path, monkeypatch):

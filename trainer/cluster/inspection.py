@@ -9,7 +9,7 @@ from typing import Any
 
 from pairloom.curation.children import exit_with_parent, start_module
 from pairloom.curation.errors import PairloomError
-from pairloom.trainer.cluster.launch import _NO_TELEMETRY
+from pairloom.trainer.cluster.launch import NO_TELEMETRY
 
 _WAIT_SECONDS = 60
 
@@ -17,7 +17,7 @@ _WAIT_SECONDS = 60
 def inspect_cluster(address: str, files: list[str]) -> list[dict[str, Any]]:
     """Each node's resources, and why it cannot work with this machine on these files, if it cannot."""
     with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
-        with start_module(__name__, [address, *files], _NO_TELEMETRY, stdout=output, stderr=errors) as child:
+        with start_module(__name__, [address, *files], NO_TELEMETRY, stdout=output, stderr=errors) as child:
             try:
                 child.wait(_WAIT_SECONDS)
             except subprocess.TimeoutExpired:

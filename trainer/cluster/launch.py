@@ -22,8 +22,8 @@ from pairloom.trainer.runs import Run
 from pairloom.trainer.settings import TrainSettings
 
 _RAY_LOG = "ray.log"
-_NO_TELEMETRY = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_USAGE_STATS_REPORT_URL": "", "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0"}
-_OWN_CLUSTER = {
+NO_TELEMETRY = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_USAGE_STATS_REPORT_URL": "", "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0"}
+OWN_CLUSTER = {
     # Despite its name, this keeps Ray on 127.0.0.1 on Linux too.
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
     "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
@@ -58,7 +58,7 @@ class Launch(BaseModel, frozen=True):
 
 def launch_and_follow(run: Run, launch: Launch) -> None:
     run.announce_to_dataset()
-    environment = _NO_TELEMETRY | ({} if launch.address else _OWN_CLUSTER)
+    environment = NO_TELEMETRY | ({} if launch.address else OWN_CLUSTER)
     with tempfile.TemporaryFile() as output:
         driver = start_module(
             "pairloom.trainer.cluster.driver",
