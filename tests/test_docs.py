@@ -8,6 +8,7 @@ from pairloom.cli.arguments import parser
 from pairloom.cli.settings import reference
 from pairloom.curation.config import parse_assignments, resolve
 from pairloom.curation.settings import CurateSettings
+from pairloom.trainer.recipes import recipe_settings
 from pairloom.trainer.settings import TrainSettings
 
 ROOT = Path(__file__).parents[1]
@@ -25,5 +26,6 @@ def test_commands_parse_and_links_lead_somewhere(page):
         arguments = parser().parse_args(words := shlex.split(line, comments=True))
         if section := {"curate": CurateSettings, "train": TrainSettings}.get(words[0]):
             embedding = {"embed.enabled": True} if getattr(arguments, "embed", False) else {}
-            resolve(section, parse_assignments(arguments.set), embedding)
+            recipe = recipe_settings(arguments.recipe) if getattr(arguments, "recipe", None) else {}
+            resolve(section, recipe, parse_assignments(arguments.set), embedding)
     assert [link for link in re.findall(r"\]\((?!http)([^)#]+)", text) if not (page.parent / link).exists()] == []

@@ -6,8 +6,9 @@ import fsspec
 import numpy as np
 
 from pairloom.curation.errors import PairloomError, RowFailure, UsageError
+from pairloom.curation.images.decode import decode
 from pairloom.curation.storage import Location
-from pairloom.trainer.evaluation.features import load_encoder, pixels_of
+from pairloom.trainer.evaluation.features import load_encoder
 from pairloom.trainer.evaluation.prompts import chosen_templates, embed_labels
 
 
@@ -27,10 +28,11 @@ def classify(
         raise UsageError("give the labels as a list with at least one")
     with fsspec.open(image, expand=False) as file:
         content = file.read()
-    encoder = load_encoder(model, device, precision)
     try:
-        (embedding,) = encoder.images(np.stack([pixels_of(encoder.preprocessor, content)]))
+        rgb = decode(content)
     except RowFailure as failure:
         raise PairloomError(f"{image} cannot be read as an image: {failure.detail or failure.reason}") from None
+    encoder = load_encoder(model, device, precision)
+    (embedding,) = encoder.images(np.stack([encoder.preprocessor.prepared(rgb)]))
     logits = encoder.scale * (embed_labels(encoder, labels, templates) @ embedding).astype(float) + encoder.bias
     return {labels[row]: float(np.exp(-np.logaddexp(0, -logits[row]))) for row in np.argsort(-logits, kind="stable")}

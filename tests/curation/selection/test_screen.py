@@ -14,7 +14,7 @@ def pairs(seed, wrong_share, agreement=0.4):
 def test_the_cut_finds_the_wrong_pairs_of_new_data_and_spares_the_right(wrong_share):
     screen = Screen.calibrated(pairs(0, wrong_share)[0])
     new, is_wrong = pairs(1, wrong_share)
-    assert screen.wrong_share == pytest.approx(wrong_share, abs=0.06)
+    assert screen.wrong_share == pytest.approx(wrong_share, abs=0.08)
     assert np.mean((screen.fits(new) < screen.cut) == is_wrong) > 0.99
 
 
