@@ -24,7 +24,8 @@ def explain(subject: Location | Dataset | Run, name: str, version: int | None = 
     if version not in (None, pinned):
         raise UsageError(f"this run trains on version {pinned} of its dataset")
     story = of_dataset.explain(open_dataset(subject.record.dataset, pinned), name)
-    chosen = subject.selections_of({pair["sample"] for pair in story["pairs"]} - {None})
+    # A pair that was taken down since has no sample any more, but still has its key.
+    chosen = subject.selections_of({pair["sample"] or pair["key"] for pair in story["pairs"]} - {None})
     training = {"run": subject.url, "times": len(chosen), "last_step": pc.max(chosen["step"]).as_py()}
     return story | {"training": training | {"selections": chosen.slice(0, of_dataset.MAX_ROWS).to_pylist()}}
 

@@ -137,6 +137,7 @@ def test_nothing_is_left_in_any_stored_byte_and_nothing_comes_back(tmp_path, ref
     assert (done["samples"], done["pairs"], done["versions"]) == ([key], 4, [1, 2])
     assert done["runs"] == [{"run": run.url, "steps": [3], "checkpoints": [4]}]
     assert traces(out, vector) == traces(run.url) == set()
+    assert pairloom.explain(run, key)["training"]["last_step"] == 3
 
     after, new = ledgers(out), pairloom.open_dataset(out)
     assert [taken_down(ledger) for ledger in after] == [set(COPIES) - {"exact"}, set(COPIES)]
