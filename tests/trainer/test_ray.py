@@ -2,9 +2,11 @@
 
 import json
 import os
+import shlex
 import subprocess
 import sys
 from contextlib import suppress
+from pathlib import Path
 
 import numpy as np
 import psutil
@@ -126,3 +128,16 @@ def test_losing_a_scorer_a_trainer_and_a_node_leaves_the_selections_of_an_unbrok
     assert run.selections().select(chosen) == unbroken.selections().select(chosen)
     np.testing.assert_allclose(run.metrics()["loss"], unbroken.metrics()["loss"], rtol=1e-4)
     assert summed_mixture(run.mixture(), "lang") == summed_mixture(unbroken.mixture(), "lang")
+
+
+def test_the_kubernetes_jobs_command_trains_with_its_settings(embedded, reference, tmp_path, cluster, monkeypatch):
+    manifests = Path(__file__).parents[2] / "deploy/kubernetes"
+    command = yaml.safe_load((manifests / "components/ray-job/job.yaml").read_text())["spec"]["entrypoint"]
+    here = {"/data/datasets/web": embedded.url, "/data/runs": tmp_path, "/etc/pairloom": manifests / "base/ray"}
+    for mounted, path in here.items():
+        command = command.replace(mounted, shlex.quote(str(path)))
+    # As KubeRay sets it.
+    monkeypatch.setenv("RAY_ADDRESS", cluster[1])
+    commands.run(*shlex.split(command)[1:], "--set=steps=2", f"--set=model.start_from={reference}")
+    run = pairloom.open_run(tmp_path / "first")
+    assert (run.step, run.record.settings.workers, len(run.selections())) == (2, 2, 2 * run.record.settings.batch_size)
