@@ -89,7 +89,8 @@ class Run:
         return _joined(schema, (table for _, table in self._files(folder)))
 
     def _files(self, folder: str) -> Iterator[tuple[str, pa.Table]]:
-        for name in self.store.names(folder):
+        # Rank by rank, so that the order within a step does not depend on when each rank began a new file.
+        for name in sorted(self.store.names(folder), key=lambda name: name.rpartition("-")[2]):
             # A run that resumes takes back what it logged after its checkpoint.
             with suppress(FileNotFoundError):
                 yield name, self.store.read_table(name)

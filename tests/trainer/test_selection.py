@@ -5,6 +5,7 @@ import struct
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
 from tensorboardX.proto.event_pb2 import Event
@@ -12,10 +13,12 @@ from tensorboardX.proto.event_pb2 import Event
 import pairloom
 from pairloom.cli import main
 from pairloom.curation.selection.settings import SelectionSettings
+from pairloom.curation.storage import Store
 from pairloom.trainer.ablation.trials import Trial, Trials
 from pairloom.trainer.ablation.verdict import interval, recommendation, summary
 from pairloom.trainer.local import train_locally
-from pairloom.trainer.logs import summed_mixture
+from pairloom.trainer.logs import Log, summed_mixture
+from pairloom.trainer.runs import create_run
 from pairloom.trainer.settings import AugmentSettings
 from tests import drawing
 from tests.trainer.small import small
@@ -103,6 +106,18 @@ def test_explain_says_when_a_sample_was_trained_on(screened, capsys):
     assert training["selections"] == screened.selections().filter(pc.field("sample") == last["sample"]).to_pylist()
     assert main(["explain", screened.url, last["sample"]]) == 0
     assert f"{training['times']} time(s), last at step 40" in capsys.readouterr().out
+
+
+def test_the_order_of_selections_does_not_depend_on_when_each_rank_wrote(screened, tmp_path):
+    run, chosen = create_run(Store(tmp_path), screened.record), screened.selections().slice(0, 3 * 16)
+    offered = pa.table({"lang": ["en"], "source": ["any"], "ruled_out": [False]})
+    for rank, flushed_steps in enumerate([(1, 3), (3,)]):
+        log = Log(run.store, rank, 0)
+        for step in (1, 2, 3):
+            log.add({"step": step}, chosen.slice(16 * (step - 1) + 8 * rank, 8), offered)
+            if step in flushed_steps:
+                log.flush()
+    assert run.selections() == chosen
 
 
 def test_tensorboard_gets_every_step(screened):
