@@ -10,7 +10,7 @@ from pairloom.curation.errors import UsageError
 from pairloom.curation.models.locating import model_folder
 from pairloom.curation.progress import say
 from pairloom.curation.selection.shares import check_size, usable_count
-from pairloom.curation.storage import Store
+from pairloom.curation.storage import INCOMPLETE, Store
 from pairloom.trainer.cluster.launch import Launch, launch_and_follow
 from pairloom.trainer.distillation.preparing import fitted_to_teacher, with_pinned_teacher
 from pairloom.trainer.evaluation.settings import PATHS
@@ -47,7 +47,7 @@ def train(
         resolved = _resumed_settings(run.record, recipe, given)
     else:
         resolved = resolve(TrainSettings, recipe_settings(recipe or DEFAULT_RECIPE), given)
-        if store.fs.isfile(store.root) or set(store.names()) - {".incomplete"}:
+        if store.fs.isfile(store.root) or set(store.names()) - {INCOMPLETE}:
             raise UsageError(f"--out {store.url()} is neither empty nor a run")
     if not address and resolved.device in ("cuda", "xla"):
         from pairloom.curation.models.devices import available_kind

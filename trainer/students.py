@@ -12,9 +12,10 @@ from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers,
 from pairloom.curation.dataset.reader import Dataset
 from pairloom.curation.errors import PairloomError
 from pairloom.curation.models.architecture import Architecture, Tower
+from pairloom.curation.models.configs import published_preprocessor
 from pairloom.curation.models.inputs import Preprocessor
 from pairloom.curation.models.locating import model_folder
-from pairloom.curation.models.released import load_released, published_preprocessor
+from pairloom.curation.models.released import load_released
 from pairloom.curation.models.siglip import Siglip
 from pairloom.curation.models.sizes import SIZES
 from pairloom.curation.storage import Store

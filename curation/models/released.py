@@ -6,7 +6,6 @@ import safetensors.torch
 
 from pairloom.curation.errors import PairloomError
 from pairloom.curation.models.configs import described
-from pairloom.curation.models.configs import published_preprocessor as published_preprocessor
 from pairloom.curation.models.locating import weight_files
 from pairloom.curation.models.siglip import Siglip
 from pairloom.curation.models.weight_names import Weights, from_transformers

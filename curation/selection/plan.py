@@ -64,14 +64,12 @@ def plan_scoring(job: ScoringJob) -> ScoringPlan:
     if settings.policy == "uniform" and not settings.languages:
         return ScoringPlan(job, shares_of(job.dataset, settings, candidates), Mixture(), None)
     pairs, reference = _survey(job)
-    mixture, screen, passes = Mixture.of(settings, pairs["lang"].to_pylist()), None, np.ones(len(pairs), bool)
+    mixture = Mixture.of(settings, pairs["lang"].to_pylist())
+    if settings.screens and job.reference:
+        pairs = pairs.slice(0, _SURVEYED_LIVE)
+        reference = LiveModel(job.dataset, job.reference(Device(job.device))).embed(pairs)
+    screen, passes = None, np.ones(len(pairs), bool)
     if settings.screens:
-        if job.reference:
-            pairs = pairs.slice(0, _SURVEYED_LIVE)
-            reference, passes = (
-                LiveModel(job.dataset, job.reference(Device(job.device))).embed(pairs),
-                passes[: len(pairs)],
-            )
         assert reference
         if screen := Screen.calibrated(reference):
             passes = screen.fits(reference) >= screen.cut

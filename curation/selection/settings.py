@@ -1,11 +1,12 @@
 import re
-from typing import Literal, Self
+from typing import Literal, Self, get_args
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, field_validator, model_validator
 
 from pairloom.curation.config import Section
 
-POLICIES = ("learnability", "easy_reference", "hard_learner", "static", "uniform")
+Policy = Literal["learnability", "easy_reference", "hard_learner", "static", "uniform"]
+POLICIES = get_args(Policy)
 # Whatever the student passes over comes round again, and leaving it out would only make the dataset smaller.
 _MOST_PASSES = 4
 _LEAST_CANDIDATES_PER_PAIR, _MOST_CANDIDATES_PER_PAIR = 1.5, 4
@@ -13,7 +14,7 @@ _PLAIN_RATIO = 0.5
 
 
 class SelectionSettings(Section):
-    policy: Literal["learnability", "easy_reference", "hard_learner", "static", "uniform"] = "learnability"
+    policy: Policy = "learnability"
     """How each batch is chosen from its super-batch."""
     screen: bool = True
     """For `learnability`: first rule out the pairs that the reference takes for mismatched."""

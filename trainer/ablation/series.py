@@ -48,6 +48,7 @@ def compare_policies(trials: Trials, settings: TrainSettings, policies: Sequence
             steps = round(median(result.steps_within(budget) for result in by_steps[policy]))
             is_same = policy == BASELINE or abs(steps / settings.steps - 1) <= _SAME_LENGTH
             by_seconds[policy].append(trial(policy, number, settings.steps if is_same else steps))
+    equal_seconds = summary(by_seconds)
     uses_cache = any(own.selection.uses_cache for own in fitted.values())
     return {
         "dataset": dataset.url,
@@ -58,8 +59,8 @@ def compare_policies(trials: Trials, settings: TrainSettings, policies: Sequence
         "seeds": seeds,
         "super_batches": {policy: own.selection.super_batch(own.batch_size) for policy, own in fitted.items()},
         "equal_steps": summary(by_steps),
-        "equal_seconds": summary(by_seconds),
-        "recommended": recommendation(summary(by_seconds)),
+        "equal_seconds": equal_seconds,
+        "recommended": recommendation(equal_seconds),
         "reference": _reference_cost(dataset, settings) if uses_cache else None,
     }
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from pairloom.curation.errors import UsageError
 from pairloom.curation.models.locating import OPEN_CLIP_CONFIG, OPEN_CLIP_WEIGHTS
 from pairloom.curation.progress import say
-from pairloom.curation.storage import Location, Store
+from pairloom.curation.storage import INCOMPLETE, Location, Store
 from pairloom.trainer.runs import Run, is_run, open_run
 
 if TYPE_CHECKING:
@@ -79,4 +79,4 @@ def _write(model: "Siglip", source: str, step: int | None, store: Store, format:
     store.write(_CARD, model_card(model, format, source, None if step is None else open_run(source).record, step))
     for name, content in (transformers_files if format == "transformers" else open_clip_files)(model):
         store.write(name, content)
-    store.remove(".incomplete")
+    store.remove(INCOMPLETE)
