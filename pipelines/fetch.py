@@ -4,6 +4,9 @@
 
 All URLs of a host meet in one plan, which drops those already settled and deals the rest to lanes. Each lane has a
 share of `fetch.per_host`. Images go straight into packs; only URLs and outcomes are shuffled.
+
+A redirect may lead to a host of another plan. So when there are several, a URL that leaves its host is put off until a
+second round, which has one plan.
 """
 
 import math
@@ -21,9 +24,10 @@ from pairloom.curation.dataset import packs
 from pairloom.curation.dataset.leases import epoch
 from pairloom.curation.dataset.manifest import StagedSplit, newest_manifest
 from pairloom.curation.dataset.schemas import IMAGE_FACTS
-from pairloom.curation.fetching.failures import PASSING, check_failure_share, refusal_rules
+from pairloom.curation.fetching.failures import DEFERRED, PASSING, check_failure_share, refusal_rules
 from pairloom.curation.fetching.outcomes import OUTCOMES, Outcomes, best_first
 from pairloom.curation.fetching.plan import chunk_numbers, in_fetch_order, share_of
+from pairloom.curation.fetching.settings import FetchSettings
 from pairloom.curation.fetching.urls import hosts_of
 from pairloom.curation.filters.blocklists import Blocklists
 from pairloom.curation.tables import look_up, runs, with_columns
@@ -42,6 +46,7 @@ class Tables(NamedTuple):
 
     records: str | None
     outcomes: Sequence[str] = ()
+    only_deferred: bool = False
 
 
 def fetch(engine: Engine, job: Job, splits: Sequence[StagedSplit], blocklists: Blocklists) -> list[StagedSplit]:
@@ -77,13 +82,23 @@ def _run(engine: Engine, job: Job, wanted: dict[str, int], blocklists: Blocklist
     tasks = [Tables(records) for records in wanted]
     tasks += [Tables(None, files[start : start + _FILES_PER_TASK]) for start in range(0, len(files), _FILES_PER_TASK)]
     plans = max(math.ceil(total / _URLS_PER_PLAN), math.ceil(engine.workers / settings.per_host))
-    steps = (
-        partial(_spread, job, outcomes, plans),
-        partial(_plan, settings.per_host, engine.workers),
-        partial(_fetch_lane, outcomes, blocklists, uuid.uuid4().hex),
-        partial(_fill_in, job),
-    )
-    return engine.run("Fetching", tasks, *steps, total=total, unit="URLs")
+
+    def run_round(title: str, tasks: list[Tables], plans: int, total: int) -> list[dict[str, Any]]:
+        steps = (
+            partial(_spread, job, outcomes, plans),
+            partial(_plan, settings.per_host, engine.workers),
+            partial(_fetch_lane, outcomes, settings, blocklists, plans > 1, uuid.uuid4().hex),
+            partial(_fill_in, job),
+        )
+        return engine.run(title, tasks, *steps, total=total, unit="URLs")
+
+    results = {result["records"]: result for result in run_round("Fetching", tasks, plans, total)}
+    deferred = {records: result["deferred"] for records, result in results.items() if result["deferred"]}
+    tasks = [Tables(records, only_deferred=True) for records in deferred]
+    for later in run_round("Following redirects", tasks, 1, sum(deferred.values())):
+        first = results[later["split"]]
+        first.update(records=later["records"], passing=Counter(first["passing"]) + Counter(later["passing"]))
+    return list(results.values())
 
 
 def _published_records(job: Job) -> set[str]:
@@ -94,7 +109,9 @@ def _published_records(job: Job) -> set[str]:
 
 def _spread(job: Job, outcomes: Outcomes, plans: int, task: Tables) -> Iterator[Block]:
     if task.records:
-        urls = job.store.read_table(task.records, ["url"])["url"].drop_null().unique()
+        records = job.store.read_table(task.records, ["url", "failure"])
+        records = records.filter(pc.field("failure") == DEFERRED) if task.only_deferred else records
+        urls = records["url"].drop_null().unique()
         table = pa.table({"url": urls, "split": pa.repeat(task.records, len(urls))})
     else:
         table = pa.concat_tables(map(outcomes.read_settled, task.outcomes))
@@ -125,16 +142,22 @@ def _plan(per_host: int, workers: int, key: str, tables: dict[str, pa.Table]) ->
 
 
 def _fetch_lane(
-    outcomes: Outcomes, blocklists: Blocklists, attempt: str, _: str, tables: dict[str, pa.Table]
+    outcomes: Outcomes,
+    settings: FetchSettings,
+    blocklists: Blocklists,
+    stays_on_host: bool,
+    attempt: str,
+    _: str,
+    tables: dict[str, pa.Table],
 ) -> Iterator[Block]:
     answers = tables.get("answers")
     if answers is None:
+        from pairloom.curation.fetching.client import Client
+
         waiting = tables["waiting"].sort_by("place")
         chunks = [waiting["url"][rows.start : rows.stop].unique().to_pylist() for rows in runs(waiting["chunk"])]
-        share = waiting["share"][0].as_py()
-        fetched = outcomes.fetch(
-            chunks, attempt=attempt, per_host=share, is_blocked=blocklists.blocks_host, advance=advance
-        )
+        client = Client(settings, waiting["share"][0].as_py(), blocklists.blocks_host, stays_on_host=stays_on_host)
+        fetched = outcomes.fetch(chunks, client, attempt=attempt, advance=advance)
         answers = _answers(waiting, pa.concat_tables(fetched))
     return by_value(answers, "split", "answers")
 
@@ -145,7 +168,14 @@ def _answers(wanted: pa.Table, outcomes: pa.Table) -> pa.Table:
 
 def _fill_in(job: Job, split: str, tables: dict[str, pa.Table]) -> dict[str, Any]:
     records, answers = job.store.read_table(split), tables["answers"]
-    found, has_url = look_up(records["url"], answers, "url"), pc.is_valid(records["url"])
-    filled = with_columns(records, **{name: pc.if_else(has_url, found[name], records[name]) for name in _FILLED})
-    passing = Counter(reason for reason in answers["failure"].drop_null().to_pylist() if reason in PASSING)
-    return {"split": split, "records": job.stage_table("records", filled), "urls": len(answers), "passing": passing}
+    found = look_up(records["url"], answers, "url")
+    is_answered = pc.is_valid(found["url"])
+    filled = with_columns(records, **{name: pc.if_else(is_answered, found[name], records[name]) for name in _FILLED})
+    reasons = Counter(answers["failure"].drop_null().to_pylist())
+    return {
+        "split": split,
+        "records": job.stage_table("records", filled),
+        "urls": len(answers),
+        "passing": {reason: count for reason, count in reasons.items() if reason in PASSING},
+        "deferred": reasons[DEFERRED],
+    }

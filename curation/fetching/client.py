@@ -10,20 +10,20 @@ from contextlib import AsyncExitStack, suppress
 from typing import NamedTuple, Self
 
 import aiohttp
-from protego import Protego
 from yarl import URL
 
 from pairloom.curation.errors import RowFailure
 from pairloom.curation.fetching.addresses import Resolver, is_private_literal, private_address
-from pairloom.curation.fetching.failures import PASSING, Throttled, status_failure
-from pairloom.curation.fetching.hosts import Host, HostDown
+from pairloom.curation.fetching.failures import DEFERRED, Throttled, status_failure
+from pairloom.curation.fetching.hosts import Host
 from pairloom.curation.fetching.opt_outs import crawler_name, header_opt_out
+from pairloom.curation.fetching.robots import MAX_ROBOTS_BYTES, Robots
 from pairloom.curation.fetching.settings import FetchSettings
 from pairloom.curation.fetching.urls import host_of, web_url
 
 MAX_REDIRECTS = 10
-MAX_ROBOTS_BYTES = 512 << 10
-MAX_REMEMBERED_ROBOTS = 4096
+# aiohttp's own 8,190 bytes and 128 lines are less than real sites' security policies and cookies take.
+MAX_HEADER_BYTES, MAX_HEADERS = 64 << 10, 256
 # Only a few bodies may grow past this size at once, which bounds a worker's memory.
 LARGE_BODY_BYTES = 2 << 20
 LARGE_BODIES = 16
@@ -40,21 +40,29 @@ class Download(NamedTuple):
 
 
 class Client:
-    """`per_host` is this client's share of the job's limit."""
+    """`per_host` is this client's share of the job's limit. With `stays_on_host`, it has no share of other hosts."""
 
-    def __init__(self, settings: FetchSettings, per_host: int, is_blocked: Callable[[str], bool]) -> None:
-        self._settings = settings
+    def __init__(
+        self,
+        settings: FetchSettings,
+        per_host: int,
+        is_blocked: Callable[[str], bool] = lambda _: False,
+        *,
+        stays_on_host: bool = False,
+    ) -> None:
+        self.settings, self.per_host = settings, per_host
+        self._stays_on_host = stays_on_host
         self._is_blocked = is_blocked
         self._crawler = crawler_name(settings.user_agent)
         self._proxies = urllib.request.getproxies_environment()
-        self._robots: dict[tuple[str, str], asyncio.Task[Protego | None]] = {}
+        self._robots = Robots(self._crawler, self._get_robots)
         self._large_bodies = asyncio.Semaphore(LARGE_BODIES)
         self._resources = AsyncExitStack()
         self.hosts: defaultdict[str, Host] = defaultdict(lambda: Host(per_host))
 
     async def __aenter__(self) -> Self:
         tls = ssl.create_default_context()
-        self._resolver = Resolver(self._settings.allow_private)
+        self._resolver = Resolver(self.settings.allow_private)
         self._direct = self._session(self._resolver, tls)
         # The proxy is the user's own choice, and usually has a private address.
         self._proxied = self._session(Resolver(allow_private=True), tls)
@@ -68,10 +76,12 @@ class Client:
             connector=aiohttp.TCPConnector(
                 limit=0, resolver=resolver, ttl_dns_cache=300, ssl=tls, keepalive_timeout=KEEP_ALIVE_SECONDS
             ),
-            headers={"User-Agent": self._settings.user_agent, "Accept-Encoding": "identity"},
-            timeout=aiohttp.ClientTimeout(sock_connect=self._settings.silence, sock_read=self._settings.silence),
+            headers={"User-Agent": self.settings.user_agent, "Accept-Encoding": "identity"},
+            timeout=aiohttp.ClientTimeout(sock_connect=self.settings.silence, sock_read=self.settings.silence),
             cookie_jar=aiohttp.DummyCookieJar(),
             read_bufsize=1 << 18,
+            max_field_size=MAX_HEADER_BYTES,
+            max_headers=MAX_HEADERS,
         )
         self._resources.push_async_callback(resolver.close)
         self._resources.push_async_callback(session.close)
@@ -79,17 +89,21 @@ class Client:
 
     async def get(self, url: URL) -> Download:
         """Raises RowFailure. A `Throttled` one names the host that asked for a pause."""
-        return await self._follow(url, self._read_image, ask_robots=self._settings.opt_outs)
+        return await self._follow(url, self._read_image, ask_robots=self.settings.opt_outs)
+
+    async def _get_robots(self, url: URL) -> bytes:
+        download = await self._follow(url, lambda response, _: _read_past(response, MAX_ROBOTS_BYTES), ask_robots=False)
+        return download.body
 
     async def _follow(self, url: URL, read: BodyReader, *, ask_robots: bool) -> Download:
-        seconds_left = self._settings.timeout
+        seconds_left = self.settings.timeout
         for hops in range(MAX_REDIRECTS + 1):
             if self._is_blocked((url.host_subcomponent or "").rstrip(".")):
                 raise RowFailure("blocked_host")
-            if not self._settings.allow_private and is_private_literal(url.raw_host or ""):
+            if not self.settings.allow_private and is_private_literal(url.raw_host or ""):
                 raise private_address(url.raw_host or "")
             if ask_robots:
-                await self._check_robots(url)
+                await self._robots.check(url)
             host = self.hosts[host_of(url)]
             async with host.slots:
                 started = await host.turn()
@@ -100,6 +114,8 @@ class Client:
                     raise
             if isinstance(answer, bytes):
                 return Download(answer, str(url) if hops else None)
+            if self._stays_on_host and host_of(answer) != host_of(url):
+                raise RowFailure(DEFERRED)
             url, seconds_left = answer, seconds_left - (time.monotonic() - started)
         raise RowFailure("too_many_redirects")
 
@@ -117,7 +133,7 @@ class Client:
                     return await read(response, deadline)
         except TimeoutError:
             limit = "timeout" if deadline.expired() else "silence"
-            raise RowFailure("timeout", f"fetch.{limit} is {getattr(self._settings, limit):g} s") from None
+            raise RowFailure("timeout", f"fetch.{limit} is {getattr(self.settings, limit):g} s") from None
         except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError, ValueError) as error:
             raise _network_failure(error) from None
 
@@ -125,7 +141,7 @@ class Client:
         proxy = self._proxies.get(url.scheme) or self._proxies.get("all")
         if not proxy or urllib.request.proxy_bypass_environment(host_of(url), self._proxies):  # type: ignore[attr-defined]
             return None
-        if not self._settings.allow_private:
+        if not self.settings.allow_private:
             # Behind some proxies no outside name resolves. Then only the proxy can judge the address.
             with suppress(OSError):
                 await self._resolver.resolve(url.raw_host or "")
@@ -136,9 +152,9 @@ class Client:
 
     async def _read_image(self, response: aiohttp.ClientResponse, deadline: asyncio.Timeout) -> bytes:
         tags = response.headers.getall("X-Robots-Tag", ())
-        if self._settings.opt_outs and (directive := header_opt_out(tags, self._crawler)):
+        if self.settings.opt_outs and (directive := header_opt_out(tags, self._crawler)):
             raise RowFailure("opted_out", f"X-Robots-Tag: {directive}")
-        limit = self._settings.max_bytes
+        limit = self.settings.max_bytes
         if (response.content_length or 0) <= limit:
             body = await _read_past(response, min(limit, LARGE_BODY_BYTES))
             if LARGE_BODY_BYTES < len(body) <= limit:
@@ -155,34 +171,6 @@ class Client:
         async with self._large_bodies:
             deadline.reschedule(now() + seconds_left)
             return await _read_past(response, limit)
-
-    async def _check_robots(self, url: URL) -> None:
-        site = url.scheme, host_of(url)
-        lookup = self._robots.pop(site, None)
-        if lookup is None or (lookup.done() and lookup.exception()):
-            lookup = asyncio.create_task(self._load_robots(url.origin().with_path("/robots.txt")))
-        self._robots[site] = lookup
-        if len(self._robots) > MAX_REMEMBERED_ROBOTS:
-            del self._robots[next(iter(self._robots))]
-        rules = await lookup
-        if rules and not rules.can_fetch(str(url), self._crawler):
-            raise RowFailure("robots_disallowed")
-
-    async def _load_robots(self, url: URL) -> Protego | None:
-        """As RFC 9309 says, a missing file allows everything and an unreachable one nothing."""
-        try:
-            download = await self._follow(url, _read_robots, ask_robots=False)
-        except RowFailure as failure:
-            if failure.reason not in PASSING:
-                return None
-            if failure.reason.startswith("http_") and not isinstance(failure, Throttled | HostDown):
-                raise RowFailure("robots_unavailable", failure.reason) from None
-            raise
-        return Protego.parse(download.body.decode("utf-8-sig", "replace"))
-
-
-async def _read_robots(response: aiohttp.ClientResponse, _: asyncio.Timeout) -> bytes:
-    return (await _read_past(response, MAX_ROBOTS_BYTES))[:MAX_ROBOTS_BYTES]
 
 
 async def _read_past(response: aiohttp.ClientResponse, limit: int) -> bytes:

@@ -6,7 +6,7 @@ import resource
 import threading
 import time
 from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -18,7 +18,6 @@ from pairloom.curation.errors import RowFailure
 from pairloom.curation.fetching.client import Client, Download
 from pairloom.curation.fetching.failures import PASSING, Throttled
 from pairloom.curation.fetching.hosts import MAX_WAIT_SECONDS, TIMEOUTS_UNTIL_DOWN, HostDown
-from pairloom.curation.fetching.settings import FetchSettings
 from pairloom.curation.fetching.urls import host_of, host_or_nothing, web_url
 
 MAX_OPEN_CHUNKS = 32
@@ -50,16 +49,11 @@ class _Job:
     failure: RowFailure | None = None
 
 
-def download(
-    chunks: Sequence[Sequence[str]],
-    settings: FetchSettings,
-    per_host: int,
-    is_blocked: Callable[[str], bool] = lambda _: False,
-) -> Generator[Result]:
+def download(chunks: Sequence[Sequence[str]], client: Client) -> Generator[Result]:
     """One result for every URL, as they arrive. Earlier chunks go first, but a slow host holds up only its own URLs."""
     _allow_open_files()
     loop = uvloop.new_event_loop()
-    downloader = _Downloader(settings, per_host, is_blocked)
+    downloader = _Downloader(client)
     work = loop.create_task(downloader.run(chunks))
 
     def run_loop() -> None:
@@ -83,12 +77,10 @@ def download(
 
 
 class _Downloader:
-    def __init__(self, settings: FetchSettings, per_host: int, is_blocked: Callable[[str], bool]) -> None:
-        self._settings = settings
-        self._per_host = per_host
-        self._client = Client(settings, per_host, is_blocked)
+    def __init__(self, client: Client) -> None:
+        self._client = client
         self._tasks = asyncio.TaskGroup()
-        self._connections = asyncio.Semaphore(settings.connections)
+        self._connections = asyncio.Semaphore(client.settings.connections)
         self._open_chunks = asyncio.Semaphore(MAX_OPEN_CHUNKS)
         self._unfinished: dict[int, int] = {}
         self._queues: defaultdict[str, deque[_Job]] = defaultdict(deque)
@@ -119,7 +111,7 @@ class _Downloader:
 
     async def _staff(self, host: str, urls_per_connection: int = URLS_PER_CONNECTION) -> None:
         drainers = self._drainers[host]
-        if drainers < self._per_host and len(self._queues.get(host, ())) > drainers * urls_per_connection:
+        if drainers < self._client.per_host and len(self._queues.get(host, ())) > drainers * urls_per_connection:
             self._drainers[host] += 1
             await self._connections.acquire()
             self._tasks.create_task(self._drain(host))
@@ -181,7 +173,7 @@ class _Downloader:
         if not job.errors:
             host.erred(failure)
         job.errors += 1
-        return min(0.25 * 2**job.errors, MAX_WAIT_SECONDS) if job.errors <= self._settings.retries else None
+        return min(0.25 * 2**job.errors, MAX_WAIT_SECONDS) if job.errors <= self._client.settings.retries else None
 
     async def _retry(self, job: _Job, delay: float) -> None:
         await asyncio.sleep(delay)

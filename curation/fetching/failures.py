@@ -15,6 +15,8 @@ PASSING = frozenset(
 )
 # Our own decisions, which stand until the settings behind them change.
 REFUSALS = frozenset({"private_address", "too_large", "robots_disallowed", "opted_out"})
+# A redirect to another host, met in one of several plans. The job's last round asks again, so no ledger has it.
+DEFERRED = "deferred"
 # Fewer failures than this say nothing about the network.
 MIN_FAILURES_TO_STOP = 5
 

@@ -9,7 +9,7 @@ DIRECTIVES_WITH_VALUE = frozenset({"max-snippet", "max-image-preview", "max-vide
 
 
 def crawler_name(user_agent: str) -> str:
-    return re.split(r"[/ ]", user_agent)[0].lower()
+    return re.split(r"[/\s]", user_agent)[0].lower()
 
 
 def header_opt_out(x_robots_tags: Iterable[str], crawler: str) -> str | None:

@@ -3,7 +3,7 @@
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING, Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -13,10 +13,13 @@ from pairloom.curation.credentials import without_password
 from pairloom.curation.dataset import packs
 from pairloom.curation.dataset.schemas import IMAGE_FACTS
 from pairloom.curation.errors import RowFailure
-from pairloom.curation.fetching.failures import PASSING, REFUSALS, refusal_rules
+from pairloom.curation.fetching.failures import DEFERRED, PASSING, REFUSALS, refusal_rules
 from pairloom.curation.fetching.settings import FetchSettings
 from pairloom.curation.images.settings import ImageSettings
 from pairloom.curation.storage import Store, digest, parquet_bytes
+
+if TYPE_CHECKING:
+    from pairloom.curation.fetching.client import Client
 
 FOLDER = "staging/fetched"
 # `rules` names the settings under which a refusal was made.
@@ -25,7 +28,7 @@ OUTCOMES = pa.schema([("url", pa.string()), ("final_url", pa.string()), *IMAGE_F
 
 class Outcomes:
     def __init__(self, store: Store, fetch: FetchSettings, image: ImageSettings) -> None:
-        self._store, self._fetch, self._image = store, fetch, image
+        self._store, self._image = store, image
         # Originals are not kept, so other image settings need other downloads.
         self._folder = f"{FOLDER}/{digest(RULES_VERSION, image)}"
         self._rules = refusal_rules(fetch)
@@ -38,7 +41,7 @@ class Outcomes:
         table = self._store.read_table(file)
         lost = [pack for pack in table["pack"].drop_null().unique().to_pylist() if not self._holds(pack)]
         return table.filter(
-            ~pc.field("failure").isin([*PASSING, "blocked_host"])
+            ~pc.field("failure").isin([*PASSING, DEFERRED, "blocked_host"])
             & (~pc.field("failure").isin(list(REFUSALS)) | (pc.field("rules") == self._rules))
             & ~pc.field("pack").isin(pa.array(lost, pa.string()))
         )
@@ -47,13 +50,7 @@ class Outcomes:
         return self._store.exists(packs.pack_path(pack))
 
     def fetch(
-        self,
-        chunks: Sequence[Sequence[str]],
-        *,
-        attempt: str,
-        per_host: int,
-        is_blocked: Callable[[str], bool],
-        advance: Callable[[int], None],
+        self, chunks: Sequence[Sequence[str]], client: "Client", *, attempt: str, advance: Callable[[int], None]
     ) -> Iterator[pa.Table]:
         """The outcomes of each chunk. A call that is repeated with the same `attempt` goes on where it stopped."""
         from pairloom.curation.fetching.downloader import download
@@ -67,7 +64,7 @@ class Outcomes:
                 unfinished.append((file, urls))
         open_chunks: dict[int, _Chunk] = {}
         with ExitStack() as stack:
-            results = download([urls for _, urls in unfinished], self._fetch, per_host, is_blocked)
+            results = download([urls for _, urls in unfinished], client)
             for result in stack.enter_context(closing(results)):
                 if result.chunk not in open_chunks:
                     open_chunks[result.chunk] = _Chunk(self._image, stack.enter_context(tempfile.TemporaryFile()))

@@ -1,5 +1,7 @@
 """Which texts are URLs that may be fetched, and whose host they count against."""
 
+import re
+
 import pyarrow as pa
 import pyarrow.compute as pc
 from yarl import URL
@@ -7,18 +9,26 @@ from yarl import URL
 from pairloom.curation.errors import RowFailure
 
 MAX_URL_LENGTH = 8192
+# A percent sign that starts no escape, and the bytes of a Location header that are not UTF-8.
+_UNESCAPED = re.compile("%(?![0-9A-Fa-f]{2})|[\udc80-\udcff]")
 
 
 def web_url(text: str, base: URL | None = None) -> URL:
     if len(text) > MAX_URL_LENGTH:
         raise RowFailure("invalid_url", f"longer than {MAX_URL_LENGTH:,} characters")
     try:
-        url = base.join(URL(text)) if base else URL(text)
+        url = base.join(_as_written(text)) if base else _as_written(text)
         if url.scheme in ("http", "https") and url.raw_host and url.port:
             return url
     except (ValueError, IndexError) as error:
         raise RowFailure("invalid_url", str(error)) from None
     raise RowFailure("invalid_url", "only http and https URLs are fetched")
+
+
+def _as_written(text: str) -> URL:
+    """yarl undoes escapes such as %2C and %3A, which breaks a signed address. So they are hidden from it."""
+    text = _UNESCAPED.sub(lambda found: f"%{ord(found[0]) & 0xFF:02X}", text)
+    return URL(str(URL(text.replace("%", "%25"))).replace("%25", "%"), encoded=True) if "%" in text else URL(text)
 
 
 def host_of(url: URL) -> str:

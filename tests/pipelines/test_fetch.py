@@ -3,6 +3,7 @@ import signal
 import subprocess
 import sys
 import threading
+from contextlib import ExitStack
 from pathlib import Path
 
 import pyarrow as pa
@@ -61,6 +62,24 @@ def test_the_host_limit_holds_across_workers_and_they_change_no_byte(tmp_path):
         one = curate([source], tmp_path / "one", workers=1)
     assert one.ledger() == three.ledger()
     assert [Path(shard).read_bytes() for shard in one.shards] == [Path(shard).read_bytes() for shard in three.shards]
+
+
+def test_the_host_limit_holds_for_redirects_when_workers_outnumber_it(tmp_path):
+    with Site({"*": slow_picture, "/0.jpg": status(502)}) as target, ExitStack() as stack:
+        onward = {"*": lambda request: redirect(target.url + request.path)(request)}
+        sites = [stack.enter_context(Site(onward)) for _ in range(8)]
+        sites[1].routes["/robots.txt"] = redirect(f"{target.url}/robots.txt")
+        urls = [f"{sites[number % 8].url}/{number}.jpg" for number in range(48)] + target.urls(80)[48:]
+        source = listed(tmp_path / "urls.parquet", urls)
+        dataset = curate([source], tmp_path / "out", workers=2, fetch__per_host=1)
+        assert target.most_in_flight == 1 and set(target.image_hits().values()) == {1}
+        assert [fates(dataset)[url] for url in urls] == ["http_502"] + ["kept"] * 79
+        assert len(dataset.ledger()["final_url"].drop_null()) == 47 and sites[1].hits["/robots.txt"] == 2
+
+        target.hits.clear()
+        del target.routes["/0.jpg"]
+        assert len(curate([source], tmp_path / "out", workers=2, fetch__per_host=1)) == 80
+        assert target.image_hits() == {"/0.jpg": 1}
 
 
 def test_an_outage_fails_the_job_and_a_rerun_fetches_the_rest(tmp_path):

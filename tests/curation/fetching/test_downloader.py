@@ -14,15 +14,18 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 from pairloom.curation.errors import RowFailure
 from pairloom.curation.fetching import addresses, client, downloader, hosts
+from pairloom.curation.fetching.client import Client
 from pairloom.curation.fetching.failures import Throttled
 from pairloom.curation.fetching.opt_outs import header_opt_out
+from pairloom.curation.fetching.robots import MAX_ROBOTS_BYTES
 from pairloom.curation.fetching.settings import FetchSettings
 from tests.curation.fetching.web import Site, endless, hang, picture, redirect, slow_picture, status
 
 
 def outcomes(urls, **settings):
     settings = FetchSettings(**{"allow_private": True} | settings)
-    results = {result.url: result.outcome for result in downloader.download([urls], settings, settings.per_host)}
+    downloads = downloader.download([urls], Client(settings, settings.per_host))
+    results = {result.url: result.outcome for result in downloads}
     return [results[url] for url in urls]
 
 
@@ -85,7 +88,7 @@ def test_a_dripping_or_silent_url_times_out_alone():
 def test_a_hanging_host_is_given_up_and_holds_up_no_other(hanging):
     with Site({hanging: hang}) as dead, Site() as alive:
         settings = FetchSettings(allow_private=True, silence=1)
-        results = list(downloader.download([dead.urls(100), alive.urls(10)], settings, 4))
+        results = list(downloader.download([dead.urls(100), alive.urls(10)], Client(settings, 4)))
     assert [result.chunk for result in results if result.ends_chunk] == [1, 0]
     assert [result.outcome.reason for result in results if result.chunk == 0] == ["timeout"] * 100
     assert dead.hits.total() < 10
@@ -94,7 +97,7 @@ def test_a_hanging_host_is_given_up_and_holds_up_no_other(hanging):
 def test_a_slow_consumer_causes_no_timeouts_and_holds_downloads_back(monkeypatch):
     monkeypatch.setattr(downloader, "MAX_WAITING_BYTES", 20_000)
     with Site() as site:
-        results = downloader.download([site.urls(60)], FetchSettings(allow_private=True, timeout=1), 4)
+        results = downloader.download([site.urls(60)], Client(FetchSettings(allow_private=True, timeout=1), 4))
         first = next(results)
         time.sleep(1.2)
         assert site.hits.total() < 20
@@ -103,7 +106,7 @@ def test_a_slow_consumer_causes_no_timeouts_and_holds_downloads_back(monkeypatch
 
 def test_stopping_early_ends_the_network_thread():
     with Site({"/0.jpg": hang}) as site:
-        results = downloader.download([site.urls(2)], FetchSettings(allow_private=True), 2)
+        results = downloader.download([site.urls(2)], Client(FetchSettings(allow_private=True), 2))
         assert next(results).url.endswith("/1.jpg")
         results.close()
         assert "fetch" not in [thread.name for thread in threading.enumerate()]
@@ -198,8 +201,11 @@ def test_opt_outs_are_honoured_also_after_a_redirect():
         (b"User-agent: PairLoom\nDisallow: /", "robots_disallowed"),
         (b"User-agent: *\nDisallow: http://[\nDisallow: //[x\nCrawl-delay: x\nDisallow: /0", "robots_disallowed"),
         (status(500), "robots_unavailable"),
+        (b"User-agent: pairloom/0.1\nDisallow: /", "robots_disallowed"),
+        (b"User-agent: pair\nAllow: /\n\nUser-agent: *\nDisallow: /", "robots_disallowed"),
+        (b"User-agent: *\n#".ljust(MAX_ROBOTS_BYTES - len("\nDisallow: /")) + b"\nDisallow: /private", "ok"),
     ],
-    ids=range(7),
+    ids=range(10),
 )
 def test_odd_robots_files(robots, reason):
     with Site({"/robots.txt": robots}) as site:
@@ -272,7 +278,26 @@ def test_an_answer_that_is_not_http_fails_its_url_alone(answer):
 def test_a_redirect_in_another_encoding_gives_a_storable_url():
     with Site({"/0.jpg": redirect("/caf\xe9/5.jpg")}) as site:
         (outcome,) = outcomes(site.urls(1))
-    assert outcome.body == picture(5) and outcome.final_url.isascii()
+    assert outcome.body == picture(5) and outcome.final_url == f"{site.url}/caf%E9/5.jpg"
+
+
+@pytest.mark.parametrize(
+    ("written", "sent"),
+    [
+        ("/w_1%2Ch%3a2%7E/a%2Fb%28%25%29?u=http%3A%2F%2Fb&sig=a%2Bb%3D", None),
+        ("/x/../100% café.jpg#top", "/100%25%20caf%C3%A9.jpg"),
+    ],
+)
+def test_escapes_are_sent_as_written_because_signatures_cover_them(written, sent):
+    with Site({"*": b"image", "/moved": redirect(written.encode().decode("latin-1"))}) as site:
+        assert reasons([site.url + written, f"{site.url}/moved"]) == ["ok", "ok"]
+    assert site.image_hits() == {sent or written: 2, "/moved": 1}
+
+
+def test_long_and_many_headers_are_accepted():
+    headers = {"Content-Security-Policy": "a" * 30_000} | {f"X-{number}": "a" for number in range(200)}
+    with Site({"*": status(200, headers, b"image")}) as site:
+        assert reasons(site.urls(1), retries=0) == ["ok"]
 
 
 def test_a_dead_name_or_port_is_a_passing_failure(names):

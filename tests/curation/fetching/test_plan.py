@@ -3,6 +3,7 @@ import pyarrow as pa
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from pairloom.curation.fetching.client import Client
 from pairloom.curation.fetching.outcomes import Outcomes
 from pairloom.curation.fetching.plan import MAX_CHUNK_URLS, chunk_numbers, in_fetch_order, share_of
 from pairloom.curation.fetching.settings import FetchSettings
@@ -18,7 +19,7 @@ def ordered(urls):
 
 
 @settings(derandomize=True, deadline=None)
-@given(st.sampled_from(["http://", "HTTPS://", " http://", "ftp://", ""]), st.text("aB.:@/?#80ü[] ", max_size=12))
+@given(st.sampled_from(["http://", "HTTPS://", " http://", "ftp://", ""]), st.text("aB.:@/?#80ü[] %", max_size=12))
 def test_the_plan_and_the_client_agree_on_the_host(scheme, rest):
     assert hosts_of(pa.chunked_array([[scheme + rest]]), with_port=True).to_pylist() == [
         host_or_nothing(scheme + rest) or None
@@ -49,10 +50,11 @@ def test_shares_add_up_to_the_limit():
 
 
 def test_a_repeated_task_fetches_nothing_twice_and_a_lost_pack_is_forgotten(tmp_path):
-    outcomes = Outcomes(Store(tmp_path), FetchSettings(allow_private=True), ImageSettings())
-    options = {"attempt": "one", "per_host": 2, "is_blocked": lambda _: False, "advance": lambda _: None}
+    fetching = FetchSettings(allow_private=True)
+    outcomes = Outcomes(Store(tmp_path), fetching, ImageSettings())
+    options = {"attempt": "one", "advance": lambda _: None}
     with Site() as site:
-        first, again = (list(outcomes.fetch([site.urls(5)], **options)) for _ in range(2))
+        first, again = (list(outcomes.fetch([site.urls(5)], Client(fetching, 2), **options)) for _ in range(2))
     assert first == again and site.image_hits().total() == 5
     (file,) = outcomes.files()
     assert len(outcomes.read_settled(file)) == 5
