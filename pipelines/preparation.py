@@ -6,10 +6,11 @@ from typing import Self
 from pairloom.curation.dataset.manifest import Manifest, PinnedDetector, Reference, newest_manifest
 from pairloom.curation.errors import UsageError
 from pairloom.curation.filters.balance import Concepts
-from pairloom.curation.filters.blocklists import Blocklists, lines_of
+from pairloom.curation.filters.blocklists import Blocklists
 from pairloom.curation.filters.custom import code_digest
 from pairloom.curation.models.reference import pin_reference
 from pairloom.curation.regions.preparation import category_names, pin_detector
+from pairloom.curation.sources.lists import lines_of
 from pairloom.curation.sources.reading import locate
 from pairloom.curation.storage import Store
 from pairloom.curation.takedown.orders import Takedowns

@@ -5,28 +5,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Self
 
-import fsspec
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pairloom.curation.credentials import avoid_metadata_probes
 from pairloom.curation.errors import UsageError
-from pairloom.curation.fetching.urls import hosts_of
+from pairloom.curation.fetching.urls import host_or_nothing, hosts_of
 from pairloom.curation.filters.settings import FilterSettings
+from pairloom.curation.sources.lists import lines_of
 
-
-def lines_of(url: str, setting: str) -> list[str]:
-    """The entries of a list file, without blank lines and # comments."""
-    avoid_metadata_probes(url)
-    try:
-        with fsspec.open(url, "rt", encoding="utf-8-sig") as file:
-            lines = [entry for line in file if (entry := line.strip())]
-    except (OSError, UnicodeDecodeError) as error:
-        raise UsageError(f"{setting}: cannot read {url} as UTF-8 text: {error}") from None
-    # What a failed export leaves must not lift a block.
-    if not lines:
-        raise UsageError(f"{setting}: {url} is empty; if that is meant, put a # comment in it")
-    return [line for line in lines if not line.startswith("#")]
+_PASTED_HOST = re.compile(r"(?:https?://)?(?:\*?\.)?([^\s/:@?#]+|\[[0-9a-f:.]+\])(?::\d+)?/?")
+_HOST = re.compile(r"[\w-]+(\.[\w-]+)*|\[[0-9a-f:.]+\]", re.ASCII)
 
 
 @dataclass(frozen=True)
@@ -40,7 +28,8 @@ class Blocklists:
         return cls(frozenset(map(checked_host, _entries(settings.blocked_hosts, "filter.blocked_hosts"))), hashes)
 
     def blocks_host(self, host: str) -> bool:
-        labels = _ascii(host).split(".")
+        """`host` is spelled as the HTTP client does: in lower case and ASCII."""
+        labels = host.split(".")
         return any(".".join(labels[start:]) in self.hosts for start in range(len(labels)))
 
     def blocks_hosts(self, pairs: pa.Table) -> pa.Array:
@@ -62,23 +51,17 @@ def _entries(values: Sequence[str], setting: str) -> Iterator[str]:
         yield from lines_of(value[1:], setting) if value.startswith("@") else [value]
 
 
-def _ascii(host: str) -> str:
-    return ".".join(
-        label if label.isascii() else "xn--" + label.encode("punycode").decode() for label in host.split(".")
-    )
-
-
 def checked_host(entry: str, setting: str = "filter.blocked_hosts") -> str:
     # People paste whole addresses and wildcards. An entry that can match nothing would let the host through.
-    match = re.fullmatch(r"(?:https?://)?(?:\*?\.)?([\w-]+(?:\.[\w-]+)*|\[[0-9a-f:.]+\])\.?(?::\d+)?/?", entry.lower())
-    if not match:
-        raise UsageError(f"{setting}: {entry!r} is not a host name")
-    return _ascii(match[1])
+    match = _PASTED_HOST.fullmatch(entry.lower())
+    if not (match and _HOST.fullmatch(host := host_or_nothing(f"http://{match[1]}"))):
+        raise UsageError(f"{setting}: {entry[:200]!r} is not a host name")
+    return host
 
 
 def _checked_hash(entry: str) -> str:
     # sha256sum prints the file's name after the sum.
     match = re.fullmatch(r"([0-9a-f]{64})(?:\s.*)?", entry.lower())
     if not match:
-        raise UsageError(f"filter.blocked_hashes: {entry!r} is not a SHA-256 sum")
+        raise UsageError(f"filter.blocked_hashes: {entry[:200]!r} is not a SHA-256 sum")
     return match[1]

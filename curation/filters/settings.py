@@ -38,10 +38,12 @@ class FilterSettings(Section):
     def _as_in_the_ledger(cls, given: tuple[str, ...]) -> tuple[str, ...]:
         import langcodes
 
+        from pairloom.curation.text.language import UNDETERMINED, language_code
+
         for code in given:
             if not langcodes.tag_is_valid(code):
                 raise ValueError(f"{code!r} is not a language code such as en or zh")
-        return tuple(langcodes.Language.get(code).prefer_macrolanguage().language or "und" for code in given)
+        return tuple(language_code(code) or UNDETERMINED for code in given)
 
 
 class ContentSettings(Section):

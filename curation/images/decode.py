@@ -1,18 +1,24 @@
 """Image files as upright sRGB pixels. The format is told from the bytes."""
 
 import io
+import re
 import warnings
 from typing import NamedTuple
 
 import numpy as np
 import simplejpeg
-from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL import ExifTags, Image, PngImagePlugin, UnidentifiedImageError
 
 from pairloom.curation.errors import RowFailure
 from pairloom.curation.images.colour import srgb_transform, to_srgb
 
 MAX_PIXELS = 80_000_000
 MAX_JPEG_SIDE = 65_500
+# Each scan of a progressive JPEG is a pass over all pixels, and may take only ten bytes. Encoders write a dozen.
+MAX_JPEG_SCANS = 100
+_SCAN = re.compile(rb"\xff\xda\0[\x08\x0a\x0c\x0e][\x01-\x04]")
+# Pillow refuses a PNG with over 1 MB of packed metadata, which Photoshop's edit history often is.
+PngImagePlugin.MAX_TEXT_CHUNK = 16 << 20
 # Named, because some of Pillow's other readers start outside programs.
 FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "ICO", "JPEG2000", "PPM")
 # EXIF orientation: whether to swap the axes, then the direction of rows and of columns.
@@ -77,6 +83,8 @@ def decode_reduced(original: bytes, short_side: int) -> Decoded:
 
 
 def _jpeg_pixels(original: bytes, image: Image.Image, reduction: int) -> np.ndarray:
+    if image.info.get("progressive") and len(_SCAN.findall(original)) > MAX_JPEG_SCANS:
+        raise ValueError(f"it has over {MAX_JPEG_SCANS} scans")
     profile = image.info.get("icc_profile")
     width, height = (-(-side // reduction) for side in image.size)
     try:

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from pairloom.curation.dataset.manifest import PinnedDetector
 from pairloom.curation.errors import UsageError
-from pairloom.curation.filters.blocklists import lines_of
 from pairloom.curation.models.locating import CLASSIFIER_FILES, model_folder, revision_of
 from pairloom.curation.regions.settings import RegionSettings
+from pairloom.curation.sources.lists import lines_of
 
 MAX_CATEGORIES = 50_000
 _TOKENIZER_FILES = ("tokenizer_config.json", "vocab.json", "merges.txt")

@@ -18,7 +18,8 @@ from pairloom.curation.sources.header import (
     named_header,
     names_an_image,
 )
-from pairloom.curation.sources.lines import MAX_LINE_LENGTH, Lines, file_encoding, opened, pieces, too_long
+from pairloom.curation.sources.lines import Lines, file_encoding, opened, pieces
+from pairloom.curation.sources.records import MAX_ROW_LENGTH, row_too_long
 from pairloom.curation.sources.rows import WEB_URL, Row, content_stamp
 from pairloom.curation.sources.splitting import Piece, SourceFile
 
@@ -31,7 +32,7 @@ _ADDRESS_IN_CSV = re.compile(r"[^\s,;|]+([,;|](?!http)[^\s/=.]*[/=.]\S+)?")
 def plan(file: SourceFile) -> Iterator[Piece]:
     encoding = file_encoding(file)
     with opened(file, encoding) as lines:
-        sample = [line[: csv.field_size_limit() // SAMPLE_ROWS] for line in islice(lines, SAMPLE_ROWS)]
+        sample = [line[: csv.field_size_limit()] for line in islice(lines, SAMPLE_ROWS)]
     delimiter, header = _layout(sample, file)
     layout = {"encoding": encoding, "delimiter": delimiter, "names": header.names}
     holds_images = bool(columns_of(tuple(header.names), file.settings).image)
@@ -60,8 +61,10 @@ def _layout(sample: list[str], file: SourceFile) -> tuple[str, Header]:
     grids = {delimiter: [_grid([line], delimiter)[0] for line in sample] for delimiter in _DELIMITERS}
     headers = {delimiter: header for delimiter in grids if (header := named_header(grids[delimiter], file.settings))}
     if not headers:
+        # One open quote may make a single value of all these lines.
+        joined = [line[: csv.field_size_limit() // SAMPLE_ROWS] for line in sample]
         for delimiter in "\t" if _is_plain_list(sample, file.path) else _DELIMITERS:
-            if header := inferred_header(_grid(sample, delimiter)) or inferred_header(grids[delimiter]):
+            if header := inferred_header(_grid(joined, delimiter)) or inferred_header(grids[delimiter]):
                 headers[delimiter] = header
     if headers:
         delimiter = max(headers, key=lambda key: (len(headers[key].names), headers[key].evidence))
@@ -89,8 +92,8 @@ def _split_rows(lines: Lines, layout: dict[str, Any], file: SourceFile) -> Itera
     padding = f'{delimiter} \t\n"\x1a'
     for line in lines:
         number = lines.number
-        if len(line) > MAX_LINE_LENGTH:
-            yield number, too_long()
+        if len(line) > MAX_ROW_LENGTH:
+            yield number, row_too_long()
             continue
         if not line.strip(padding) or (width == 1 and line.startswith("#")):
             continue

@@ -7,7 +7,7 @@ import zipfile
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import lru_cache
-from itertools import zip_longest
+from itertools import islice, zip_longest
 from typing import Any
 
 from pairloom.curation.errors import PairloomError
@@ -22,13 +22,15 @@ from pairloom.curation.sources.splitting import Piece, SourceFile, row_ranges
 
 MAX_DOCUMENT_BYTES = 512 << 20
 MAX_SHEET_COLUMNS = 256
+# Excel's own limit. A row that claims a higher number stands for that many empty ones.
+MAX_SHEET_ROWS = 1 << 20
 
 
 def plan(file: SourceFile) -> Iterator[Piece]:
     table = _table(file)
-    names = dict.fromkeys(name for _, cells in table[:1000] if isinstance(cells, dict) for name in cells)
     if not table:
         return iter(())
+    names = dict.fromkeys(name for _, cells in table[:1000] if isinstance(cells, dict) for name in cells)
     return row_ranges(len(table), holds_images=bool(checked_columns(names, file.url, file.settings).image))
 
 
@@ -132,14 +134,19 @@ def _sheets(file: SourceFile) -> dict[str, list[list[Any]]]:
             sheets = {}
             for sheet in openpyxl.load_workbook(stream, read_only=True, data_only=True).worksheets:
                 sheet.reset_dimensions()  # Many writers record a wrong extent.
-                sheets[sheet.title] = [_trimmed(row[:MAX_SHEET_COLUMNS]) for row in sheet.values]
-        except (zipfile.BadZipFile, KeyError, ValueError, TypeError, SyntaxError) as error:
+                sheets[sheet.title] = list(map(_trimmed, islice(sheet.values, MAX_SHEET_ROWS + 1)))
+                if len(sheets[sheet.title]) > MAX_SHEET_ROWS:
+                    raise ValueError(f"a sheet has over {MAX_SHEET_ROWS:,} rows")
+        except (PairloomError, MemoryError):
+            raise
+        except Exception as error:  # openpyxl meets damage with errors of many types.
             raise PairloomError(f"{file.url} is damaged, locked with a password or not a workbook: {error}") from None
     return sheets
 
 
 def _trimmed(row: tuple[Any, ...]) -> list[Any]:
-    values = list(row)
+    # openpyxl leaves a carriage return as Excel escapes it.
+    values = [cell.replace("_x000D_", "\r") if isinstance(cell, str) else cell for cell in row[:MAX_SHEET_COLUMNS]]
     while values and (values[-1] is None or not str(values[-1]).strip()):
         values.pop()
     return values

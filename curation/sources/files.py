@@ -31,6 +31,9 @@ IMAGE_SIGNATURE = re.compile(
 SIGNATURE_BYTES = 12
 _VERSION_KEYS = ("ETag", "etag", "generation", "mtime", "LastModified", "last_modified", "blob_id", "created")
 _CLUTTER = re.compile(r"(^|/)(\.(?!\.?/)|~\$|__MACOSX(/|$))")
+_NOTE = re.compile(
+    r"(^|/)((readme|licen[cs]e|notice|credits|requirements)(\.\w+|[^/]*\.txt)|\w+_stats\.json)$", re.IGNORECASE
+)
 
 
 class NotASource(PairloomError):
@@ -48,6 +51,11 @@ def is_web(location: str) -> bool:
 def is_clutter(relative_path: str) -> bool:
     """Hidden files, and what macOS and Office leave beside real ones."""
     return bool(_CLUTTER.search(relative_path))
+
+
+def is_note(relative_path: str) -> bool:
+    """What comes with a set of images without describing any of them."""
+    return bool(_NOTE.search(relative_path))
 
 
 class Volume:
@@ -156,6 +164,8 @@ class Volume:
             raise PairloomError(f"cannot read {self.url(path)}: {failure.detail}") from None
         except (EOFError, zlib.error, gzip.BadGzipFile) as error:
             raise PairloomError(f"{self.url(path)} is cut short or damaged: {error}") from None
+        except UnicodeError as error:
+            raise PairloomError(f"cannot read {self.url(path)}: {error}") from None
         except OSError as error:
             raise PairloomError(f"cannot read {self.url(path)}: {error.strerror or error}") from None
 

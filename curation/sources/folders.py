@@ -9,7 +9,8 @@ from dataclasses import replace
 from itertools import islice
 
 from pairloom.curation.errors import RowFailure
-from pairloom.curation.sources.files import IMAGE_SIGNATURE, SIGNATURE_BYTES, NotASource
+from pairloom.curation.sources.columns import columns_of
+from pairloom.curation.sources.files import IMAGE_SIGNATURE, SIGNATURE_BYTES, NotASource, is_note
 from pairloom.curation.sources.kinds import KNOWN_KINDS, TABLE_KINDS, Planned, kind_by_name, planned, reader_of
 from pairloom.curation.sources.labels import folder_labels
 from pairloom.curation.sources.rows import image_paths, records
@@ -19,7 +20,6 @@ from pairloom.curation.sources.splitting import TYPICAL_IMAGES_IN_PAGE, SourceFi
 _log = logging.getLogger(__name__)
 # What marks a pairloom dataset, from the moment that its first job writes to it.
 _IN_DATASET = re.compile(r"(.*/)?(versions/\d{6}\.json|staging/\w+/[0-9a-f]{24}\.\w+)")
-_NOTES = re.compile(r"(^|/)((readme|licen[cs]e|notice|credits|requirements)[^/]*|\w+_stats\.json)$", re.IGNORECASE)
 _SAMPLE_ROWS = 20
 _NAMES_SHOWN = 3
 
@@ -39,17 +39,19 @@ def planned_folder(folder: SourceFile) -> list[Planned]:
     listed = set(names)
     sidecars = {image: sidecars_among(listed, image) for image in images}
     loose = {posixpath.join(folder.path, image): image for image in images}
+    labels = folder_labels(images)
     for name in _tables(by_kind, {sidecar for names in sidecars.values() for sidecar in names}):
         try:
-            table, described = _planned_table(_inside(folder, name), among_images=bool(images))
+            table, named, has_texts = _planned_table(_inside(folder, name), among_images=bool(images))
         except NotASource as error:
             passed_over.append(str(error))
         else:
             plans += table
-            for path in described:
-                loose.pop(path, None)
+            for path in named & loose.keys():
+                # A table of sizes or splits must not cost an image its sidecar or its class.
+                if has_texts or not (sidecars[loose[path]] or posixpath.dirname(loose[path]) in labels):
+                    del loose[path]
 
-    labels = folder_labels(images)
     for run in runs_of_names(loose.values(), rows_per_split(len(loose), holds_images=True)):
         entries = [{"names": [name, *sidecars[name]], "label": labels.get(posixpath.dirname(name))} for name in run]
         plans.append(Planned("images", folder.path, len(run), entries))
@@ -95,23 +97,24 @@ def _tables(by_kind: dict[str | None, list[str]], sidecars: set[str]) -> Iterato
     taken = {posixpath.splitext(name)[0] for kind in ("tars", "images") for name in by_kind[kind]}
     for name in sorted(name for kind in TABLE_KINDS for name in by_kind[kind]):
         stem = posixpath.splitext(name)[0]
-        if name not in sidecars and stem not in taken and not _NOTES.search(name):
+        if name not in sidecars and stem not in taken and not is_note(name):
             yield name
 
 
-def _planned_table(file: SourceFile, *, among_images: bool) -> tuple[list[Planned], set[str]]:
-    """The splits of a table in a folder, and the image files that it names."""
+def _planned_table(file: SourceFile, *, among_images: bool) -> tuple[list[Planned], set[str], bool]:
+    """The splits of a table in a folder, the image files that it names, and whether it has a text column."""
     plans = list(planned(file))
     if not plans or plans[0].kind not in TABLE_KINDS:
-        return plans, set()
+        return plans, set(), False
     reader = reader_of(plans[0].kind)
     sample = list(islice(reader.rows(file, plans[0].address), _SAMPLE_ROWS))
     paths = list(image_paths(sample, file))
-    first = list(records(sample, file))
     if paths and all(kind_by_name(path) not in (None, "images") for path in paths):
         raise NotASource(f"{file.url} lists files that are not images")
-    if among_images and any(record.url for record in first) and not any(record.image for record in first):
+    if not among_images:
+        return plans, set(), False
+    if not any(record.image for record in records(sample, file)) and any(r.url for r in records(sample, file)):
         raise NotASource(f"{file.url} lists URLs in a folder of images; name it as a source to have them fetched")
-    if not (among_images and paths):
-        return plans, set()
-    return plans, {path for plan in plans for path in image_paths(reader.rows(file, plan.address), file)}
+    has_texts = any(columns_of(tuple(cells), file.settings).texts for _, cells in sample if isinstance(cells, dict))
+    named = {path for plan in plans for path in image_paths(reader.rows(file, plan.address), file)} if paths else set()
+    return plans, named, has_texts

@@ -39,11 +39,13 @@ def named_header(grid: Grid, settings: SourceSettings) -> Header | None:
         reference = columns_of(tuple(names), settings).reference
         if reference and not any(map(names_an_image, cells)):
             position = names.index(reference)
-            below = sum(len(row) > position and names_an_image(row[position]) for row in grid[index + 1 :])
+            listed = [n for n, row in enumerate(grid) if len(row) > position and names_an_image(row[position])]
+            below = sum(number > index for number in listed)
             above = sum(any(map(names_an_image, row)) for row in grid[:index])
             # In a list without a header, a caption may well be "photo" or "image".
             if above <= below and (below or index == 0 or not has_images):
-                headers.append(Header(names, index + 1, below))
+                # Joined files can have data above their first header.
+                headers.append(Header(names, min([index + 1, *listed]), below))
     return max(headers, key=lambda header: (header.evidence, len(header.names)), default=None)
 
 

@@ -8,7 +8,8 @@ from typing import Any
 from pairloom.curation.errors import RowFailure
 from pairloom.curation.sources.columns import checked_columns
 from pairloom.curation.sources.files import NotASource
-from pairloom.curation.sources.lines import MAX_LINE_LENGTH, Lines, file_encoding, opened, pieces, too_long
+from pairloom.curation.sources.lines import Lines, file_encoding, opened, pieces
+from pairloom.curation.sources.records import MAX_ROW_LENGTH, row_too_long
 from pairloom.curation.sources.rows import Row, content_stamp
 from pairloom.curation.sources.splitting import Piece, SourceFile
 
@@ -18,11 +19,11 @@ _SAMPLE_ROWS = 200
 def plan(file: SourceFile) -> Iterator[Piece]:
     encoding = file_encoding(file)
     with opened(file, encoding) as lines:
-        sample = [parsed(line) for line in islice(_filled(lines), _SAMPLE_ROWS)]
-    objects = [cells for cells in sample if isinstance(cells, dict)]
-    if not objects:
+        first = islice(_filled(lines), _SAMPLE_ROWS)
+        sample = [list(cells) if isinstance(cells, dict) else None for cells in map(parsed, first)]
+    if sample.count(None) == len(sample):
         raise NotASource(f"{file.url} {'does not have a JSON object on each line' if sample else 'is empty'}")
-    columns = checked_columns(dict.fromkeys(name for cells in objects for name in cells), file.url, file.settings)
+    columns = checked_columns(dict.fromkeys(name for names in sample for name in names or ()), file.url, file.settings)
     with opened(file, encoding) as lines:
         yield from pieces(lines, _filled(lines), {"encoding": encoding}, holds_images=bool(columns.image))
 
@@ -38,8 +39,8 @@ def rows(file: SourceFile, address: dict[str, Any]) -> Iterator[Row]:
 
 
 def parsed(text: str) -> dict[str, Any] | RowFailure:
-    if len(text) > MAX_LINE_LENGTH:
-        return too_long()
+    if len(text) > MAX_ROW_LENGTH:
+        return row_too_long()
     try:
         return as_cells(json.loads(text.strip().removesuffix(","), strict=False))
     except (ValueError, RecursionError) as error:

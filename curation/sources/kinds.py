@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from pairloom.curation.sources.encoding import decoded
 from pairloom.curation.sources.files import IMAGE_SIGNATURE, IMAGE_SUFFIXES, NotASource, suffix_of
 from pairloom.curation.sources.splitting import SourceFile
 
@@ -24,10 +25,10 @@ _BY_SUFFIX = {
 _BY_CONTENT = {
     "parquet": re.compile(rb"PAR1"),
     "warc": re.compile(rb"WARC/\d"),
-    "tars": re.compile(rb".{257}ustar", re.DOTALL),
+    "tars": re.compile(rb".{257}ustar(\0|  \0)", re.DOTALL),
     "images": IMAGE_SIGNATURE,
 }
-_PAGE = re.compile(rb"\s*<(!doctype html|html|head|body|!--)", re.IGNORECASE)
+_PAGE = re.compile(r"<(!doctype html|html|head|body|!--)", re.IGNORECASE)
 _ADVICE = {
     ".zip": "unpack it, or give it as zip://::FILE",
     **dict.fromkeys((".xls", ".ods", ".numbers"), "save it as .xlsx or CSV"),
@@ -67,20 +68,19 @@ def _kind_of(file: SourceFile) -> str:
         if signature.match(head):
             return kind
     named = kind_by_name(file.path)
-    # Enough to see ASCII punctuation in UTF-8 and UTF-16 alike.
-    text = head.replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe \t\r\n")
+    text = decoded(head, file.settings.encoding).lstrip()
     if named in (None, "documents", "json_lines", "delimited"):
-        if re.match(rb'\{\s*"[^\r\n]*\}\s*[\r\n]\s*\{', text):
+        if re.match(r'\{\s*"[^\r\n]*\}[ \t]*[\r\n]\s*\{', text):
             return "json_lines"
-        if re.match(rb'\[\s*\{\s*"', text):
+        if re.match(r'\[\s*\{\s*"', text):
             return "documents"
-        if text.startswith(b'{"') and named in (None, "delimited"):
+        if text.startswith('{"') and named in (None, "delimited"):
             return "json_lines"
     if named:
         return named
     if _PAGE.match(text):
         return "pages"
-    if suffix_of(file.path) not in _ADVICE and b"\0" not in head and b"://" in head:
+    if suffix_of(file.path) not in _ADVICE and "\0" not in text and "://" in text:
         return "delimited"
     advice = _ADVICE.get(suffix_of(file.path), f"sources are {KNOWN_KINDS}")
     raise NotASource(f"{file.url} is not a kind of file that pairloom reads: {advice}")

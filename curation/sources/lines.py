@@ -8,11 +8,13 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from pairloom.curation.errors import RowFailure
 from pairloom.curation.sources.encoding import BYTE_ORDER_MARK, encoding_of
+from pairloom.curation.sources.records import MAX_ROW_LENGTH
 from pairloom.curation.sources.splitting import Piece, SourceFile, rows_per_split
 
-MAX_LINE_LENGTH = 1 << 20
+# A line counts as one more row for each so many characters, which bounds the memory that a split takes.
+_CHARACTERS_PER_ROW = 4096
+_SAMPLE_BYTES = 1 << 16
 # A split of a gzip file unzips all that comes before it, so the total work grows with their number.
 MAX_GZIP_SPLITS = 128
 
@@ -24,6 +26,8 @@ class Lines:
         self.stream = stream
         self.number = number
         """Of the line that was read last."""
+        self.bulk = 0
+        """The further rows that the long lines so far count as."""
         self._returned: deque[str] = deque()
 
     def __iter__(self) -> Iterator[str]:
@@ -33,11 +37,12 @@ class Lines:
         self.number += 1
         if self._returned:
             return self._returned.popleft()
-        line = rest = self.stream.readline(MAX_LINE_LENGTH + 1)
-        while len(rest) > MAX_LINE_LENGTH and not rest.endswith("\n"):
-            rest = self.stream.readline(MAX_LINE_LENGTH + 1)
+        line = rest = self.stream.readline(MAX_ROW_LENGTH + 1)
+        while len(rest) > MAX_ROW_LENGTH and not rest.endswith("\n"):
+            rest = self.stream.readline(MAX_ROW_LENGTH + 1)
+        self.bulk += len(line) // _CHARACTERS_PER_ROW
         # Files that were joined with `cat` have a mark in the middle too.
-        return line.removeprefix(BYTE_ORDER_MARK) if len(line) <= MAX_LINE_LENGTH else line
+        return line.removeprefix(BYTE_ORDER_MARK) if len(line) <= MAX_ROW_LENGTH else line
 
     def put_back(self, lines: list[str]) -> None:
         self._returned.extendleft(reversed(lines))
@@ -48,14 +53,15 @@ class Lines:
         return None if self._returned else [str(self.stream.tell()), self.number]
 
 
-def too_long() -> RowFailure:
-    return RowFailure("row_too_long", f"over {MAX_LINE_LENGTH:,} characters")
-
-
 def file_encoding(file: SourceFile) -> str:
+    if file.settings.encoding:
+        return file.settings.encoding
     with file.volume.open(file.path) as stream:
-        encoding = file.settings.encoding or encoding_of(stream)
-    if not (file.settings.encoding or encoding.startswith("utf")):
+        # ASCII says nothing, so the sample starts where it ends.
+        while (sample := stream.read(_SAMPLE_BYTES)) and sample.isascii():
+            pass
+        encoding = encoding_of(sample + stream.read(_SAMPLE_BYTES))
+    if not encoding.startswith("utf"):
         advice = "if its letters come out wrong, set source.encoding"
         logging.getLogger(__name__).warning("%s is not UTF-8 and is read as %s; %s", file.url, encoding, advice)
     return encoding
@@ -73,13 +79,13 @@ def pieces(lines: Lines, rows: Iterable[object], layout: dict[str, Any], *, hold
     """Walks `rows`, which reads from `lines`: only the parser itself knows where a quoted value ends."""
     is_gzip = isinstance(lines.stream.buffer, gzip.GzipFile)
     size = due = rows_per_split(0, holds_images=holds_images)
-    marks, count = [(0, lines.mark())], 0
+    marks, count = [(0, 0, lines.mark())], 0
     for count, _ in enumerate(rows, 1):
-        if count >= due and (mark := lines.mark()):
-            marks.append((count, mark))
-            if rows_per_split(count, holds_images=holds_images) > size or (is_gzip and len(marks) > MAX_GZIP_SPLITS):
+        if (weight := count + lines.bulk) >= due and (mark := lines.mark()):
+            marks.append((weight, count, mark))
+            if rows_per_split(weight, holds_images=holds_images) > size or (is_gzip and len(marks) > MAX_GZIP_SPLITS):
                 marks, size = marks[::2], size * 2
             due = marks[-1][0] + size
-    for (start, mark), (stop, _) in zip(marks, [*marks[1:], (count, None)], strict=True):
+    for (_, start, mark), (_, stop, _) in zip(marks, [*marks[1:], (0, count, None)], strict=True):
         if stop > start:
             yield Piece(stop - start, layout | {"mark": mark, "rows": stop - start})

@@ -2,59 +2,79 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from itertools import islice
 from urllib.parse import urldefrag, urljoin
 
-from selectolax.lexbor import LexborHTMLParser, LexborNode
+from selectolax.lexbor import LexborDocumentOptions, LexborHTMLParser, LexborNode
 from w3lib.encoding import html_to_unicode
 
 from pairloom.curation.errors import RowFailure
 from pairloom.curation.sources.records import Caption, Record
-from pairloom.curation.sources.rows import WEB_URL, link_to
+from pairloom.curation.sources.rows import WEB_URL, link_to, shown
 
 MAX_PAGE_BYTES = 16 << 20
 # Parsing takes time by the square of the nesting, which only the number of tags bounds beforehand.
 MAX_PAGE_TAGS = 100_000
 _MAX_FIGURE_DEPTH = 8
+_MAX_OPTIONS = 16
 # Where lazy loaders keep the real address, while `src` holds a stand-in.
 _LAZY_SETS = ("data-srcset", "data-lazy-srcset", "data-original-set")
 _LAZY_LINKS = ("data-src", "data-lazy-src", "data-original", "data-lazy", "data-lazyload", "data-echo", "data-url")
 _CANDIDATE = re.compile(r"[\s,]*(\S*[^\s,])(?:,+(?:\s|$)|\s+(\d+(?:\.\d+)?)?[^,]*|$)")
 _SAVED_FROM = re.compile(r"<!--\s*(?:saved from url=\(\d+\)|Page saved with SingleFile\s+url: )(\S+)")
-_WITHIN_WORDS = frozenset({"a", "b", "i", "u", "em", "strong", "sub", "sup", "wbr"})
+# HTML reopens these in every later paragraph until they are closed, so that 26 kB of them parse into 400 MB.
+# Under other names they are ordinary elements. The prefix holds a code point that no text may use.
+_FORMATTING = r"(?=(?:a|b|big|code|em|font|i|nobr|s|small|strike|strong|tt|u)[\s/>])"
+_PREFIX = "x\ufdd0"
+_OPENING, _CLOSING = (re.compile(start + _FORMATTING, re.IGNORECASE) for start in ("<", "</"))
+_WITHIN_WORDS = frozenset({"sub", "sup", "wbr", *(_PREFIX + tag for tag in ("a", "b", "i", "u", "em", "strong"))})
 OPT_OUT = re.compile(r"\bno(image)?ai\b", re.IGNORECASE)
 
 
-def page_records(content: bytes, source: str, url: str | None, headers: Mapping[str, str]) -> Iterator[Record]:
+def page_records(
+    read: Callable[[int], bytes], source: str, url: str | None, headers: Mapping[str, str]
+) -> list[Record]:
     """One record for each distinct link. `headers` are those of the response, in lower case."""
+    try:
+        return _records(read(MAX_PAGE_BYTES + 1), source, url, headers)
+    except RowFailure as failure:
+        return [Record(source=source, origin=url or source, failure=failure)]
+
+
+def _records(content: bytes, source: str, url: str | None, headers: Mapping[str, str]) -> list[Record]:
     if len(content) > MAX_PAGE_BYTES or content.count(b"<") > MAX_PAGE_TAGS:
-        too_large = RowFailure("page_too_large", f"over {MAX_PAGE_BYTES:,} bytes or {MAX_PAGE_TAGS:,} tags")
-        yield Record(source=source, origin=url or source, failure=too_large)
-        return
-    text = html_to_unicode(headers.get("content-type"), content)[1]
-    page = LexborHTMLParser(text)
+        raise RowFailure("page_too_large", f"over {MAX_PAGE_BYTES:,} bytes or {MAX_PAGE_TAGS:,} tags")
+    text = html_to_unicode(headers.get("content-type"), content, url=url)[1]
+    renamed = _CLOSING.sub(f"</{_PREFIX}", _OPENING.sub(f"<{_PREFIX}", text))
+    page = LexborHTMLParser(renamed, options=LexborDocumentOptions.WO_EVENTS)
     url = url or _own_address(page, text)
     base = _joined(url or "", _attribute(page, "base[href]", "href"))
     lang = _language(page, headers)
-    robots = f"{headers.get('x-robots-tag', '')} {_attribute(page, 'meta[name=robots i]', 'content')}"
+    robots = [headers.get("x-robots-tag"), *(meta.attrs.get("content") for meta in page.css("meta[name=robots i]"))]
+    opted_out = any(OPT_OUT.search(directives or "") for directives in robots)
     extra = json.dumps({"page_url": url}, ensure_ascii=False) if url else None
     by_link: dict[str, Record] = {}
     figures: dict[int, str] = {}
-    seen = set()
+    seen, length = set(), 0
     for number, image in enumerate(page.css("img"), 1):
         place = f"{source}{'/' if '#' in source else '#'}img{number}"
         link = _joined(base, link) if (link := _best_link(image)) else ""
         if (record := by_link.get(key := link if WEB_URL.match(link) else place)) is None:
             record = by_link[key] = Record(source=place, origin=place, page_lang=lang, extra=extra)
             try:
-                _attach_link(record, link, image, opted_out=bool(OPT_OUT.search(robots)))
+                _attach_link(record, link, image, opted_out=opted_out)
             except RowFailure as failure:
                 record.url, record.failure = None, failure
         for caption in _captions(image, figures):
             if (key, caption.text) not in seen:
                 seen.add((key, caption.text))
                 record.captions.append(caption)
-    yield from by_link.values()
+                length += len(caption.text)
+        # A long base, language or figure caption is repeated for every image.
+        if (length := length + len(link) + len(extra or "") + len(lang or "")) > MAX_PAGE_BYTES:
+            raise RowFailure("page_too_large", f"its links and texts come to over {MAX_PAGE_BYTES:,} characters")
+    return list(by_link.values())
 
 
 def _attach_link(record: Record, link: str, image: LexborNode, *, opted_out: bool) -> None:
@@ -63,7 +83,7 @@ def _attach_link(record: Record, link: str, image: LexborNode, *, opted_out: boo
     if link[:5].lower() == "data:":
         raise RowFailure("inline_image", "the image is a data: URL")
     if not re.match(r"[a-zA-Z][\w+.-]*:", link):
-        record.origin = link
+        record.origin = shown(link)
         raise RowFailure("relative_link", "the page does not say where it came from")
     link_to(record, link)
     if opted_out:
@@ -83,12 +103,16 @@ def _best_link(image: LexborNode) -> str:
     links = [_largest(attributes.get(name, "")) for name in _LAZY_SETS]
     links += [attributes.get(name, "") for name in _LAZY_LINKS]
     links += [_largest(attributes.get("srcset", "")), attributes.get("src", "")]
-    if image.parent and image.parent.tag == "picture":
-        for option in image.parent.css("source"):
-            links.append(_largest(option.attrs.get("data-srcset") or option.attrs.get("srcset") or ""))
+    if option := _first_option(image):
+        links.append(_largest(option.attrs.get("data-srcset") or option.attrs.get("srcset") or ""))
     # Some loaders use these attributes as switches: data-lazy="true".
     links = [link for link in links if link not in ("", "true", "false", "0", "1", "#")]
     return next((link for link in links if link[:5].lower() != "data:"), links[0] if links else "")
+
+
+def _first_option(image: LexborNode) -> LexborNode | None:
+    options = islice(image.parent.iter(), _MAX_OPTIONS) if image.parent and image.parent.tag == "picture" else ()
+    return next((node for node in options if "srcset" in node.attrs or "data-srcset" in node.attrs), None)
 
 
 def _largest(srcset: str) -> str:
@@ -98,7 +122,7 @@ def _largest(srcset: str) -> str:
 
 def _captions(image: LexborNode, figures: dict[int, str]) -> Iterator[Caption]:
     for kind in ("alt", "title"):
-        if text := " ".join((image.attrs.get(kind) or "").split()):
+        if text := _tidied(image.attrs.get(kind) or ""):
             yield Caption(text, None, kind)
     if figure := _figure_around(image):
         # A gallery is one figure with many images.
@@ -125,7 +149,11 @@ def _visible_text(node: LexborNode) -> str:
             pieces.append("" if part.tag in _WITHIN_WORDS else " ")
         elif part.parent and part.parent.tag not in ("script", "style"):
             pieces.append(part.text_content or "")
-    return " ".join("".join(pieces).split())
+    return _tidied("".join(pieces))
+
+
+def _tidied(text: str) -> str:
+    return " ".join(text.replace(_PREFIX, "").split())
 
 
 def _own_address(page: LexborHTMLParser, text: str) -> str | None:

@@ -4,7 +4,7 @@ import posixpath
 from collections.abc import Iterator
 
 from pairloom.curation.sources import images
-from pairloom.curation.sources.markup import MAX_PAGE_BYTES, page_records
+from pairloom.curation.sources.markup import page_records
 from pairloom.curation.sources.records import Record
 from pairloom.curation.sources.splitting import TYPICAL_IMAGES_IN_PAGE, Piece, SourceFile
 
@@ -18,7 +18,6 @@ def plan(file: SourceFile) -> Iterator[Piece]:
 def read(folder: SourceFile, address: images.Address) -> Iterator[Record]:
     for entry in address:
         path = posixpath.join(folder.path, *entry["names"])
-        with folder.volume.open(path) as stream:
-            content = stream.read(MAX_PAGE_BYTES + 1)
         url = folder.volume.url(path)
-        yield from page_records(content, url, url if folder.volume.is_web else None, {})
+        with folder.volume.open(path) as stream:
+            yield from page_records(stream.read, url, url if folder.volume.is_web else None, {})

@@ -1,6 +1,7 @@
 """Parquet tables, among them Hugging Face's image datasets."""
 
 import json
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -18,7 +19,12 @@ _BATCH_BYTES = 8 << 20
 
 def plan(file: SourceFile) -> Iterator[Piece]:
     with _opened(file) as table:
-        columns = checked_columns(table.schema_arrow.names, file.url, file.settings)
+        names, facts = table.schema_arrow.names, table.metadata
+        if repeated := [name for name, count in Counter(names).items() if count > 1]:
+            raise PairloomError(f"{file.url} has several columns called {repeated[0]!r}: rename them")
+        if facts.num_rows != sum(facts.row_group(group).num_rows for group in range(facts.num_row_groups)):
+            raise pa.ArrowInvalid("its row groups do not add up to its rows")
+        columns = checked_columns(names, file.url, file.settings)
         return row_ranges(table.metadata.num_rows, holds_images=bool(columns.image))
 
 
@@ -42,9 +48,9 @@ def _opened(file: SourceFile) -> Iterator[pq.ParquetFile]:
     with file.volume.open(file.path) as stream:
         try:
             # Buffered, so that a row group larger than memory is read page by page.
-            yield pq.ParquetFile(stream, buffer_size=1 << 20, pre_buffer=False)
-        except pa.ArrowException as error:
-            raise PairloomError(f"{file.url} is cut short or is not Parquet: {error}") from None
+            yield pq.ParquetFile(stream, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True)
+        except (pa.ArrowException, UnicodeError) as error:
+            raise PairloomError(f"{file.url} is cut short, damaged or not Parquet: {error}") from None
 
 
 def _groups(table: pq.ParquetFile, start: int, stop: int) -> Iterator[tuple[int, int]]:
@@ -61,7 +67,8 @@ def _rows(table: pq.ParquetFile, start: int, stop: int, columns: list[str] | Non
     class_names = _class_names(table.schema_arrow)
     for group, first in _groups(table, start, stop):
         facts = table.metadata.row_group(group)
-        batch_rows = min(max(_BATCH_BYTES * facts.num_rows // max(facts.total_byte_size, 1), 16), 4096)
+        batch_rows = min(max(_BATCH_BYTES * facts.num_rows // max(facts.total_byte_size, 1), 1), 4096)
+        end = min(stop, first + facts.num_rows)
         for batch in table.iter_batches(batch_rows, [group], columns, use_threads=False):
             skipped = max(start - first, 0)
             wanted = batch[skipped : stop - first] if skipped < len(batch) else batch[:0]
@@ -73,6 +80,8 @@ def _rows(table: pq.ParquetFile, start: int, stop: int, columns: list[str] | Non
             first += len(batch)
             if first >= stop:
                 break
+        if first < end:
+            raise pa.ArrowInvalid(f"it has no row {first + 1:,}")
 
 
 def _as_dicts(batch: pa.RecordBatch) -> Iterator[dict[str, Any]]:

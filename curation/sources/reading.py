@@ -11,10 +11,12 @@ from pairloom.curation.sources import rows
 from pairloom.curation.sources.files import Volume, is_clutter
 from pairloom.curation.sources.folders import planned_folder
 from pairloom.curation.sources.kinds import TABLE_KINDS, Planned, planned, reader_of
-from pairloom.curation.sources.records import Caption, Record, Split
+from pairloom.curation.sources.records import MAX_ROW_LENGTH, Caption, Record, Split, row_too_long
 from pairloom.curation.sources.settings import SourceSettings
 from pairloom.curation.sources.splitting import SourceFile
 from pairloom.curation.storage import Store, digest
+
+_DETAIL_SHOWN = 1000
 
 
 def locate(arguments: Sequence[str]) -> list[str]:
@@ -55,7 +57,8 @@ def read(split: Split, settings: SourceSettings) -> Iterator[Record]:
     """A bad row is a record with a failure; a source that cannot be read to its end raises PairloomError."""
     file, reader, address = _file_of(split, settings), reader_of(split.kind), split.part["address"]
     is_table = split.kind in TABLE_KINDS
-    return map(_storable, rows.records(reader.rows(file, address), file) if is_table else reader.read(file, address))
+    records = rows.records(reader.rows(file, address), file) if is_table else reader.read(file, address)
+    return map(_storable, map(_within_limit, records))
 
 
 def _matches(volume: Volume, argument: str) -> list[str]:
@@ -77,6 +80,12 @@ def _file_of(split: Split, settings: SourceSettings) -> SourceFile:
     return SourceFile(Volume(split.location), split.part["path"], settings)
 
 
+def _within_limit(record: Record) -> Record:
+    if record.ledger_length <= MAX_ROW_LENGTH:
+        return record
+    return Record(source=record.source, origin=rows.shown(record.origin), failure=row_too_long())
+
+
 def _storable(record: Record) -> Record:
     """JSON escapes and file names can hold half a surrogate pair, which no table can store."""
     # Only `url`, which stays in staging, keeps its password.
@@ -88,7 +97,7 @@ def _storable(record: Record) -> Record:
         if not text.isascii() or (lang and not lang.isascii()):
             record.captions[index] = Caption(_whole(text), lang and _whole(lang), kind)
     if record.failure:
-        record.failure = RowFailure(record.failure.reason, _whole(record.failure.detail))
+        record.failure = RowFailure(record.failure.reason, _whole(record.failure.detail[:_DETAIL_SHOWN]))
     return record
 
 

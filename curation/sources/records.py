@@ -5,6 +5,12 @@ from typing import Any, NamedTuple
 
 from pairloom.curation.errors import RowFailure
 
+MAX_ROW_LENGTH = 1 << 20
+
+
+def row_too_long() -> RowFailure:
+    return RowFailure("row_too_long", f"over {MAX_ROW_LENGTH:,} characters")
+
 
 class Caption(NamedTuple):
     text: str
@@ -26,6 +32,13 @@ class Record:
     extra: str | None = None
     """The user's other columns, as a JSON object."""
     page_lang: str | None = None
+
+    @property
+    def ledger_length(self) -> int:
+        """Each caption becomes a row of the ledger, with a copy of everything else."""
+        copied = len(self.source) + len(self.origin) + len(self.id or "") + len(self.extra or "")
+        copied += len(self.page_lang or "")
+        return sum(copied + len(text) + len(lang or "") for text, lang, _ in self.captions) or copied
 
 
 @dataclass(frozen=True, kw_only=True)

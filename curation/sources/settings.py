@@ -25,7 +25,7 @@ class SourceSettings(Section):
     @classmethod
     def _is_text_encoding(cls, encoding: str | None) -> str | None:
         try:
-            "a".encode(encoding or "utf-8")
-        except LookupError:
+            b"\xff".decode(encoding or "utf-8", "replace")
+        except (LookupError, UnicodeError):
             raise ValueError("not the name of an encoding; try utf-8, utf-16-le or cp1252") from None
         return encoding

@@ -7,11 +7,11 @@ from pairloom.curation.errors import RowFailure
 from pairloom.curation.sources.columns import columns_of
 from pairloom.curation.sources.encoding import decoded
 from pairloom.curation.sources.json_lines import parsed
-from pairloom.curation.sources.records import Caption, Record
+from pairloom.curation.sources.records import MAX_ROW_LENGTH, Caption, Record
 from pairloom.curation.sources.rows import describe
 from pairloom.curation.sources.settings import SourceSettings
 
-MAX_SIDECAR_BYTES = 1 << 20
+MAX_SIDECAR_BYTES = MAX_ROW_LENGTH
 SIDECAR_SUFFIXES = (".json", ".txt", ".caption")
 
 

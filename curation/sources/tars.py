@@ -1,14 +1,14 @@
 """Tars of images with sidecars: WebDataset shards, img2dataset's output, or a packed folder."""
 
 import posixpath
-import re
 import tarfile
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import lru_cache
 from typing import IO, Any, NamedTuple
 
-from pairloom.curation.errors import PairloomError, RowFailure
+from pairloom.curation.errors import RowFailure
 from pairloom.curation.sources.files import (
     IMAGE_SIGNATURE,
     IMAGE_SUFFIXES,
@@ -16,8 +16,10 @@ from pairloom.curation.sources.files import (
     Volume,
     check_size,
     is_clutter,
+    is_note,
     suffix_of,
 )
+from pairloom.curation.sources.kinds import kind_by_name
 from pairloom.curation.sources.labels import add_label, folder_labels
 from pairloom.curation.sources.records import Record
 from pairloom.curation.sources.sidecars import (
@@ -27,18 +29,17 @@ from pairloom.curation.sources.sidecars import (
     sidecars_among,
 )
 from pairloom.curation.sources.splitting import TYPICAL_IMAGE_BYTES, Piece, SourceFile, archive_shares
+from pairloom.curation.sources.tar_headers import headers_of
 
 # So many shards keep the workers busy as they are, and each is then scanned once.
 _MANY_SHARDS = 32
 _MAX_WHOLE_BYTES = 2 << 30
-_ZEROS = bytes(tarfile.BLOCKSIZE)
-_NOT_A_CAPTION = re.compile(r"(^|/)(readme|licen[cs]e|notice)[^/]*$", re.IGNORECASE)
 
 
 class Member(NamedTuple):
     name: str
     offset: int | None
-    """None for links and devices."""
+    """None for links, devices and sparse files."""
     size: int
 
 
@@ -49,7 +50,7 @@ class Sample(NamedTuple):
 
 def plan(file: SourceFile) -> Iterator[Piece]:
     with file.volume.open(file.path) as stream:
-        next(_headers(stream, file.url), None)
+        next(headers_of(stream, file.url), None)
     size = file.volume.size(file.path)
     shares = 1 if file.siblings >= _MANY_SHARDS and size <= _MAX_WHOLE_BYTES else archive_shares(size)
     return (Piece(size // shares // TYPICAL_IMAGE_BYTES + 1, [share, shares]) for share in range(shares))
@@ -72,7 +73,9 @@ def read(file: SourceFile, address: list[int]) -> Iterator[Record]:
             content = None
             try:
                 if image is None:
-                    raise RowFailure("no_image", "the tar has no image of this name")
+                    if suffix_of(record.origin) not in SIDECAR_SUFFIXES:
+                        raise RowFailure("packed_source", "a table, page or archive is read only outside a tar")
+                    raise RowFailure("no_image", "the tar has no image of this name, or several")
                 add_label(record, labels.get(posixpath.dirname(image.name.removeprefix(root))), file.settings)
                 content = None if record.failure else _content(stream, image, file.settings.max_image_bytes)
             except RowFailure as failure:
@@ -83,14 +86,15 @@ def read(file: SourceFile, address: list[int]) -> Iterator[Record]:
 def _described(samples: list[Sample], stream: IO[bytes], file: SourceFile) -> Iterator[Record]:
     """All sidecars are read first and in file order, because a gzip stream can only seek back by starting again."""
     contents: dict[Member, bytes | RowFailure] = {}
-    for member in sorted({member for sample in samples for member in sample.sidecars}, key=lambda m: m.offset or 0):
+    wanted = {member for sample in samples for member in sample.sidecars if suffix_of(member.name) in SIDECAR_SUFFIXES}
+    for member in sorted(wanted, key=lambda member: member.offset or 0):
         try:
             contents[member] = _content(stream, member, MAX_SIDECAR_BYTES)
         except RowFailure as failure:
             contents[member] = failure
 
     def texts(members: list[Member]) -> Iterator[tuple[str, bytes]]:
-        for member in members:
+        for member in filter(contents.__contains__, members):
             if isinstance(content := contents[member], RowFailure):
                 raise content
             yield member.name, content
@@ -107,7 +111,7 @@ def _described(samples: list[Sample], stream: IO[bytes], file: SourceFile) -> It
 
 def _content(stream: IO[bytes], member: Member, max_bytes: int) -> bytes:
     if member.offset is None:
-        raise RowFailure("not_a_file", f"{member.name} is a link or a device")
+        raise RowFailure("not_a_file", f"{member.name} is a link, a device or a sparse file")
     check_size(member.size, max_bytes)
     stream.seek(member.offset)
     return stream.read(member.size)
@@ -120,11 +124,11 @@ def _samples(url: str, stamp: str) -> list[Sample]:
     images, others = [], []
     by_name: dict[str, Member] = {}
     with volume.open(volume.path) as stream:
-        for header in _headers(stream, url):
+        for header in headers_of(stream, url):
             name, suffix = posixpath.normpath(header.name), suffix_of(header.name)
             if header.isdir() or is_clutter(name):
                 continue
-            member = Member(name, header.offset_data if header.isreg() else None, header.size)
+            member = Member(name, header.offset_data if header.isreg() and not header.issparse() else None, header.size)
             if header.islnk():
                 member = by_name.get(posixpath.normpath(header.linkname), member)._replace(name=name)
             by_name[name] = member
@@ -132,6 +136,8 @@ def _samples(url: str, stamp: str) -> list[Sample]:
                 others.append(member)
             elif suffix in IMAGE_SUFFIXES or (header.isreg() and IMAGE_SIGNATURE.match(_start_of(header, stream))):
                 images.append(member)
+            elif kind_by_name(name):
+                others.append(member)
     return _paired(images, others)
 
 
@@ -140,40 +146,26 @@ def _start_of(header: tarfile.TarInfo, stream: IO[bytes]) -> bytes:
     return stream.read(min(SIGNATURE_BYTES, header.size))
 
 
-def _paired(images: list[Member], sidecars: list[Member]) -> list[Sample]:
-    by_name: dict[str, list[Member]] = {}
-    for member in sidecars:
-        by_name.setdefault(member.name, []).append(member)
-    samples, used = [], set()
+def _paired(images: list[Member], others: list[Member]) -> list[Sample]:
+    """What belongs to no image is a sample too, so that the ledger says that it was not used."""
+    namesakes: dict[str, list[Member]] = defaultdict(list)
+    ranks = {}
+    for member in (*images, *others):
+        ranks[member] = len(namesakes[member.name])
+        namesakes[member.name].append(member)
+
+    def sidecars_of(image: Member, name: str) -> list[Member]:
+        # Tars that were joined may each have a `0.jpg`. Unless each has a `0.txt` too, no text can be told its image.
+        if len(namesakes[image.name]) == 1:
+            return namesakes[name][-1:]
+        return [namesakes[name][ranks[image]]] if len(namesakes[name]) == len(namesakes[image.name]) else []
+
+    samples = []
     for image in images:
         folder, base = posixpath.split(image.name)
         # To WebDataset, all after the first dot is the extension: `7.front.jpg` belongs with `7.txt`.
         key = posixpath.join(folder, base.partition(".")[0])
-        names = sidecars_among(by_name, image.name) or sidecars_among(by_name, key)
-        # Tars that were joined may each have a `0.txt`.
-        members = [min(by_name[name], key=lambda m: abs((m.offset or 0) - (image.offset or 0))) for name in names]
-        samples.append(Sample(image, members))
-        used.update(members)
-    orphans = (member for member in sidecars if member not in used and suffix_of(member.name) != ".json")
-    return samples + [Sample(None, [member]) for member in orphans if not _NOT_A_CAPTION.search(member.name)]
-
-
-def _headers(stream: IO[bytes], url: str) -> Iterator[tarfile.TarInfo]:
-    """`tarfile` takes a cut between members, or a damaged header, for the end. Only a block of zeros is."""
-    try:
-        while True:
-            archive = tarfile.TarFile(fileobj=stream, errors="backslashreplace", encoding="utf-8")
-            while header := archive.next():
-                archive.members.clear()  # type: ignore[attr-defined]
-                yield header
-            stream.seek(archive.offset)
-            if stream.read(tarfile.BLOCKSIZE) != _ZEROS:
-                raise tarfile.ReadError(f"no member and no end marker at byte {archive.offset:,}")
-            # After the padding, another tar may follow.
-            while (block := stream.read(tarfile.BLOCKSIZE)) and not block.strip(b"\0"):
-                pass
-            if not block:
-                return
-            stream.seek(-len(block), 1)
-    except tarfile.TarError as error:
-        raise PairloomError(f"{url} is cut short, damaged or not a tar: {error}") from None
+        names = sidecars_among(namesakes, image.name) or sidecars_among(namesakes, key)
+        samples.append(Sample(image, [member for name in names for member in sidecars_of(image, name)]))
+    used = {member for sample in samples for member in sample.sidecars}
+    return samples + [Sample(None, [member]) for member in others if member not in used and not is_note(member.name)]

@@ -1,20 +1,29 @@
 """WARC files: the images that their pages link to, taken from the archive itself when it has them."""
 
+import io
+import sys
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
-from warcio.archiveiterator import ArchiveIterator
+import pyarrow as pa
+from warcio.archiveiterator import WARCIterator
+from warcio.bufferedreaders import BufferedReader, ChunkedDataReader
 from warcio.exceptions import ArchiveLoadFailed
+from warcio.limitreader import LimitReader
 from warcio.recordloader import ArcWarcRecord
 
 from pairloom.curation.errors import PairloomError, RowFailure
-from pairloom.curation.sources.markup import MAX_PAGE_BYTES, OPT_OUT, page_records
+from pairloom.curation.sources.markup import OPT_OUT, page_records
 from pairloom.curation.sources.records import Record
 from pairloom.curation.sources.splitting import Piece, SourceFile, archive_shares
 
+MAX_HEADER_BYTES = 1 << 20
 _TYPICAL_BYTES_PER_LINK = 2000
+_WARCIO_CODECS = {"gzip": "gzip", "x-gzip": "gzip", "deflate": "deflate"}
+_ARROW_CODECS = {"br": "brotli", "zstd": "zstd"}
 
 
 class Capture(NamedTuple):
@@ -23,6 +32,13 @@ class Capture(NamedTuple):
     media_type: str
     headers: dict[str, str]
     entry: ArcWarcRecord
+
+
+class _Rationed(LimitReader):
+    """Its `limit` is set anew for each part of a record, because warcio reads headers of any length."""
+
+    def tell(self) -> int:
+        return self.stream.tell()
 
 
 def plan(file: SourceFile) -> Iterator[Piece]:
@@ -40,13 +56,13 @@ def read(file: SourceFile, address: list[int]) -> Iterator[Record]:
     share, shares = address
     records: list[Record] = []
     stored, pages = set(), 0
-    for number, url, media_type, headers, entry in _captures(file):
-        if media_type.startswith("image/"):
-            stored.add(url)
-        elif "html" in media_type:
+    for capture in _captures(file):
+        if capture.media_type.startswith("image/"):
+            stored.add(capture.url)
+        elif "html" in capture.media_type:
             if pages % shares == share:
-                content = entry.content_stream().read(MAX_PAGE_BYTES + 1)
-                records += page_records(content, f"{file.url}#{number}", url, headers)
+                source = f"{file.url}#{capture.number}"
+                records += page_records(partial(_body, capture), source, capture.url, capture.headers)
             pages += 1
     waiting = defaultdict(list)
     for record in records:
@@ -59,29 +75,56 @@ def read(file: SourceFile, address: list[int]) -> Iterator[Record]:
 
 
 def _with_stored_images(waiting: dict[Any, list[Record]], file: SourceFile) -> Iterator[Record]:
-    limit = file.settings.max_image_bytes
-    for _, url, media_type, headers, entry in _captures(file):
-        if media_type.startswith("image/") and url in waiting:
-            content, failure = entry.content_stream().read(limit + 1), None
-            if len(content) > limit:
-                failure = RowFailure("too_large", f"over {limit:,} bytes")
-            elif OPT_OUT.search(headers.get("x-robots-tag", "")):
-                failure = RowFailure("opted_out", "the image is marked noai or noimageai")
-            for record in waiting.pop(url):
-                yield replace(record, url=None, image=None if failure else content, failure=failure)
+    for capture in _captures(file):
+        if capture.media_type.startswith("image/") and capture.url in waiting:
+            try:
+                image, failure = _image(capture, file.settings.max_image_bytes), None
+            except RowFailure as refusal:
+                image, failure = None, refusal
+            yield from (replace(record, url=None, image=image, failure=failure) for record in waiting.pop(capture.url))
+
+
+def _image(capture: Capture, limit: int) -> bytes:
+    if OPT_OUT.search(capture.headers.get("x-robots-tag", "")):
+        raise RowFailure("opted_out", "the image is marked noai or noimageai")
+    if len(content := _body(capture, limit + 1)) > limit:
+        raise RowFailure("too_large", f"over {limit:,} bytes")
+    return content
+
+
+def _body(capture: Capture, size: int) -> bytes:
+    """At most `size` bytes. warcio's own way unpacks a chunk whole, and leaves Brotli and zstd packed."""
+    if len(body := capture.entry.raw_stream.read(size)) == size:
+        return body
+    if "chunked" in capture.headers.get("transfer-encoding", "").lower():
+        body = ChunkedDataReader(io.BytesIO(body)).read()
+    if (codec := capture.headers.get("content-encoding", "").lower()) not in _ARROW_CODECS:
+        return BufferedReader(io.BytesIO(body), decomp_type=_WARCIO_CODECS.get(codec)).read(size)
+    try:
+        return pa.input_stream(pa.py_buffer(body), _ARROW_CODECS[codec]).read(size)
+    except OSError:
+        raise RowFailure("corrupt_body", f"it is not the {codec} data that its header says") from None
+
+
+def _headers(entry: ArcWarcRecord) -> dict[str, str]:
+    lines = [(name.lower(), value) for name, value in (entry.http_headers or entry.rec_headers).headers]
+    return dict(lines) | {"x-robots-tag": ",".join(value for name, value in lines if name == "x-robots-tag")}
 
 
 def _captures(file: SourceFile) -> Iterator[Capture]:
     """The successful responses, numbered among all of the archive's records."""
     with file.volume.open(file.path) as stream:
         try:
-            entries = ArchiveIterator(stream)
+            entries = WARCIterator(rationed := _Rationed(stream, MAX_HEADER_BYTES))
+            entries.reader.set_decomp(None)
             for number, entry in enumerate(entries, 1):
-                response = entry.http_headers
+                if not rationed.limit:
+                    raise ArchiveLoadFailed(f"record {number} has over {MAX_HEADER_BYTES:,} bytes of headers")
+                response, rationed.limit = entry.http_headers, sys.maxsize
                 if entry.rec_type == "resource" or (
                     entry.rec_type == "response" and response and response.get_statuscode() == "200"
                 ):
-                    headers = {name.lower(): value for name, value in (response or entry.rec_headers).headers}
+                    headers = _headers(entry)
                     media_type = headers.get("content-type", "text/html").lower()
                     yield Capture(number, entry.rec_headers.get_header("WARC-Target-URI"), media_type, headers, entry)
                 # warcio takes a record that stops early, and a gzip stream that does, for the end of the archive.
@@ -89,6 +132,7 @@ def _captures(file: SourceFile) -> Iterator[Capture]:
                     pass
                 if not entry.rec_headers.get_header("Content-Length") or entry.raw_stream.tell() < entry.length:
                     raise EOFError(f"it ends inside record {number}")
+                rationed.limit = MAX_HEADER_BYTES
             if stream.read(1) or entries.offset < stream.tell():
                 raise EOFError("it ends inside the headers of a record")
         except (ArchiveLoadFailed, AttributeError) as error:

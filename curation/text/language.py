@@ -6,9 +6,9 @@ from functools import lru_cache
 import pycld2
 
 UNDETERMINED = "und"
-# CLD2 still uses withdrawn codes, and so do many pages.
-_CURRENT = {"iw": "he", "jw": "jv", "in": "id", "ji": "yi", "mo": "ro", "cmn": "zh"}
-_AS_CLD2 = {"he": "iw", "jv": "jw", "nb": "no", "fil": "tl"}
+# One code for each language, or a filter would miss some of its texts. CLD2 and many pages use withdrawn ones.
+_USUAL = {"iw": "he", "jw": "jv", "in": "id", "ji": "yi", "mo": "ro", "cmn": "zh", "nb": "no", "fil": "tl"}
+_AS_CLD2 = {"he": "iw", "jv": "jw"}
 _NOT_LANGUAGES = frozenset({"un", "xx", "zzp", "und", "mul", "zxx", "mis", "nan"})
 _BY_NAME = {name.lower(): code for name, code in pycld2.LANGUAGES}
 _DETECTABLE = frozenset(_BY_NAME[name.lower()] for name in pycld2.DETECTED_LANGUAGES)
@@ -30,15 +30,20 @@ def language_code(tag: str | None) -> str | None:
     """`en-US`, `eng_Latn` and `English` are all `en`. None for what names no language."""
     if not tag:
         return None
-    code = re.split(r"[-_,; ]", _BY_NAME.get(tag := tag.strip().lower(), tag))[0]
-    code = _CURRENT.get(code, code)
+    tag = tag.strip().lower()
+    # `ga` is Irish, although a language is called Ga.
+    code = re.split(r"[-_,; ]", _BY_NAME.get(tag, tag) if len(tag) > 2 else tag)[0]
+    code = _USUAL.get(code, code)
     if code in _NOT_LANGUAGES or not re.fullmatch("[a-z]{2,3}", code):
         return None
     if code in _DETECTABLE:
         return code
     import langcodes  # Slow to import, and seldom needed.
 
-    return langcodes.Language.get(code).language if langcodes.tag_is_valid(code) else None
+    if not langcodes.tag_is_valid(code):
+        return None
+    code = langcodes.Language.get(code).prefer_macrolanguage().language or code
+    return _USUAL.get(code, code)
 
 
 def identify(text: str, page_lang: str | None) -> str:

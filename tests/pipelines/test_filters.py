@@ -64,7 +64,6 @@ def test_block_lists_as_people_write_them(tmp_path, monkeypatch):
     ("settings", "message"),
     [
         ({"filter.blocked_hosts": "example.invalid/gallery"}, "not a host name"),
-        ({"filter.blocked_hosts": "@/dev/null"}, "is empty"),
         ({"filter.blocked_hashes": "abc"}, "not a SHA-256"),
         ({"filter.languages": "english"}, "not a language code"),
         ({"filter.min_score": 0}, "add --embed"),

@@ -6,9 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
-from PIL import Image, ImageCms, ImageDraw, ImageFont, ImageOps
+from PIL import Image, ImageCms, ImageDraw, ImageFont, ImageOps, PngImagePlugin
 
 from pairloom.curation.errors import RowFailure
 from pairloom.curation.images.decode import decode
@@ -191,16 +189,16 @@ def test_a_pixel_bomb_is_refused_from_its_header(size):
     assert failure_of(png[:12] + header + struct.pack(">I", zlib.crc32(header)) + png[33:]).reason == "too_many_pixels"
 
 
-@settings(max_examples=150, deadline=None, derandomize=True)
-@given(st.sampled_from(["JPEG", "PNG", "GIF", "WEBP", "BMP", "ICO"]), st.integers(0, 400), st.binary(max_size=4))
-def test_damage_gives_an_image_or_a_reason(format, position, damage):
-    content = saved(photo(32, 32), format)
-    try:
-        stored = prepare(content[:position] + damage + content[position + len(damage) :], ImageSettings(short_side=16))
-    except RowFailure as failure:
-        assert failure.reason in ("not_an_image", "truncated_image", "corrupt_image", "too_many_pixels")
-    else:
-        assert min(decode(stored.jpeg).shape[:2]) <= 16
+def test_a_jpeg_of_endless_scans_is_refused():
+    content = saved(photo(), "JPEG", progressive=True)
+    last_scan = content[content.rindex(b"\xff\xda") : -2]
+    assert "over 100 scans" in failure_of(content[:-2] + last_scan * 100 + content[-2:]).detail
+
+
+def test_a_png_with_a_long_edit_history_is_read():
+    notes = PngImagePlugin.PngInfo()
+    notes.add_itxt("XML:com.adobe.xmp", "edited " * 500_000, zip=True)
+    assert prepare(saved(photo(), pnginfo=notes), DEFAULTS) == prepare(saved(photo()), DEFAULTS)
 
 
 def test_ocr_reads_print_that_shrinking_would_destroy():

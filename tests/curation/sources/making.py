@@ -7,6 +7,8 @@ from dataclasses import asdict
 
 import numpy as np
 from PIL import Image
+from warcio.statusandheaders import StatusAndHeaders
+from warcio.warcwriter import WARCWriter
 
 from pairloom.curation.sources import reading
 from pairloom.curation.sources.records import Split
@@ -37,6 +39,17 @@ def tar_of(members):
             header = tarfile.TarInfo(name)
             header.size = len(content)
             archive.addfile(header, io.BytesIO(content))
+    return buffer.getvalue()
+
+
+def warc_of(responses, *, zipped=True):
+    buffer = io.BytesIO()
+    writer = WARCWriter(buffer, gzip=zipped)
+    fixed = {"WARC-Date": "2020-01-01T00:00:00Z", "WARC-Record-ID": "<urn:test>"}
+    for url, headers, body in responses:
+        http = StatusAndHeaders("200 OK", list(headers.items()), protocol="HTTP/1.1")
+        options = {"http_headers": http, "warc_headers_dict": fixed}
+        writer.write_record(writer.create_warc_record(url, "response", io.BytesIO(body), len(body), **options))
     return buffer.getvalue()
 
 

@@ -43,6 +43,20 @@ def test_metadata_describes_its_images_and_the_others_stay(tmp_path):
     assert pairs_of(tmp_path) == [(picture(2), "two"), ("file_missing", "three"), (picture(0), "one"), (picture(1),)]
 
 
+def test_a_table_without_texts_costs_no_image_its_own(tmp_path):
+    for seed, name in enumerate(["a.jpg", "b.jpg", "cats/c.jpg"]):
+        write(tmp_path / name, picture(seed))
+    write(tmp_path / "a.txt", "one")
+    write(tmp_path / "sizes.csv", "file,width\na.jpg,48\nb.jpg,48\ncats/c.jpg,48\n")
+    assert pairs_of(tmp_path) == [*((picture(n),) for n in range(3)), (picture(0), "one"), (picture(2), "cats")]
+
+
+def test_a_table_is_not_a_note_for_starting_like_one(tmp_path):
+    for name in ("license_plates.csv", "credits.csv", "LICENSE-CC.txt"):
+        write(tmp_path / name, f"url\nhttp://a.test/{name}\n")
+    assert pairs_of(tmp_path) == [("http://a.test/license_plates.csv",)]
+
+
 def test_a_list_of_urls_among_images_is_not_fetched_unasked(tmp_path, caplog):
     write(tmp_path / "a.jpg", picture())
     write(tmp_path / "found.csv", "url\nhttp://a.test/a.jpg\n")

@@ -1,26 +1,14 @@
 import gzip
-import io
 import json
 
+import pyarrow as pa
 import pytest
-from warcio.statusandheaders import StatusAndHeaders
-from warcio.warcwriter import WARCWriter
 
 from pairloom.curation.errors import PairloomError
 from pairloom.curation.sources import markup, warc
-from tests.curation.sources.making import pairs_of, picture, records_of, splits_of, write
+from tests.curation.sources.making import pairs_of, picture, records_of, splits_of, warc_of, write
 
 PAGE = "http://a.test/news/today/page.html"
-
-
-def warc_of(responses, *, zipped=True):
-    buffer = io.BytesIO()
-    writer = WARCWriter(buffer, gzip=zipped)
-    for url, headers, body in responses:
-        http = StatusAndHeaders("200 OK", list(headers.items()), protocol="HTTP/1.1")
-        payload = io.BytesIO(body)
-        writer.write_record(writer.create_warc_record(url, "response", payload, len(body), http_headers=http))
-    return buffer.getvalue()
 
 
 def crawled(tmp_path, html, encoding="utf-8", **headers):
@@ -47,6 +35,7 @@ def crawled(tmp_path, html, encoding="utf-8", **headers):
         ('<img src="/logo.svg?v=2">', "vector_image"),
         ('<img src="/t.gif" width="1" height="1">', "tracking_pixel"),
         ('<meta name="Robots" content="index, noimageai"><img src="/a.jpg">', "opted_out"),
+        ('<meta name=robots content=index><meta name=robots content=noai><img src="/a.jpg">', "opted_out"),
     ],
 )
 def test_each_link_is_resolved_or_skipped_with_a_reason(tmp_path, html, expected):
@@ -95,6 +84,24 @@ def test_stored_images_and_zipped_bodies_are_used(tmp_path):
     ]
     path = write(tmp_path / "a.warc", warc_of(responses, zipped=False))
     assert pairs_of(path) == [("http://a.test/b.jpg", "linked"), (picture(), "stored")]
+
+
+@pytest.mark.parametrize(("encoding", "codec"), [("br", "brotli"), ("zstd", "zstd"), ("X-Gzip", "gzip")])
+def test_a_packed_body_is_read_in_chunks_too(tmp_path, encoding, codec):
+    body = pa.compress(b'<img src="/a.jpg">', codec, asbytes=True)
+    chunked = b"".join(b"%x\r\n%s\r\n" % (len(part), part) for part in (body[:5], body[5:], b""))
+    headers = {"Content-Encoding": encoding}
+    responses = [(PAGE, headers, body), (PAGE, headers | {"Transfer-Encoding": "Chunked"}, chunked)]
+    assert pairs_of(write(tmp_path / "a.warc.gz", warc_of(responses))) == [("http://a.test/a.jpg",)] * 2
+
+
+def test_a_body_that_cannot_be_unpacked_and_each_opt_out_header_are_in_the_ledger(tmp_path):
+    page = b'<img src="/a.jpg">'
+    responses = [
+        (PAGE, {"Content-Encoding": "br"}, page),
+        (PAGE, {"X-Robots-Tag": "noai", "x-robots-tag": "all"}, page),
+    ]
+    assert pairs_of(write(tmp_path / "a.warc.gz", warc_of(responses))) == [("corrupt_body",), ("opted_out",)]
 
 
 def test_the_shares_of_a_warc_file_cover_each_page_once(tmp_path, monkeypatch):

@@ -52,6 +52,17 @@ def test_odd_cells_do_not_stop_a_parquet_file(tmp_path):
     assert json.loads(records_of(path)[0].extra) == {"taken": "2020-01-02", "mask": "(1,000 bytes)"}
 
 
+def test_a_parquet_map_holds_a_caption_for_each_language(tmp_path):
+    captions = pa.array([[("en", "a dog"), ("de", "ein Hund")]], pa.map_(pa.string(), pa.string()))
+    (record,) = records_of(parquet(tmp_path / "a.parquet", {"url": [URL], "captions": captions}))
+    assert [caption[:2] for caption in record.captions] == [("a dog", "en"), ("ein Hund", "de")]
+
+
+def test_parquet_columns_of_one_name_are_refused(tmp_path):
+    with pytest.raises(PairloomError, match="several columns called 'image'"):
+        splits_of(parquet(tmp_path / "a.parquet", pa.table([[URL], [URL]], ["image", "image"])))
+
+
 def test_a_cut_parquet_file_is_named(tmp_path):
     path = parquet(tmp_path / "a.parquet", {"url": [URL]})
     with pytest.raises(PairloomError, match=r"a\.parquet is cut short"):
@@ -127,7 +138,7 @@ def test_a_workbook_is_read_from_every_sheet_with_an_image_column(tmp_path):
     workbook.active.append(["Notes for the team"])
     for title in ("May", "June"):
         sheet = workbook.create_sheet(title)
-        for row in (["Pictures"], [], ["ID", "Image URL", "Caption"], [7.0, URL, title], [], [8, URL]):
+        for row in (["Pictures"], [], ["ID", "Image URL", "Caption"], [7.0, URL, f"{title}_x000D_"], [], [8, URL]):
             sheet.append(row)
     workbook.save(path := tmp_path / "list.xlsx")
     assert pairs_of(path) == [(URL, "May"), (URL,), (URL, "June"), (URL,)]

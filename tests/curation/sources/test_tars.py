@@ -54,6 +54,8 @@ def test_odd_members(tmp_path):
         "set/4.json": b"{broken",
         "set/5.txt": b"alone",
         "set/README.txt": b"notes",
+        "set/6.json": b'{"text": "lonely"}',
+        "set/metadata.csv": b"file_name,text",
     }
     assert pairs_of(write(tmp_path / "a.tar", tar_of(members)), max_image_bytes=4000) == [
         (picture(1), "one"),
@@ -61,12 +63,17 @@ def test_odd_members(tmp_path):
         ("too_large",),
         ("malformed_sidecar",),
         ("no_image", "alone"),
+        ("no_image", "lonely"),
+        ("packed_source",),
     ]
 
 
-def test_joined_tars_are_read_past_the_first_end_marker(tmp_path):
-    content = b"".join(tar_of({"0.jpg": picture(n), "0.txt": b"text %d" % n}) for n in range(2))
-    assert pairs_of(write(tmp_path / "a.tar", content)) == [(picture(0), "text 0"), (picture(1), "text 1")]
+def test_joined_tars_are_read_past_the_first_end_marker_and_no_image_gets_anothers_text(tmp_path):
+    images = [picture(n).ljust(50_000) for n in range(2)]
+    first, second = (tar_of({"0.jpg": image, "0.txt": b"text %d" % n}) for n, image in enumerate(images))
+    assert pairs_of(write(tmp_path / "a.tar", first + second)) == [(images[0], "text 0"), (images[1], "text 1")]
+    uncaptioned = write(tmp_path / "b.tar", first + tar_of({"0.jpg": images[1]}))
+    assert pairs_of(uncaptioned) == [(images[0],), (images[1],), ("no_image", "text 0")]
 
 
 @pytest.mark.parametrize("length", [0, 100, 1000, 1536, 1600, 3072])

@@ -4,6 +4,7 @@ import io
 import json
 import random
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -143,15 +144,80 @@ def test_unknown_columns_are_listed_and_can_be_mapped(tmp_path):
     assert (first.id, json.loads(first.extra)) == ("7", {"Preis": "3"})
 
 
-@pytest.mark.parametrize("spell", [json.dumps, repr])
+@pytest.mark.parametrize("spell", [json.dumps, repr, lambda items: str(np.array(items))])
 def test_a_list_of_captions_survives_a_csv_file(tmp_path, spell):
     captions = spell([{"text": "a dog", "lang": "en"}, {"text": "ein Hund", "lang": "de"}])
     (record,) = records_of(write(tmp_path / "list.csv", table([("url", "captions"), (A, captions)])))
     assert [caption[:2] for caption in record.captions] == [("a dog", "en"), ("ein Hund", "de")]
 
 
+def test_texts_that_numpy_wrote_without_commas_stay_apart(tmp_path):
+    captions = ["a dog", "a dog's ' bowl", 'a "cat"']
+    assert pairs_of(write(tmp_path / "a.csv", table([("url", "captions"), (A, np.array(captions))]))) == [
+        (A, *captions)
+    ]
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        {"caption": {"en": "a dog", "de": ["ein Hund"]}},
+        {"captions": {"text": ["a dog", "ein Hund"], "lang": ["en", "de"]}},
+        {"captions": [["a dog"], ["ein Hund"]], "lang": ["en", "de"]},
+    ],
+)
+def test_other_shapes_of_captions_in_several_languages(tmp_path, cells):
+    (record,) = records_of(write(tmp_path / "list.jsonl", json_lines([{"url": A} | cells])))
+    assert [caption[:2] for caption in record.captions] == [("a dog", "en"), ("ein Hund", "de")]
+
+
+@pytest.mark.parametrize("cells", [{"caption": {"rendered": "a dog"}}, {"label": 0}])
+def test_a_text_cell_that_gives_no_caption_is_kept_as_extra(tmp_path, cells):
+    (record,) = records_of(write(tmp_path / "list.jsonl", json_lines([{"url": A} | cells])))
+    assert (record.captions, json.loads(record.extra)) == ([], cells)
+
+
+def test_no_password_reaches_the_ledger_from_any_cell(tmp_path):
+    rows = [{"url": A, "page": "http://me:secret@a.test/"}, {"url": f"ftp://me:{'secret' * 50}@a.test/"}]
+    first, second = records_of(write(tmp_path / "list.jsonl", json_lines(rows)))
+    assert (first.extra, second.origin) == ('{"page": "http://a.test/"}', "ftp://a.test/")
+
+
+def test_a_header_of_a_thousand_columns(tmp_path):
+    rows = [[*(f"feature_{n}" for n in range(1000)), "url", "text"], [*range(1000), A, "one"]]
+    assert pairs_of(write(tmp_path / "list.csv", table(rows))) == [(A, "one")]
+
+
+def test_rows_above_the_first_header_of_joined_files_are_read(tmp_path):
+    content = f"{A},one\nurl,text\n{B},two\n{C},three\n"
+    assert pairs_of(write(tmp_path / "list.csv", content)) == [(A, "one"), (B, "two"), (C, "three")]
+
+
+@pytest.mark.parametrize("caption", ["<meta charset=iso-2022-kr>café", "mustard".rjust(230, "x")])
+def test_what_a_cell_says_does_not_decide_how_its_table_is_read(tmp_path, caption):
+    content = table([("url", "text"), ("http://a.test/abcde.jpg", caption)])
+    assert "<" in caption or content[257:262] == "ustar"
+    assert pairs_of(write(tmp_path / "list.csv", content)) == [("http://a.test/abcde.jpg", caption)]
+
+
+def test_an_encoding_that_does_not_fit_gets_a_message(tmp_path):
+    with pytest.raises(PairloomError, match="BOM"):
+        splits_of(write(tmp_path / "list.csv", table(PAIRS)), encoding="utf-16")
+
+
+def test_long_rows_make_short_splits(tmp_path):
+    path = write(tmp_path / "list.jsonl", json_lines([{"url": A, "notes": "x" * 100_000}] * 50))
+    assert max(split.rows for split in splits_of(path)) <= 11 and pairs_of(path) == [(A,)] * 50
+
+
+def test_json_of_any_depth_is_read_or_set_aside(tmp_path):
+    rows = [f'{{"url": "{A}", "text": "one", "more": {"[" * depth}{"]" * depth}}}' for depth in range(800, 1100)]
+    path = write(tmp_path / "list.jsonl", "\n".join([json.dumps({"url": A, "text": "one"}), *rows]))
+    assert stamps_of(path) and len(found := pairs_of(path)) == 301 and set(found) <= {(A, "one"), ("malformed_row",)}
+
+
 def test_bad_json_lines_cost_only_themselves(tmp_path):
-    bad = ['{"url": ', "[1]", "[" * 100_000, '{"url": "' + "a" * 2 * lines.MAX_LINE_LENGTH + '"}']
+    bad = ['{"url": ', "[1]", "[" * 100_000, '{"url": "' + "a" * 2 * lines.MAX_ROW_LENGTH + '"}']
     odd = json_lines([{"text": "lost"}, {"URL": B, "Text": "half \ud83d", "id": 7.0, "score": float("nan")}])
     path = write(tmp_path / "list.jsonl", json_lines([{"url": A}]) + "\n".join(bad) + "\n" + odd)
     assert pairs_of(path) == [(A,), *[("malformed_row",)] * 3, ("row_too_long",), ("no_image", "lost"), (B, "half �")]

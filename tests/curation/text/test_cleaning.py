@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from pairloom.curation.filters.settings import FilterSettings
 from pairloom.curation.sources.records import Caption
 from pairloom.curation.text.cleaning import clean
 from pairloom.curation.text.settings import TextSettings
@@ -110,7 +111,7 @@ def test_labels_and_printed_text_are_not_judged_as_captions():
         ("daisy", None, "en"),
         ("Rathaus", "de-AT", "de"),
         ("Logo RP", "pl", "pl"),
-        ("Fotballskole", "nb", "nb"),
+        ("Fotballskole", "nb", "no"),
         ("red bicycle", "ru", "en"),
         ("Красный велосипед у стены", "en", "ru"),
         ("小狗在草地上", None, "zh"),
@@ -131,6 +132,13 @@ def test_language_comes_from_the_text_helped_by_the_page(text, page_lang, expect
 )
 def test_a_given_language_is_respected(given_lang, expected):
     assert cleaned("A brown dog runs across the field", given_lang).lang == expected
+
+
+@pytest.mark.parametrize("spellings", ["ga gle Irish", "tl fil tgl_Latn", "no nb nob", "ar arb_Arab", "sw swh", "bh"])
+def test_the_language_filter_and_the_ledger_spell_a_language_alike(spellings):
+    usual, *others = spellings.split()
+    assert {cleaned("A brown dog", tag).lang for tag in (usual, *others)} == {usual}
+    assert set(FilterSettings(languages=[usual, *others[:1]]).languages) == {usual}
 
 
 @pytest.mark.parametrize("given_lang", ["", "und", "unknown", "n/a", "nan", "7", "zz"])
