@@ -4,9 +4,10 @@ import hashlib
 import json
 import os
 import posixpath
+import re
 import tempfile
 import uuid
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
@@ -23,13 +24,15 @@ from pydantic import BaseModel
 from pairloom.curation import roots
 from pairloom.curation.credentials import avoid_metadata_probes, masked
 from pairloom.curation.errors import PairloomError, UsageError
+from pairloom.curation.ranges import gather_ranges
 
 NAME_LENGTH = 24
 INCOMPLETE, SCRATCH = ".incomplete", "staging/jobs"
-_DELETING_THREADS = 16
+_THREADS = 16
+_EXTRAS = {"s3": "s3", "gs": "gcs", "gcs": "gcs"}
 # Reading this many bytes between two ranges costs less than another call, or another request.
 _LOCAL_GAP, _REMOTE_GAP = 16 << 10, 256 << 10
-_FILE_BITS = 44
+_HIDDEN = re.compile(r"/(\.[^/]*)?$")
 Location = str | os.PathLike[str]
 RecordT = TypeVar("RecordT", bound=BaseModel)
 
@@ -57,7 +60,12 @@ def file_system_of(url: str, **options: Any) -> tuple[Any, str]:
         raise ValueError("credentials go in the environment, such as AWS_SECRET_ACCESS_KEY, and not in this URL")
     roots.require(url)
     avoid_metadata_probes(url)
-    return fsspec.url_to_fs(url, use_listings_cache=False, **options)
+    try:
+        return fsspec.url_to_fs(url, use_listings_cache=False, **options)
+    except ImportError:
+        if extra := _EXTRAS.get(url.partition("://")[0]):
+            raise ImportError(f"install pairloom with its `{extra}` extra") from None
+        raise
 
 
 class Store:
@@ -94,29 +102,60 @@ class Store:
         return self.path(name) if self.is_local else self.fs.unstrip_protocol(self.path(name))
 
     def exists(self, name: str = "") -> bool:
-        return self.fs.exists(self.path(name))
+        if not self.is_local:
+            return self.fs.exists(self.path(name))
+        # fsspec would also answer no for a disk that fails, or a folder that may not be read.
+        return Path(self.path(name)).exists()
 
     def holds(self, blob: Blob) -> bool:
         return self.exists(blob.path) and self.fs.size(self.path(blob.path)) == blob.size
 
     def names(self, folder: str = "") -> list[str]:
-        """The entries of a folder, in order, as paths inside the store."""
+        """The entries of a folder, in order, as paths inside the store. Hidden ones are left out."""
         try:
-            entries = self.fs.ls(self.path(folder), detail=False)
-        except FileNotFoundError:
+            entries = {entry.rstrip("/") for entry in self.fs.ls(self.path(folder), detail=False)}
+        except (FileNotFoundError, NotADirectoryError):
             return []
-        return sorted(posixpath.join(folder, posixpath.basename(entry.rstrip("/"))) for entry in entries)
+        # A bucket lists the marker that some tools make for a folder as an entry of that folder.
+        names = map(posixpath.basename, entries - {self.path(folder).rstrip("/")})
+        return sorted(posixpath.join(folder, name) for name in names if not name.startswith("."))
 
     def sizes(self, *folders: str) -> dict[str, int]:
-        """Of every file under these folders, by its path inside the store."""
-        found = {path: entry for at in folders for path, entry in self.fs.find(self.path(at), detail=True).items()}
-        return {posixpath.relpath(path, self.root): found[path]["size"] for path in sorted(found) if path[-1] != "/"}
+        """Of every file under these folders but hidden ones, by its path inside the store."""
+        found = sorted({file for folder in folders for file in self._files_under(self.path(folder))})
+        return {posixpath.relpath(path, self.root): size for path, size in found if not _HIDDEN.search(path)}
+
+    def _files_under(self, path: str) -> Iterator[tuple[str, int]]:
+        if not self.is_local:
+            yield from ((file, entry["size"]) for file, entry in self.fs.find(path, detail=True).items())
+            return
+        # fsspec's `find` passes over a local folder that it cannot read, and what is not listed is not erased or kept.
+        with suppress(FileNotFoundError):
+            for entry in self.fs.ls(path, detail=True):
+                is_folder = entry["type"] == "directory"
+                yield from self._files_under(entry["name"]) if is_folder else [(entry["name"], entry["size"])]
+
+    def damaged(self, name: str, sign: object) -> PairloomError:
+        return PairloomError(f"{self.url(name)} is damaged: {' '.join(str(sign).split())}")
 
     def read(self, name: str) -> bytes:
         return self.fs.cat_file(self.path(name))
 
     def read_json(self, name: str) -> Any:
-        return json.loads(self.read(name))
+        try:
+            return json.loads(self.read(name))
+        except ValueError:
+            raise self.damaged(name, "it is not JSON") from None
+
+    def check(self, blob: Blob) -> None:
+        """Reads the whole file."""
+        try:
+            with self.fs.open(self.path(blob.path)) as file:
+                checksum = hashlib.file_digest(file, "sha256").hexdigest()
+        except FileNotFoundError:
+            raise PairloomError(f"{self.url(blob.path)} is missing") from None
+        if checksum != blob.sha256:
+            raise self.damaged(blob.path, "it does not match its checksum")
 
     def read_record(self, name: str, kind: type[RecordT], newest_format: int) -> RecordT:
         """Reads a JSON file that carries a format version."""
@@ -126,13 +165,20 @@ class Store:
                 raise PairloomError(f"{self.url(name)} has format {content['format']}; upgrade pairloom to open it")
             return kind.model_validate(content)
         except (ValueError, KeyError, TypeError):
-            raise PairloomError(f"{self.url(name)} is damaged") from None
+            raise self.damaged(name, "a field is missing or of the wrong kind") from None
 
     def read_table(self, name: str, columns: Sequence[str] | None = None) -> pa.Table:
         """Columns that the table lacks are left out."""
         with self.fs.open(self.path(name)) as file:
-            # An Arrow thread that still holds a Python file when the interpreter exits aborts the process.
-            return pq.ParquetFile(file, pre_buffer=False).read(columns=columns, use_threads=False)
+            try:
+                # An Arrow thread that still holds a Python file when the interpreter exits aborts the process.
+                parquet = pq.ParquetFile(file, pre_buffer=False, page_checksum_verification=True)
+                return parquet.read(columns=columns, use_threads=False)
+            except (ValueError, OSError, pa.ArrowNotImplementedError) as error:
+                # Arrow's own OSErrors, which have no number, are about the content.
+                if getattr(error, "errno", None) or isinstance(error, FileNotFoundError):
+                    raise
+                raise self.damaged(name, error) from None
 
     def read_ranges(self, ranges: Sequence[tuple[str, int, int]]) -> list[bytes]:
         """The bytes at each (name, offset, length)."""
@@ -142,30 +188,16 @@ class Store:
         return self.read_column(pa.array(names).dictionary_encode(), np.array(offsets), np.array(lengths)).to_pylist()
 
     def read_column(self, names: pa.DictionaryArray, offsets: np.ndarray, lengths: np.ndarray) -> pa.LargeBinaryArray:
-        """The same for columns. Neighbours are read together, and remote spans side by side."""
-        order = np.lexsort((offsets, files := names.indices.to_numpy().astype(np.int64)))
-        # All files on one line, each far from the next.
-        starts = (files << _FILE_BITS | offsets)[order]
-        reach = np.maximum.accumulate(starts + lengths[order])
-        opens_span = np.r_[True, starts[1:] > reach[:-1] + (_LOCAL_GAP if self.is_local else _REMOTE_GAP)]
-        span_starts, span_ends = starts[opens_span], reach[np.roll(opens_span, -1)]
-        spans = self._read_spans(names.dictionary.take(span_starts >> _FILE_BITS), span_starts, span_ends)
-        sizes, places = span_ends - span_starts, np.empty_like(order)
-        places[order] = starts + (sizes.cumsum() - sizes - span_starts)[opens_span.cumsum() - 1]
-        content = pa.array(np.frombuffer(b"".join(spans), np.uint8))
-        pieces = pa.LargeListViewArray.from_arrays(places, lengths.astype(np.int64), content).flatten()
-        bounds = pa.py_buffer(np.r_[0, lengths.cumsum()].astype(np.int64) + pieces.offset)
-        return pa.Array.from_buffers(pa.large_binary(), len(lengths), [None, bounds, pieces.buffers()[1]])
+        """The same for columns. Remote spans are read side by side."""
+        return gather_ranges(self._read_spans, names, offsets, lengths, _LOCAL_GAP if self.is_local else _REMOTE_GAP)
 
-    def _read_spans(self, names: pa.Array, starts: np.ndarray, ends: np.ndarray) -> list[bytes]:
-        paths = [self.path(name) for name in names.to_pylist()]
-        firsts, lasts = ((at % 2**_FILE_BITS).tolist() for at in (starts, ends))
-        spans = self.fs.cat_ranges(paths, firsts, lasts)
-        for name, first, last, span in zip(names, firsts, lasts, spans, strict=True):
+    def _read_spans(self, names: list[str], starts: list[int], ends: list[int]) -> list[bytes]:
+        spans = self.fs.cat_ranges(list(map(self.path, names)), starts, ends)
+        for name, start, end, span in zip(names, starts, ends, spans, strict=True):
             if isinstance(span, Exception):
                 raise span
-            if len(span) != last - first:
-                raise OSError(f"{self.url(name.as_py())} is cut short: it ends before byte {last:,}")
+            if len(span) != end - start:
+                raise OSError(f"{self.url(name)} is cut short: it ends before byte {end:,}")
         return spans
 
     def write(self, name: str, content: bytes, *, exclusive: bool = False) -> Blob:
@@ -184,7 +216,7 @@ class Store:
             upload.commit(name, durable=False)
 
     def read_notes(self, folder: str) -> list[bytes]:
-        return [self.read(name) for name in self.names(folder)]
+        return self._for_each(self.read, self.names(folder))
 
     def put(self, folder: str, suffix: str, content: bytes) -> Blob:
         """Stores content under a name made from it, so equal content is shared and no writer damages another's."""
@@ -196,23 +228,35 @@ class Store:
         return self.put(folder, ".parquet", parquet_bytes(table))
 
     def remove(self, name: str) -> None:
+        """A file, or a folder with all that it holds."""
+        if not self.is_local:
+            # There, `rm` would read brackets and stars in the store's name as a pattern, and not report a refusal.
+            self._for_each(self._remove_file, [path for path, _ in self._files_under(self.path(name))])
+            return
         with suppress(FileNotFoundError):
             self.fs.rm(self.path(name), recursive=True)
 
     def remove_files(self, names: Sequence[str]) -> None:
-        def remove(path: str) -> None:
-            with suppress(FileNotFoundError):
-                self.fs.rm_file(path)
+        self._for_each(self._remove_file, list(map(self.path, names)))
 
-        with ThreadPoolExecutor(_DELETING_THREADS) as pool:
-            list(pool.map(remove, list(map(self.path, names))))
+    def _remove_file(self, path: str) -> None:
+        with suppress(FileNotFoundError):
+            self.fs.rm_file(path)
+
+    def _for_each(self, request: Callable[[str], Any], files: Sequence[str]) -> list[Any]:
+        """Side by side, where each request has a long way to go."""
+        if self.is_local:
+            return list(map(request, files))
+        with ThreadPoolExecutor(_THREADS) as pool:
+            return list(pool.map(request, files))
 
 
 def parquet_bytes(table: pa.Table) -> bytes:
     sink = pa.BufferOutputStream()
     # One chunk, so that the bytes depend on the rows and not on how they arrived.
     # Most columns are hashes and URLs, for which a dictionary is built only to be thrown away.
-    pq.write_table(table.combine_chunks(), sink, compression="zstd", use_dictionary=False, write_statistics=False)
+    options = {"use_dictionary": False, "write_statistics": False, "write_page_checksum": True}
+    pq.write_table(table.combine_chunks(), sink, compression="zstd", **options)
     return sink.getvalue().to_pybytes()
 
 
@@ -235,18 +279,26 @@ class Upload:
 
     def __exit__(self, *_: object) -> None:
         self._temporary.unlink(missing_ok=True)
-        self._file.close()
+        # What is still buffered has no use, and on a full disk its error would hide the first.
+        with suppress(OSError):
+            self._file.close()
 
     def write(self, content: bytes | memoryview) -> int:
         self._hash.update(content)
         self.size += len(content)
-        return self._file.write(content)
+        try:
+            return self._file.write(content)
+        except OSError as error:
+            raise self._located(error) from None
 
     def commit_by_content(self, folder: str, suffix: str) -> Blob:
         return self.commit(f"{folder}/{self._hash.hexdigest()[:NAME_LENGTH]}{suffix}")
 
     def commit(self, name: str, *, exclusive: bool = False, durable: bool = True) -> Blob:
-        self._file.flush()
+        try:
+            self._file.flush()
+        except OSError as error:
+            raise self._located(error) from None
         target = self._store.path(name)
         if self._store.is_local:
             if durable:
@@ -264,3 +316,7 @@ class Upload:
                     raise FileExistsError(self._store.url(name)) from error
                 raise
         return Blob(path=name, size=self.size, sha256=self._hash.hexdigest())
+
+    def _located(self, error: OSError) -> OSError:
+        """Says which disk is full: for a remote store it is that of the temporary folder."""
+        return OSError(error.errno, error.strerror, str(self._temporary.parent).removesuffix(INCOMPLETE))

@@ -14,6 +14,7 @@ from pairloom.curation.dataset.parts import PartTables
 from pairloom.curation.dataset.verdicts import settle
 from pairloom.curation.errors import PairloomError
 from pairloom.curation.report.summary import summarize
+from pairloom.curation.storage import Store
 from pairloom.pipelines.engine.engine import Engine
 from pairloom.pipelines.engine.steps import advance
 from pairloom.pipelines.job import Home, Job
@@ -81,5 +82,9 @@ def _write_part(job: Job, reference: Reference | None, plan: PartPlan) -> dict[s
     embeddings = embeddings_table(store, reference, survivors) if reference and survivors else None
     part = PartTables(pairs, survivors, embeddings).stored(store, [home.name for home in plan.homes], shard)
     added = len(keys) - (len(keys.filter(pc.is_in(keys, before["sample"].combine_chunks()))) if before else 0)
-    summary = store.put("staging/summaries", ".json", json.dumps(summarize(pairs, survivors, added)).encode())
-    return part.model_dump() | {"summary": summary.path}
+    return part.model_dump() | {"summary": stage_summary(store, summarize(pairs, survivors, added))}
+
+
+def stage_summary(store: Store, summary: dict[str, Any]) -> str:
+    """A summary quotes texts, so it goes where a takedown deletes it, and never into a job's scratch folder."""
+    return store.put("staging/summaries", ".json", json.dumps(summary).encode()).path

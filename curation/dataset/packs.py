@@ -2,9 +2,11 @@
 
 import hashlib
 from collections.abc import Sequence
+from itertools import pairwise
 from pathlib import PurePosixPath
 from typing import Any, Self
 
+import numpy as np
 import pyarrow as pa
 
 from pairloom.curation.errors import RowFailure
@@ -15,7 +17,7 @@ from pairloom.curation.storage import NAME_LENGTH, Store, Upload
 FOLDER = "staging/packs"
 
 
-def image_key(jpeg: bytes) -> str:
+def image_key(jpeg: bytes | memoryview) -> str:
     """Equal pixels are stored as equal bytes, so exact copies share a key whatever file they came in."""
     return hashlib.sha256(jpeg).hexdigest()[:NAME_LENGTH]
 
@@ -26,14 +28,22 @@ def failure_facts(failure: RowFailure) -> dict[str, Any]:
 
 
 def read_jpegs(store: Store, images: pa.Table) -> list[bytes]:
-    """The stored image of each row of a table with `pack`, `offset` and `length`."""
+    """The stored image of each row of a staged table, or of a table of samples."""
     return jpeg_column(store, images).to_pylist() if len(images) else []
 
 
 def jpeg_column(store: Store, images: pa.Table) -> pa.LargeBinaryArray:
-    packs = images["pack"].combine_chunks().dictionary_encode()
+    """Each is checked against its key, so that damage is never trained on, or copied under a new checksum."""
+    columns = images.column_names
+    packs = images["pack" if "pack" in columns else "shard"].combine_chunks().dictionary_encode()
     paths = pa.DictionaryArray.from_arrays(packs.indices, list(map(pack_path, packs.dictionary.to_pylist())))
-    return store.read_column(paths, images["offset"].to_numpy(), images["length"].to_numpy())
+    jpegs = store.read_column(paths, images["offset"].to_numpy(), images["length"].to_numpy())
+    keys = images["key" if "key" in columns else "sample"].to_pylist()
+    content, bounds = memoryview(jpegs.buffers()[2]), np.frombuffer(jpegs.buffers()[1], np.int64).tolist()
+    for row, (key, (start, end)) in enumerate(zip(keys, pairwise(bounds), strict=True)):
+        if image_key(content[start:end]) != key:
+            raise store.damaged(paths[row].as_py(), f"the image {key} does not match its checksum")
+    return jpegs
 
 
 def pack_path(pack: str) -> str:

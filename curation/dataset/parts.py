@@ -27,6 +27,9 @@ class PartTables(NamedTuple):
 
     @classmethod
     def read(cls, store: Store, part: Part) -> Self:
+        # They are stored again under new checksums, which would hide any damage.
+        for table in filter(None, (part.ledger, part.samples, part.embeddings, part.regions)):
+            store.check(table)
         ledger = store.read_table(part.ledger.path)
         samples = store.read_table(part.samples.path) if part.samples else SAMPLES.empty_table()
         if "home" not in ledger.column_names:

@@ -7,6 +7,7 @@ from typing import Any
 import pyarrow as pa
 
 from pairloom.curation.dataset.manifest import Manifest, read_manifest, versions
+from pairloom.curation.dataset.packs import read_jpegs
 from pairloom.curation.dataset.schemas import LEDGER, REGIONS, SAMPLES
 from pairloom.curation.errors import PairloomError
 from pairloom.curation.storage import Blob, Store
@@ -60,8 +61,7 @@ class Dataset:
 
     def jpegs(self, samples: pa.Table) -> list[bytes]:
         """The stored image of each given row of `samples()`."""
-        columns = (samples[name].to_pylist() for name in ("shard", "offset", "length"))
-        return self.store.read_ranges(list(zip(*columns, strict=True)))
+        return read_jpegs(self.store, samples)
 
     def _joined(self, blobs: Iterable[Blob | None], schema: pa.Schema) -> pa.Table:
         def tables() -> Iterator[pa.Table]:

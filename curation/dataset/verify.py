@@ -1,6 +1,5 @@
 """Checks that a version is whole, and that its files agree with each other."""
 
-import hashlib
 import tarfile
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -9,6 +8,7 @@ import pyarrow.compute as pc
 
 from pairloom.curation.dataset.manifest import Part
 from pairloom.curation.dataset.reader import Dataset
+from pairloom.curation.errors import PairloomError
 from pairloom.curation.progress import progress_bar
 from pairloom.curation.storage import Blob, Store
 from pairloom.curation.tables import vector_matrix
@@ -20,7 +20,7 @@ def problems(dataset: Dataset) -> list[str]:
     """What is wrong with the version; empty if nothing is."""
     store, manifest = dataset.store, dataset.manifest
     found = [problem for blob in (manifest.report, manifest.report_page) for problem in _damage(store, blob)]
-    found += [f"{path} is missing" for path in manifest.matches if not store.exists(path)]
+    found += [f"{store.url(path)} is missing" for path in manifest.matches if not store.exists(path)]
     with ThreadPoolExecutor(_THREADS) as pool, progress_bar("Verifying", len(manifest.parts), "shards") as bar:
         for in_part in pool.map(lambda part: _problems_in(store, part), manifest.parts):
             found += in_part
@@ -38,13 +38,9 @@ def _problems_in(store: Store, part: Part) -> list[str]:
 
 def _damage(store: Store, blob: Blob) -> Iterator[str]:
     try:
-        with store.fs.open(store.path(blob.path)) as file:
-            checksum = hashlib.file_digest(file, "sha256").hexdigest()
-    except FileNotFoundError:
-        yield f"{blob.path} is missing"
-        return
-    if checksum != blob.sha256:
-        yield f"{blob.path} does not match its checksum"
+        store.check(blob)
+    except PairloomError as error:
+        yield str(error)
 
 
 def _disagreements(store: Store, part: Part) -> Iterator[str]:

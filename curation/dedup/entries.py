@@ -1,12 +1,13 @@
 """The index as tables: the codes that a dataset stores, and the entries that one search makes of them."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pairloom.curation.dataset.packs import pack_path, read_jpegs
+from pairloom.curation.dataset.packs import read_jpegs
 from pairloom.curation.dedup.descriptor import CODE_BYTES, describe
 from pairloom.curation.dedup.groups import PICTURES_IN_MEMORY, Image, Judge, Standing, rank_of
 from pairloom.curation.dedup.index import RADII, Layout, Partition, worth_verifying
@@ -110,11 +111,12 @@ def shortlists(entries: pa.Table, candidates: pa.Table) -> dict[Image, list[Imag
     }
 
 
-def judge_of(store: Store, settings: DedupSettings) -> Judge:
-    def read(images: Sequence[Image]) -> list[bytes]:
-        return store.read_ranges([(pack_path(image.pack), image.offset, image.length) for image in images])
+def jpegs_of(store: Store, images: Iterable[Image]) -> list[bytes]:
+    return read_jpegs(store, pa.Table.from_pylist([image._asdict() for image in images]))
 
-    return Judge(read, settings)
+
+def judge_of(store: Store, settings: DedupSettings) -> Judge:
+    return Judge(partial(jpegs_of, store), settings)
 
 
 def _images(table: pa.Table) -> Iterator[Image]:

@@ -109,7 +109,7 @@ def _search_home(
     codes = pa.concat_tables([known, codes_of(store, without_keys(images, known["key"]), advance)])
 
     def picture_at(address: Mapping[str, Any]) -> Picture:
-        return Picture(*store.read_ranges([(pack_path(address["pack"]), address["offset"], address["length"])]))
+        return Picture(*read_jpegs(store, pa.Table.from_pylist([address])))
 
     copies, spared, similar = [], [], []
     for image, keys in lookout.suspects(images, codes).items():

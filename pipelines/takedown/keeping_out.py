@@ -10,8 +10,8 @@ import pyarrow.compute as pc
 
 from pairloom.curation.dataset.leases import alone
 from pairloom.curation.dataset.manifest import Manifest, StagedSplit
-from pairloom.curation.dataset.packs import pack_path
 from pairloom.curation.dataset.schemas import IMAGES, conformed
+from pairloom.curation.dedup.entries import jpegs_of
 from pairloom.curation.dedup.picture import Picture
 from pairloom.curation.storage import digest
 from pairloom.curation.tables import run_starts, with_columns
@@ -71,7 +71,7 @@ def _recognised(job: Job, records: pa.Table, earlier_codes: str | None) -> list[
         return []
     images = conformed(with_columns(records, published=pa.repeat(False, len(records))), IMAGES)
     suspects = lookout.suspects(images, store.read_table(home_codes(job, images, earlier_codes)))
-    jpegs = store.read_ranges([(pack_path(image.pack), image.offset, image.length) for image in suspects])
+    jpegs = jpegs_of(store, suspects)
     return [
         image.key
         for (image, keys), jpeg in zip(suspects.items(), jpegs, strict=True)

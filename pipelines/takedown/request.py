@@ -1,8 +1,9 @@
 """The takedown job: its stages in order."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
+from functools import partial
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -19,12 +20,13 @@ from pairloom.curation.fetching.urls import host_or_nothing
 from pairloom.curation.images.settings import ImageSettings
 from pairloom.curation.sources.files import Volume
 from pairloom.curation.sources.settings import SourceSettings
-from pairloom.curation.storage import Store
+from pairloom.curation.storage import Blob, Store
 from pairloom.curation.takedown.fingerprints import describable
 from pairloom.curation.takedown.orders import Order, Takedowns, record_order
 from pairloom.pipelines.engine.engine import Engine, Runner
+from pairloom.pipelines.engine.steps import advance
 from pairloom.pipelines.takedown.copies import find_copies
-from pairloom.pipelines.takedown.finding import named_by, widened
+from pairloom.pipelines.takedown.finding import Covered, named_by, widened
 from pairloom.pipelines.takedown.staging import staged_tables
 from pairloom.pipelines.takedown.sweeping import needs_sweep, sweep, uninformed_jobs
 
@@ -51,6 +53,7 @@ def run_takedown(
         if copies.order.keys:
             order, covered = widened(engine, order, tables)
         if not dry_run:
+            _check_files(engine, manifests, covered)
             _carry_out(engine, order, earlier.order, any(found.pairs for found in covered.values()))
     by_version = {at.version: sum(covered[part.ledger.path].pairs for part in at.parts) for at in manifests}
     # A request that is made again finds rows that no longer name their copies.
@@ -66,6 +69,25 @@ def run_takedown(
         "similar": sorted(set(copies.similar) - set(order.keys)),
         "running_jobs": 0 if dry_run else sum(uninformed_jobs(store).values()),
     }
+
+
+def _check_files(engine: Engine, manifests: Sequence[Manifest], covered: Mapping[str, Covered]) -> None:
+    """Once the order is recorded, a damaged file that the sweep needs would also stop the job that repairs it."""
+    needed: list[Blob | None] = []
+    for manifest in manifests:
+        if changing := [part for part in manifest.parts if covered[part.ledger.path].pairs]:
+            needed += [manifest.report, *(blob for part in changing for blob in part.blobs)]
+            needed += [blob for part in manifest.parts for blob in (part.ledger, part.samples, part.regions)]
+    blobs = list(dict.fromkeys(filter(None, needed)))
+    try:
+        engine.run("Checking files", blobs, partial(_check, engine.store), total=len(blobs), unit="files")
+    except PairloomError as error:
+        raise PairloomError(f"nothing was removed: {error}") from None
+
+
+def _check(store: Store, blob: Blob) -> None:
+    store.check(blob)
+    advance(1)
 
 
 def _carry_out(engine: Engine, order: Order, in_force: Order, is_stored: bool) -> None:

@@ -1,6 +1,5 @@
 """Rewrites every version that holds something that the orders cover."""
 
-import json
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -18,6 +17,7 @@ from pairloom.curation.takedown.erasing import erased, is_erased, with_earlier_e
 from pairloom.curation.takedown.orders import KEY_COLUMNS, URL_COLUMNS, Takedowns
 from pairloom.pipelines.engine.engine import Engine
 from pairloom.pipelines.engine.steps import advance
+from pairloom.pipelines.publishing import stage_summary
 from pairloom.pipelines.reporting import restate_report
 
 _AS_FIRST_REPORTED = ("version", "created", "seconds", "dataset", "changes")
@@ -52,28 +52,27 @@ def _erase_part(takedowns: Takedowns, part: Part) -> dict[str, Any]:
     return part.model_dump()
 
 
-def republish(engine: Engine, takedowns: Takedowns, manifests: Sequence[Manifest]) -> list[Manifest]:
+def republish(engine: Engine, takedowns: Takedowns, manifests: Sequence[Manifest]) -> None:
     """Replaces these versions' reports and manifests."""
     store, parts = engine.store, _distinct_parts(manifests)
-    step = partial(_summarize, store, engine.scratch)
+    step = partial(_summarize, store)
     paths = engine.run("Counting again", list(parts.values()), step, total=len(parts), unit="shards")
-    summaries, published = dict(zip(parts, paths, strict=True)), []
+    summaries = dict(zip(parts, paths, strict=True))
     for manifest in manifests:
         summary = combined(store.read_json(summaries[part.model_dump_json()]) for part in manifest.parts)
         earlier = store.read_json(manifest.report.path)
         report = with_earlier_examples(report_of(store, manifest, summary, None), earlier, takedowns.order)
-        published.append(restate_report(store, manifest, report | {name: earlier[name] for name in _AS_FIRST_REPORTED}))
-        replace_manifest(store, published[-1])
-    return published
+        report |= {name: earlier[name] for name in _AS_FIRST_REPORTED}
+        replace_manifest(store, restate_report(store, manifest, report))
 
 
-def _summarize(store: Store, scratch: str, part: Part) -> str:
+def _summarize(store: Store, part: Part) -> str:
     tables = PartTables.read(store, part.model_copy(update={"embeddings": None}))
     pairs, samples = conformed(tables.ledger, PAIRS), tables.samples
     own = {name: samples[name] for name in samples.column_names}
     survivors = with_columns(look_up(samples["sample"], pairs, "sample"), **own, key=samples["sample"])
     advance(1)
-    return store.put(scratch, ".json", json.dumps(summarize(pairs, survivors, 0)).encode()).path
+    return stage_summary(store, summarize(pairs, survivors, 0))
 
 
 def _distinct_parts(manifests: Sequence[Manifest]) -> dict[str, Part]:

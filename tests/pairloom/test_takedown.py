@@ -1,25 +1,15 @@
-import base64
-import io
 import json
-import re
 import shutil
 from itertools import count
 from pathlib import Path
-from random import Random
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
-from PIL import Image, ImageOps
+from PIL import Image
 
 import pairloom
-from benchmarks.drawn_photos import drawn_photo
-from benchmarks.image_edits import crop
 from pairloom.curation.dataset.manifest import versions
-from pairloom.curation.dataset.packs import stored_form
 from pairloom.curation.dataset.verify import problems
-from pairloom.curation.images.settings import ImageSettings
 from pairloom.curation.storage import Store, Upload
 from pairloom.pipelines import curate as curate_job
 from tests import commands
@@ -27,27 +17,8 @@ from tests.curation.fetching.conftest import no_proxy_from_outside  # noqa: F401
 from tests.curation.fetching.web import Site
 from tests.detectors import save_detector
 from tests.drawing import encoded, jpeg, write_table
+from tests.traces import COPIES, LATER, PHOTO, SECRET, others, row, traces
 from tests.upkeep import files_of, in_this_process, run_on  # noqa: F401
-
-PHOTO = drawn_photo(0).resize((200, 150))
-COPIES = {
-    "original": encoded(PHOTO, "PNG"),
-    "exact": encoded(PHOTO, "BMP"),
-    "mirrored": encoded(ImageOps.mirror(PHOTO.resize((160, 120)))),
-    "too-small": encoded(PHOTO.resize((80, 60))),
-}
-LATER = {"smaller": encoded(PHOTO.resize((120, 90))), "cropped": encoded(crop(PHOTO, Random(0)))}
-# In every caption of every copy, and in their extra column.
-SECRET = "zebra"
-
-
-def row(name, image):
-    text = f"A {SECRET} near the {name} {SECRET}" if name in COPIES | LATER else f"A boat near the {name} house"
-    return {"id": name, "image": image, "text": text, "lang": "en", "note": text.upper()}
-
-
-def others(seeds):
-    return [row(f"other-{seed}", jpeg(seed)) for seed in seeds]
 
 
 def curate(sources, out, settings=None, **options):
@@ -72,32 +43,6 @@ def plain(tmp_path_factory):
 @pytest.fixture
 def out(plain, tmp_path):
     return shutil.copytree(plain, tmp_path / "dataset")
-
-
-def readable(content, name):
-    if not name.endswith(".parquet"):
-        return content
-    table, sink = pq.read_table(io.BytesIO(content)), io.BytesIO()
-    with pa.ipc.new_stream(sink, table.schema) as writer:
-        writer.write_table(table)
-    return sink.getvalue()
-
-
-def outline(image):
-    return np.asarray(image.convert("RGB").resize((8, 8)), float)
-
-
-def traces(folder, more=()):
-    """The folders in which any stored byte, decompressed table or thumbnail shows a copy or its words."""
-    pixels = [stored_form(image, ImageSettings())[1][700:764] for image in (COPIES | LATER).values()]
-    needles, found = [SECRET.encode(), SECRET.upper().encode(), *pixels, *more], set()
-    for name, content in files_of(folder).items():
-        content = readable(content, name)
-        shown = [Image.open(io.BytesIO(base64.b64decode(at))) for at in re.findall(rb"base64,([\w+/=]+)", content)]
-        looks = [outline(view) for image in shown for view in (image, ImageOps.mirror(image))]
-        if any(needle in content for needle in needles) or any(abs(at - outline(PHOTO)).mean() < 8 for at in looks):
-            found.add(re.sub(r"/([0-9a-f]{6}|[0-9-]+\.).*", "", name))
-    return found
 
 
 def ledgers(out):

@@ -10,6 +10,7 @@ import webdataset
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from pairloom.curation.dataset.packs import image_key
 from pairloom.curation.dataset.schemas import SAMPLES
 from pairloom.curation.dataset.shards import write_shard
 from pairloom.curation.storage import Store
@@ -18,7 +19,6 @@ FIELDS = ("key", "texts", "source", "origin", "width", "height", "id", "extra")
 WORDS = st.text('a"\\/\n\x00\x1f\x7f é写😀', max_size=300)
 SAMPLE = st.fixed_dictionaries(
     {
-        "key": st.text("0123456789abcdef", min_size=24, max_size=24),
         "texts": st.lists(
             st.fixed_dictionaries({"text": WORDS, "lang": st.just("en"), "kind": st.sampled_from(["alt", "ocr"])}),
             max_size=3,
@@ -38,6 +38,7 @@ SAMPLE = st.fixed_dictionaries(
 def test_shard_is_what_tarfile_and_json_write(tmp_path_factory, samples):
     store, expected, rows = Store(tmp_path_factory.getbasetemp() / "tars"), b"", []
     for sample, jpeg in samples:
+        sample = sample | {"key": image_key(jpeg)}
         caption = "".join(text["text"] for text in sample["texts"][:1] if text["kind"] != "ocr")
         texts = [{name: text[name] for name in ("text", "lang", "kind")} for text in sample["texts"]]
         described = json.dumps(
