@@ -11,7 +11,8 @@ from pairloom.curation.dataset.reader import Dataset
 from pairloom.curation.errors import UsageError
 from pairloom.curation.filters.presets import preset_settings
 from pairloom.curation.progress import say
-from pairloom.curation.sources.files import is_web
+from pairloom.curation.roots import canonical
+from pairloom.curation.sources.files import IMAGE_SUFFIXES, is_web, suffix_of
 from pairloom.curation.storage import Location, Store, listed
 from pairloom.pipelines.curate import run_curation
 from pairloom.pipelines.dry_run import estimate
@@ -43,9 +44,7 @@ def curate(
     request, store = _request(sources, exclude, presets, config, settings, embed, regions, ocr), Store(out)
     if not request.sources and not versions(store):
         raise UsageError(f"name at least one source: {store.url()} is not a dataset yet")
-    store.check_shared()
-    if store.fs.isfile(store.root):
-        raise UsageError(f"--out {store.url()} is a file; a dataset is a folder")
+    _check_out(store, request)
     chosen = Runner(name=runner, workers=workers, options=beam_options, scheduler=scheduler)
     with request.with_credentials():
         dataset, is_new = run_curation(store, request, chosen)
@@ -72,6 +71,16 @@ def dry_run(
         raise UsageError("name at least one source to try")
     with request.with_credentials():
         return estimate(Store(out), request, workers)
+
+
+def _check_out(store: Store, request: Request) -> None:
+    store.check_shared()
+    if store.fs.isfile(store.root):
+        raise UsageError(f"--out {store.url()} is a file; a dataset is a folder")
+    # As a dataset it would no longer be read as a folder of images.
+    is_source = canonical(store.url()) in map(canonical, request.sources)
+    if not versions(store) and (is_source or IMAGE_SUFFIXES & set(map(suffix_of, store.names()))):
+        raise UsageError(f"--out {store.url()} holds input of yours; give the dataset a folder of its own")
 
 
 def _request(

@@ -50,7 +50,7 @@ def takedown(
                 trained.append({"run": url} | use)
             if not dry_run:
                 run.forget(removed)
-        except OSError as error:
+        except (PairloomError, OSError) as error:
             unread[url] = str(error)
     return result | {"runs": trained, "unreachable_runs": unread}
 
@@ -81,7 +81,7 @@ def gc(dataset: Location, *, keep: int = KEEP_VERSIONS, staging: bool = False, d
         if not dry_run:
             # Manifests first, so that no version is ever seen without its files.
             store.remove_files(list(map(manifest_name, old)))
-            store.remove_files([*files, *leases(store, JOB)])
+            garbage.remove(store, [*files, *leases(store, JOB)])
     return {
         "dry_run": dry_run,
         "versions_removed": old,

@@ -15,6 +15,13 @@ CACHES = ("staging/embeddings", "staging/classified", "staging/detections")
 # Any other staged file is made from these.
 _COSTLY = (packs.FOLDER, outcomes.FOLDER, RECORDS, IMAGES, *CACHES, "staging/done/ingest", SCRATCH)
 _PUBLISHED = ("shards", "tables", "reports")
+# The dataset's folder may have had a `shards/` or `reports/` of the user's before it was one.
+_OUR_NAMES = re.compile(rf"/[0-9a-f]{{{NAME_LENGTH}}}\.(json|parquet|pack|tar|html)$|^{SCRATCH}/|^{INCOMPLETE}/")
+
+
+def own_files(store: Store, *folders: str) -> dict[str, int]:
+    """With their sizes: the files under these folders that a job has written."""
+    return {name: size for name, size in store.sizes(*folders).items() if _OUR_NAMES.search(name)}
 
 
 def unpublished(store: Store, manifests: Sequence[Manifest]) -> dict[str, int]:
@@ -22,32 +29,39 @@ def unpublished(store: Store, manifests: Sequence[Manifest]) -> dict[str, int]:
     blobs = [blob for manifest in manifests for part in manifest.parts for blob in part.blobs]
     blobs += [blob for manifest in manifests for blob in (manifest.report, manifest.report_page)]
     needed, costly = {blob.path for blob in blobs}, tuple(f"{folder}/" for folder in _COSTLY)
-    files = store.sizes(*_PUBLISHED, "staging", INCOMPLETE)
+    files = own_files(store, *_PUBLISHED, "staging", INCOMPLETE)
     return {name: size for name, size in files.items() if name not in needed and not name.startswith(costly)}
 
 
 def unused_staging(store: Store, manifests: Sequence[Manifest], *, everything: bool) -> dict[str, int]:
     """With their sizes: the costly files that serve none of these versions. Downloads are kept."""
     needed = {path for manifest in manifests for path in _strings([manifest.matches, manifest.dedup])}
-    files = {name: size for name, size in store.sizes("dedup").items() if name not in needed} | store.sizes(SCRATCH)
+    files = {name: size for name, size in own_files(store, "dedup", SCRATCH).items() if name not in needed}
     if everything:
-        return files | store.sizes("staging")
+        return files | own_files(store, "staging")
     sources = [source for manifest in manifests for source in (*manifest.sources, *manifest.excluded)]
     needed |= {split.records for source in sources for split in source.splits}
-    tables = store.sizes(RECORDS, IMAGES)
+    tables = own_files(store, RECORDS, IMAGES)
     files |= {name: size for name, size in tables.items() if name not in needed}
     homes = {home for manifest in manifests for part in manifest.parts for home in part.homes}
-    for name, size in store.sizes(*CACHES).items():
+    for name, size in own_files(store, *CACHES).items():
         if (home := cached_home(name)) and home not in homes:
             files[name] = size
-    addressing = [*(needed & tables.keys()), *store.sizes(outcomes.FOLDER)]
+    addressing = [*(needed & tables.keys()), *own_files(store, outcomes.FOLDER)]
     named = {pack for name in addressing for pack in store.read_table(name, ["pack"])["pack"].unique().to_pylist()}
     return files | unnamed_packs(store, named - {None})
 
 
 def unnamed_packs(store: Store, named: Iterable[str]) -> dict[str, int]:
     paths = set(map(packs.pack_path, named))
-    return {name: size for name, size in store.sizes(packs.FOLDER).items() if name not in paths}
+    return {name: size for name, size in own_files(store, packs.FOLDER).items() if name not in paths}
+
+
+def remove(store: Store, names: Iterable[str]) -> None:
+    """Packs go last, so that no table is left that leads to a missing one if this is cut short."""
+    names = list(names)
+    for is_pack in (False, True):
+        store.remove_files([name for name in names if name.startswith(packs.FOLDER) is is_pack])
 
 
 def cached_home(name: str) -> str | None:

@@ -1,9 +1,11 @@
 """How jobs that share a dataset know of each other, on local disk and on object stores.
 
 A lease is a file. On local disk it is alive while its process holds a lock on it, and elsewhere while it is renewed.
+Local leases and epochs are empty files, so that `gc` can run on a full disk.
 """
 
 import fcntl
+import os
 import random
 import threading
 import time
@@ -26,11 +28,13 @@ class Lease:
         self.name, self._store = f"{_FOLDER}/{kind}-{uuid.uuid4().hex}", store
         self._ended = threading.Event()
         self._renewer = threading.Thread(target=self._renew, daemon=True)
-        store.write_note(self.name, str(time.time()))
-        self._file = open(store.path(self.name), "r+b") if store.is_local else None  # noqa: SIM115
-        if self._file:
+        self._file = None
+        if store.is_local:
+            os.makedirs(store.path(_FOLDER), exist_ok=True)
+            self._file = open(store.path(self.name), "xb")  # noqa: SIM115
             fcntl.flock(self._file, fcntl.LOCK_EX)
         else:
+            store.write_note(self.name, str(time.time()))
             self._renewer.start()
 
     def __enter__(self) -> Self:
@@ -46,14 +50,15 @@ class Lease:
             self._file.close()
         else:
             self._renewer.join()
-        if leave_trace:
+        if not leave_trace:
+            self._store.remove_files([self.name])
+        elif not self._file:
             self._store.write_note(self.name, "0")
-        else:
-            self._store.remove(self.name)
 
     def _renew(self) -> None:
         while not self._ended.wait(_RENEW_SECONDS):
-            with suppress(OSError):
+            # A store that is out of reach raises its client's own errors, and may be back for the next renewal.
+            with suppress(Exception):
                 self._store.write_note(self.name, str(time.time()))
 
 
@@ -91,18 +96,29 @@ def alone(store: Store) -> Iterator[None]:
 
 def epoch(store: Store) -> bytes:
     """Changes whenever something that a job has read or written may have been deleted or rewritten."""
-    return store.read(_EPOCH) if store.exists(_EPOCH) else b""
+    return "".join(_epoch_files(store)).encode()
 
 
 @contextmanager
 def new_epoch(store: Store) -> Iterator[None]:
-    store.write(_EPOCH, uuid.uuid4().hex.encode())
+    _change_epoch(store)
     yield
-    store.write(_EPOCH, uuid.uuid4().hex.encode())
+    _change_epoch(store)
+
+
+def _epoch_files(store: Store) -> list[str]:
+    return [name for name in store.names(_FOLDER) if name.startswith(_EPOCH)]
+
+
+def _change_epoch(store: Store) -> None:
+    earlier = _epoch_files(store)
+    store.write(f"{_EPOCH}-{uuid.uuid4().hex}", b"")
+    store.remove_files(earlier)
 
 
 def _has_expired(store: Store, name: str) -> bool:
-    return time.time() > float(store.read(name)) + EXPIRY_SECONDS
+    renewed = os.path.getmtime(store.path(name)) if store.is_local else float(store.read(name))
+    return time.time() > renewed + EXPIRY_SECONDS
 
 
 def _is_locked(path: str) -> bool:

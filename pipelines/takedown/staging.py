@@ -19,7 +19,7 @@ from pairloom.pipelines.engine.steps import Block, advance, by_value
 
 def staged_tables(store: Store) -> list[str]:
     """Every table that says where in a pack an image is."""
-    return sorted(store.sizes(garbage.RECORDS, outcomes.FOLDER))
+    return sorted(garbage.own_files(store, garbage.RECORDS, outcomes.FOLDER))
 
 
 def erase_images(engine: Engine, takedowns: Takedowns) -> list[str]:
@@ -48,12 +48,12 @@ def _erase_pixels(store: Store, pack: str, tables: dict[str, pa.Table]) -> str:
 def erase_derived(engine: Engine, takedowns: Takedowns, newest: Manifest | None) -> None:
     """`newest` has been erased from already."""
     store, files_by_home = engine.store, dict[str, list[str]]()
-    for name in store.sizes(*garbage.CACHES):
+    for name in garbage.own_files(store, *garbage.CACHES):
         if home := garbage.cached_home(name):
             files_by_home.setdefault(home, []).append(name)
     parts = {home: part for part in (newest.parts if newest else []) for home in part.homes}
     tasks = [(files, parts.get(home)) for home, files in files_by_home.items()]
-    tasks += [([name], None) for name in store.sizes("dedup", garbage.IMAGES)]
+    tasks += [([name], None) for name in garbage.own_files(store, "dedup", garbage.IMAGES)]
     engine.run("Erasing from caches", tasks, partial(_erase_files, takedowns), total=len(tasks), unit="tables")
 
 

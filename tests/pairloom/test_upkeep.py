@@ -1,5 +1,7 @@
 import json
 import shutil
+from functools import partial
+from pathlib import Path
 
 import pytest
 import webdataset
@@ -78,3 +80,29 @@ def test_groups_differ_by_no_more_than_the_largest_home(sizes, count):
     loads = [sum(sizes[home] for home in group) for group in groups]
     assert sorted(home for group in groups for home in group) == sorted(sizes)
     assert max(loads) - min(loads) <= max(sizes.values())
+
+
+def test_the_users_own_files_in_the_datasets_folder_stay(tmp_path):
+    theirs = ["shards/00000.tar", "reports/q3.html", "tables/a.parquet", "dedup/notes.txt", "staging/images/a.jpg"]
+    for name in theirs:
+        (tmp_path / name).parent.mkdir(parents=True)
+        (tmp_path / name).write_text("theirs")
+    curate(write_table(tmp_path / "a.parquet", rows(range(3))), tmp_path)
+    pairloom.takedown(tmp_path, "row-1", workers=1)
+    pairloom.gc(tmp_path, keep=1, staging=True)
+    assert all((tmp_path / name).exists() for name in theirs)
+
+
+def test_a_damaged_image_is_never_read_or_copied_and_curate_restores_a_deleted_shard(tmp_path):
+    dataset = curate(write_table(tmp_path / "a.parquet", rows(range(3))), out := tmp_path / "out")
+    samples, shard = dataset.samples(), Path(dataset.shards[0])
+    content = bytearray(shard.read_bytes())
+    content[samples["offset"][0].as_py() + 900] ^= 1
+    shard.write_bytes(content)
+    removing = partial(pairloom.takedown, out, samples["sample"][1].as_py(), workers=1)
+    for reading in (partial(dataset.jpegs, samples), partial(pairloom.compact, out, workers=1), removing):
+        with pytest.raises(pairloom.PairloomError, match=f"{shard.name} is damaged"):
+            reading()
+    shard.unlink()
+    assert curate([], out).version == 1 and problems(dataset) == []
+    assert removing()["pairs"] == 2

@@ -122,6 +122,17 @@ def test_a_dataset_inside_its_source_folder_is_not_read_as_input(tmp_path):
     assert len(curate(tmp_path, tmp_path / "dataset").ledger()) == 3
 
 
+def test_a_folder_of_images_or_a_file_is_not_taken_for_a_dataset(tmp_path):
+    source, photos = write_table(tmp_path / "a.parquet", rows([1])), tmp_path / "photos"
+    photos.mkdir()
+    (photos / "a.JPG").write_bytes(jpeg(1))
+    for given, out in [(source, photos), (tmp_path, tmp_path)]:
+        with pytest.raises(pairloom.UsageError, match="a folder of its own"):
+            curate(given, out)
+    with pytest.raises(pairloom.PairloomError, match="is not a dataset"):
+        pairloom.open_dataset(source)
+
+
 def test_texts_stop_at_the_cap(tmp_path):
     table = [{"image": jpeg(1), "text": f"harbour view number {number}"} for number in range(12)]
     dataset = curate(write_table(tmp_path / "a.parquet", table), tmp_path / "out", {"publish.max_texts": 5})
@@ -148,7 +159,7 @@ def test_shard_that_cannot_be_written_fails_the_job_and_a_rerun_repairs_it(tmp_p
     (out / "shards").unlink()
     dataset = curate(source, out)
     Path(dataset.shards[0]).write_bytes(b"cut")
-    assert problems(dataset) == [f"{dataset.manifest.parts[0].shard.path} does not match its checksum"]
+    assert problems(dataset) == [f"{dataset.shards[0]} is damaged: it does not match its checksum"]
     assert curate(source, out).version == 1
 
 
