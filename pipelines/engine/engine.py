@@ -6,13 +6,13 @@ import threading
 import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, Self
 
 import loky
 
-from pairloom.curation.errors import UsageError
+from pairloom.curation.errors import PairloomError, UsageError
 from pairloom.curation.progress import progress_bar
 from pairloom.curation.storage import SCRATCH, Store
 from pairloom.pipelines.engine.cluster import Cluster
@@ -117,6 +117,8 @@ class Engine:
         except Exception as error:
             raise unmarked(error) or error from None
         results = dict(json.loads(note) for note in self.store.read_notes(f"{scratch}/results"))
+        if not last and len(results) != len(tasks):
+            raise PairloomError(f"{title}: {self.store.url()} lists {len(results)} of its {len(tasks)} results")
         self.seconds[title] = self.seconds.get(title, 0) + time.monotonic() - started
         return [results[key] for key in sorted(results)]
 
@@ -128,10 +130,12 @@ class Engine:
             with progress_bar(title, total, unit) as bar:
                 while True:
                     ending = finished.wait(1)
-                    done = sum(map(int, self.store.read_notes(folder)))
-                    # The total is an estimate, and a task that is repeated counts twice.
-                    bar.total = max(total, done)
-                    bar.update(done - bar.n)
+                    # If the store has failed, the stage will say so.
+                    with suppress(Exception):
+                        done = sum(map(int, self.store.read_notes(folder)))
+                        # The total is an estimate, and a task that is repeated counts twice.
+                        bar.total = max(total, done)
+                        bar.update(done - bar.n)
                     if ending:
                         return
 

@@ -3,6 +3,7 @@
 import logging
 import pickle
 from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import CancelledError
 from contextlib import closing
 from typing import Any
 
@@ -83,7 +84,11 @@ def run_on_dask(
     result = pipeline.run()
     # The runner opens a client for each pipeline and never closes it. Closing also cancels what is left of a failure.
     with closing(result.client):
-        result.wait_until_finish()
+        try:
+            # Its own `wait_until_finish` takes work that was cancelled, as by a restart of the cluster, for done.
+            result.client.gather(result.futures)
+        except CancelledError:
+            raise PairloomError("the Dask cluster cancelled a pipeline; the same command goes on from there") from None
 
 
 def run_on(runner: str, options: Sequence[str], tasks: Sequence[Any], steps: Sequence[Step]) -> None:

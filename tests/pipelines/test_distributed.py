@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -80,6 +81,40 @@ def test_dask_on_s3_gives_the_local_version_though_a_worker_is_killed(bucket, tm
     printed = [done.stdout, done.stderr, *(log.read_text() for log in tmp_path.glob("*.log"))]
     for content in [*files_of(remote.url).values(), *map(str.encode, printed)]:
         assert KEY.encode() not in content and SECRET.encode() not in content
+
+
+STARTED, ENDED = threading.Event(), threading.Event()
+
+
+def waiting(_):
+    STARTED.set()
+    ENDED.wait()
+    return []
+
+
+def test_a_pipeline_that_the_cluster_cancels_is_not_taken_for_done(tmp_path):
+    distributed = pytest.importorskip("distributed")
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "protocol": "tcp://"}
+    with (
+        distributed.LocalCluster(n_workers=1, processes=False, **options) as cluster,
+        distributed.Client(cluster, set_as_default=False) as operator,
+        Engine(Store(tmp_path), Runner(name="dask", scheduler=cluster.scheduler_address), "") as engine,
+        ThreadPoolExecutor() as pool,
+    ):
+        stage = pool.submit(engine.run, "Waiting", [1], waiting, print, total=1)
+        commands.wait_for(lambda: STARTED.is_set() or stage.done())
+        wanted = [key for key, task in cluster.scheduler.tasks.items() if task.who_wants]
+        operator.cancel([distributed.Future(key, operator) for key in wanted], force=True)
+        error = stage.exception()
+        ENDED.set()
+    assert "cancelled a pipeline" in str(error)
+
+
+def test_a_folders_marker_in_a_bucket_is_no_entry(bucket):
+    store = Store(f"{bucket}/marked")
+    store.fs.call_s3("put_object", Bucket="pairs", Key="marked/a/")
+    store.write("a/b", b"1")
+    assert store.names("a") == ["a/b"] and store.sizes("a") == {"a/b": 1}
 
 
 def test_two_writers_a_takedown_compact_and_gc_on_s3(bucket, tmp_path):
