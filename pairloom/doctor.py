@@ -3,20 +3,23 @@
 import os
 import shutil
 import uuid
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import loky
 
+from pairloom.curation.config import read_config, resolve
+from pairloom.curation.credentials import masked
 from pairloom.curation.errors import PairloomError, UsageError
-from pairloom.curation.models.locating import model_folder
-from pairloom.curation.storage import Store
+from pairloom.curation.models.locating import DEFAULT_REFERENCE, model_folder
+from pairloom.curation.storage import Location, Store, listed
 from pairloom.pipelines.engine.cluster import Cluster
 from pairloom.trainer.cluster.inspection import inspect_cluster
 from pairloom.trainer.cluster.resources import allocate
+from pairloom.trainer.recipes import DEFAULT_RECIPE, recipe_settings
 from pairloom.trainer.settings import TrainSettings
 
 _PROBE = "probe"
@@ -32,33 +35,40 @@ class Finding(NamedTuple):
 
 
 def examine(
-    locations: Sequence[str],
-    models: Sequence[str],
-    settings: TrainSettings,
+    locations: Location | Sequence[Location] = ".",
     *,
+    models: Sequence[str] | None = None,
     download: bool = False,
-    address: str | None = None,
     scheduler: str | None = None,
-) -> Iterator[Finding]:
-    """Leaves nothing behind in the locations, and uses the network only for what it is given."""
-    yield _machine()
+    address: str | None = None,
+    recipe: str | None = None,
+    settings: Mapping[str, Any] | None = None,
+    config: Location | None = None,
+) -> list[Finding]:
+    """Checks this machine, the models (by default the reference), the locations and any Dask or Ray cluster.
+
+    `recipe`, `settings` and `config` describe the training that must fit. It leaves nothing behind in the locations,
+    and uses the network only for what it is given.
+    """
+    training = resolve(TrainSettings, recipe_settings(recipe or DEFAULT_RECIPE), read_config(config), settings or {})
     # On a cluster, the devices that count are the workers'.
     fix = "install the driver and a torch built for it, or set device=cpu"
-    yield _tried("devices", fix, partial(_devices, "auto" if address else settings.device))
-    for name in models:
+    findings = [_machine(), _tried("devices", fix, partial(_devices, "auto" if address else training.device))]
+    for name in [DEFAULT_REFERENCE] if models is None else listed(models):
         fix = "check the name; for a gated model set HF_TOKEN; offline, copy its folder here and give that"
-        yield _tried(f"model {name}", fix, partial(_model, name, download))
+        findings.append(_tried(f"model {name}", fix, partial(_model, name, download)))
     with ExitStack() as cleaning:
         probes: list[Store] = []
-        for location in locations:
-            fix = "let this user write there; for an object store, set its credentials and endpoint in the environment"
-            yield _tried(f"storage {location}", fix, partial(_storage, location, probes, cleaning))
+        for location in listed(locations):
+            fix = "let this user write there; an object store needs its extra, and credentials in the environment"
+            findings.append(_tried(f"storage {masked(location)}", fix, partial(_storage, location, probes, cleaning)))
         if scheduler:
             fix = "start a scheduler and workers with this pairloom, and give all the same mounts and credentials"
-            yield _tried("Dask cluster", fix, partial(_dask, scheduler, probes))
+            findings.append(_tried("Dask cluster", fix, partial(_dask, scheduler, probes)))
         if address:
             fix = "check the address, that RAY_AUTH_TOKEN is the cluster's, and that Ray and Python are its versions"
-            yield _tried("Ray cluster", fix, partial(_ray, address, probes, settings))
+            findings.append(_tried("Ray cluster", fix, partial(_ray, address, probes, training)))
+    return findings
 
 
 def _tried(subject: str, fix: str, check: Callable[[str], Finding]) -> Finding:
@@ -66,7 +76,7 @@ def _tried(subject: str, fix: str, check: Callable[[str], Finding]) -> Finding:
         return check(subject)
     except Exception as error:
         # Each store and driver has errors of its own, and one failure must not hide the other findings.
-        return Finding(subject, "failed", " ".join(str(error).split()) or type(error).__name__, fix)
+        return Finding(subject, "failed", masked(" ".join(str(error).split())) or type(error).__name__, fix)
 
 
 def _machine() -> Finding:

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from pairloom.cli.arguments import parser
-from pairloom.cli.settings import reference
+from pairloom.cli.settings import settings_reference
 from pairloom.curation.config import parse_assignments, resolve
 from pairloom.curation.settings import CurateSettings
 from pairloom.trainer.recipes import recipe_settings
@@ -16,7 +16,7 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 
 
 def test_settings_page_is_current():
-    assert (ROOT / "docs/settings.md").read_text() == "\n".join(reference()) + "\n", "run: pairloom settings"
+    assert (ROOT / "docs/settings.md").read_text() == settings_reference() + "\n", "run: pairloom settings"
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

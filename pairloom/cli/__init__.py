@@ -11,7 +11,7 @@ from pairloom.curation.errors import PairloomError, UsageError
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    arguments = parser().parse_args(argv)
+    arguments = parser().parse_args((sys.argv[1:] if argv is None else argv) or ["--help"])
     try:
         arguments.command(arguments)
         sys.stdout.flush()

@@ -1,19 +1,21 @@
 """The commands that make and inspect datasets."""
 
-import getpass
+import shlex
 from argparse import Namespace
 from typing import Any
 
 import pairloom
-from pairloom.cli.options import add_command, add_dataset, add_settings
-from pairloom.cli.output import show
+from pairloom.cli.options import add_command, add_dataset, add_settings, add_version, add_workers
+from pairloom.cli.output import counted, show
 from pairloom.curation.report import text
 
 
 def add_commands(commands: Any) -> None:
     curating = add_command(commands, "curate", curate, json=True)
     curating.add_argument("sources", nargs="*", metavar="SOURCE", help="a file, folder, glob or fsspec URL")
-    curating.add_argument("--out", required=True, metavar="DATASET", help="a folder or fsspec URL")
+    curating.add_argument(
+        "--out", required=True, metavar="DATASET", help="a new or existing dataset: a folder or fsspec URL"
+    )
     add_settings(curating)
     curating.add_argument(
         "--preset", metavar="NAME", action="append", default=[], help="webli, datacomp-basic or unsafe; may repeat"
@@ -23,24 +25,24 @@ def add_commands(commands: Any) -> None:
     curating.add_argument("--regions", action="store_true", help="find a box for each thing that the texts name")
     curating.add_argument("--ocr", action="store_true", help="read the text in each image")
     curating.add_argument(
-        "--exclude", metavar="EVAL_SOURCE", action="append", default=[], help="keep this source's images out"
+        "--exclude", metavar="EVAL_SOURCE", action="append", default=[], help="keep its images out; may repeat"
     )
     curating.add_argument(
         "--runner", default="local", metavar="NAME", help="local (the default), dask or a Beam runner"
     )
     curating.add_argument("--scheduler", metavar="ADDRESS", help="for dask; default: a cluster on this machine")
-    curating.add_argument("--workers", type=int, metavar="N", help="default: one for each core")
+    add_workers(curating)
     curating.add_argument(
         "--beam-option", metavar="NAME=VALUE", action="append", default=[], help="an option for that runner"
     )
-    add_dataset(add_command(commands, "report", report, json=True))
-    explaining = add_dataset(add_command(commands, "explain", explain, json=True))
+    add_version(add_dataset(add_command(commands, "report", report, json=True)))
+    explaining = add_version(add_dataset(add_command(commands, "explain", explain, json=True), "a dataset or a run"))
     explaining.add_argument("name", metavar="KEY_OR_ORIGIN", help="a URL, path, FILE#ROW, your id, a key or a SHA-256")
-    reviewing = add_dataset(add_command(commands, "review", review, json=True))
+    reviewing = add_version(add_dataset(add_command(commands, "review", review, json=True)))
     reviewing.add_argument("decision", nargs="*", metavar="A B same|different", help="two images, named as for explain")
     reviewing.add_argument("--by", metavar="NAME", help="who decides (default: your login name)")
-    add_dataset(add_command(commands, "verify", verify))
-    add_dataset(add_command(commands, "shards", shards))
+    add_version(add_dataset(add_command(commands, "verify", verify, json=True)))
+    add_version(add_dataset(add_command(commands, "shards", shards, json=True)))
 
 
 def curate(arguments: Namespace) -> None:
@@ -78,34 +80,28 @@ def explain(arguments: Namespace) -> None:
 
 def review(arguments: Namespace) -> None:
     """List the doubtful pairs, or record that two images are the same or different."""
-    from pairloom.curation.dataset.explain import doubtful_pairs, image_key_of
-    from pairloom.curation.dedup.reviews import record_review
-
-    if arguments.decision and arguments.decision[2:] not in (["same"], ["different"]):
-        raise pairloom.UsageError("write a decision as: pairloom review DATASET A B same (or different)")
-    dataset = pairloom.open_dataset(arguments.dataset, arguments.version)
     if not arguments.decision:
-        pairs = doubtful_pairs(dataset)
-        show(pairs, "\n".join(map(text.doubt_text, pairs)) or "No pair is in doubt.", arguments.json)
+        pairs = pairloom.doubtful_pairs(arguments.dataset, arguments.version)
+        lines = (f"{text.doubt_text(pair)}\n  {pair['origin']}\n  {pair['other_origin']}" for pair in pairs)
+        show(pairs, "\n".join(lines) or "No pair waits for a review.", arguments.json)
         return
-    first, second = (image_key_of(dataset, name) for name in arguments.decision[:2])
-    same, who = arguments.decision[2] == "same", arguments.by or getpass.getuser()
-    recorded = record_review(dataset.store, first, second, same, who).model_dump(mode="json")
-    show(recorded, f"Recorded. It holds from the next version on: pairloom curate --out {dataset.url}", arguments.json)
+    if arguments.decision[2:] not in (["same"], ["different"]):
+        raise pairloom.UsageError("write a decision as: pairloom review DATASET A B same (or different)")
+    first, second, verdict = arguments.decision
+    options = {"same": verdict == "same", "by": arguments.by, "version": arguments.version}
+    recorded = pairloom.review(arguments.dataset, first, second, **options)
+    publish = shlex.join(["pairloom", "curate", "--out", arguments.dataset])
+    show(recorded, f"Recorded. It holds from the next version on: {publish}", arguments.json)
 
 
 def verify(arguments: Namespace) -> None:
     """Check a dataset's checksums and counts."""
-    from pairloom.curation.dataset.verify import problems
-
-    dataset = pairloom.open_dataset(arguments.dataset, arguments.version)
-    if found := problems(dataset):
-        print("\n".join(found))
-        more = f", and {len(found) - 1} more" if len(found) > 1 else ""
-        raise pairloom.PairloomError(f"version {dataset.version} is damaged: {found[0]}{more}")
-    print(f"Version {dataset.version} is whole: {len(dataset):,} samples, and all checksums and counts agree.")
+    dataset = pairloom.verify(arguments.dataset, arguments.version)
+    said = f"Version {dataset.version} is whole: {counted(len(dataset), 'sample')}, and all checksums and counts agree."
+    show({"version": dataset.version, "samples": len(dataset)}, said, arguments.json)
 
 
 def shards(arguments: Namespace) -> None:
     """Print a dataset's shards joined by ::, as webdataset and open_clip_train take them."""
-    print("::".join(pairloom.open_dataset(arguments.dataset, arguments.version).shards))
+    found = pairloom.open_dataset(arguments.dataset, arguments.version).shards
+    show(found, "::".join(found), arguments.json)

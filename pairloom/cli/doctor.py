@@ -3,9 +3,9 @@
 from argparse import Namespace
 from typing import Any
 
+import pairloom
 from pairloom.cli.options import add_command, add_settings
 from pairloom.cli.output import show
-from pairloom.curation.errors import PairloomError
 
 
 def add_commands(commands: Any) -> None:
@@ -23,19 +23,14 @@ def add_commands(commands: Any) -> None:
 
 def doctor(arguments: Namespace) -> None:
     """Check devices, storage, models and clusters, and say what to fix."""
-    from pairloom.curation.config import parse_assignments, read_config, resolve
-    from pairloom.curation.models.locating import DEFAULT_REFERENCE
-    from pairloom.doctor import examine
-    from pairloom.trainer.recipes import DEFAULT_RECIPE, recipe_settings
-    from pairloom.trainer.settings import TrainSettings
+    from pairloom.curation.config import parse_assignments
 
-    recipe = recipe_settings(arguments.recipe or DEFAULT_RECIPE)
-    settings = resolve(TrainSettings, recipe, read_config(arguments.config), parse_assignments(arguments.set))
-    options = {name: getattr(arguments, name) for name in ("download", "address", "scheduler")}
-    findings = list(examine(arguments.locations or ["."], arguments.model or [DEFAULT_REFERENCE], settings, **options))
+    options = {name: getattr(arguments, name) for name in ("download", "address", "scheduler", "recipe", "config")}
+    options |= {"models": arguments.model, "settings": parse_assignments(arguments.set)}
+    findings = pairloom.examine(arguments.locations or ".", **options)
     lines = [
         f"{one.status:8} {one.subject}: {one.detail}" + f"\n{'':8} fix: {one.fix}" * bool(one.fix) for one in findings
     ]
     show([finding._asdict() for finding in findings], "\n".join(lines), arguments.json)
     if failed := [finding.subject for finding in findings if finding.status == "failed"]:
-        raise PairloomError(f"not fit for jobs: {', '.join(failed)}")
+        raise pairloom.PairloomError(f"not fit for jobs: {', '.join(failed)}")

@@ -4,20 +4,20 @@ from argparse import ArgumentParser, Namespace
 from typing import Any
 
 import pairloom
-from pairloom.cli.options import add_command, add_model, add_settings
+from pairloom.cli.options import add_command, add_device, add_group, add_model, add_settings
 from pairloom.cli.output import show
 
 _HARDWARE = ("device", "precision")
 _CLASS_FOLDERS = "a folder with one sub-folder for each class"
-_DENSE_DATA = {
-    "segmentation": "COCO instances, or a folder with images/ and labels/",
-    "depth": "a folder with images/ and depth/",
-    "normals": "a folder with images/ and normals/",
+_DENSE_KINDS = {
+    "segmentation": ("Mean IoU", "COCO instances, or a folder with images/ and labels/"),
+    "depth": ("Depth error", "a folder with images/ and depth/"),
+    "normals": ("Surface normals' error", "a folder with images/ and normals/"),
 }
 
 
 def add_commands(commands: Any) -> None:
-    evaluations = commands.add_parser("eval", help="Measure a model.").add_subparsers(required=True, metavar="KIND")
+    evaluations = add_group(commands, "eval", "Measure a model: retrieval, classes, dense probes or boxes.", "KIND")
     command = add_model(add_command(evaluations, "retrieval", retrieval, json=True))
     command.add_argument("source", metavar="SOURCE", help="images with captions, or an XM3600 or Karpathy file")
     command.add_argument("--split", default="test", help="of a Karpathy file (default: test)")
@@ -32,8 +32,9 @@ def add_commands(commands: Any) -> None:
     command.add_argument("folder", metavar="CLASS_FOLDERS", help=_CLASS_FOLDERS)
     _add_test(command)
 
-    for kind, data in _DENSE_DATA.items():
-        command = add_model(add_command(evaluations, kind, dense, json=True))
+    for kind, (score, data) in _DENSE_KINDS.items():
+        about = f"{score} of a linear head on the frozen patch features."
+        command = add_model(add_command(evaluations, kind, dense, json=True, about=about))
         command.set_defaults(kind=kind, ignore=None)
         command.add_argument("data", metavar="DATA", help=data)
         _add_test(command)
@@ -46,17 +47,17 @@ def add_commands(commands: Any) -> None:
     command = add_command(evaluations, "referring", referring, json=True)
     command.add_argument("run", metavar="RUN", help="a run that trained a decoder")
     command.add_argument("source", metavar="SOURCE", help="a dataset with regions, or JSON Lines: image, phrase, box")
-    command.add_argument("--device", choices=["auto", "cpu", "cuda"], default="auto")
+    add_device(command)
     _add_images(command)
 
     command = add_model(add_command(commands, "classify", classify, json=True))
-    command.add_argument("image", metavar="IMAGE")
-    command.add_argument("labels", nargs="+", metavar="LABEL")
+    command.add_argument("image", metavar="IMAGE", help="an image file")
+    command.add_argument("labels", nargs="+", metavar="LABEL", help="in any language that the model reads")
     _add_prompts(command)
 
     command = add_command(commands, "compare", compare, json=True)
-    command.add_argument("runs", nargs="+", metavar="RUN")
-    command.add_argument("--out", default="comparison.html", metavar="FILE", help="default: comparison.html")
+    command.add_argument("runs", nargs="+", metavar="RUN", help="up to eight")
+    command.add_argument("--out", default="comparison.html", metavar="FILE", help="the page (default: comparison.html)")
     add_settings(command)
 
 
@@ -88,7 +89,6 @@ def linear(arguments: Namespace) -> None:
 
 
 def dense(arguments: Namespace) -> None:
-    """Fit a linear head on the frozen patch features, and score it pixel by pixel."""
     options = _given(arguments, "test", "images", "ignore", *_HARDWARE)
     _show_scores(pairloom.evaluate_dense(arguments.model, arguments.kind, arguments.data, **options), arguments)
 

@@ -5,8 +5,17 @@ from collections.abc import Callable
 from typing import Any
 
 
-def add_command(commands: Any, name: str, run: Callable[[Namespace], None], *, json: bool = False) -> ArgumentParser:
-    command = commands.add_parser(name, help=run.__doc__, description=run.__doc__, allow_abbrev=False)
+def add_group(commands: Any, name: str, about: str, metavar: str) -> Any:
+    group = commands.add_parser(name, help=about, description=about)
+    return group.add_subparsers(title=f"{metavar.lower()}s", required=True, metavar=metavar)
+
+
+def add_command(
+    commands: Any, name: str, run: Callable[[Namespace], None], *, json: bool = False, about: str | None = None
+) -> ArgumentParser:
+    """Its help is the docstring of `run`, unless `about` is given."""
+    about = about or run.__doc__
+    command = commands.add_parser(name, help=about, description=about, allow_abbrev=False)
     command.set_defaults(command=run)
     if json:
         command.add_argument("--json", action="store_true", help="print one JSON document")
@@ -14,18 +23,31 @@ def add_command(commands: Any, name: str, run: Callable[[Namespace], None], *, j
 
 
 def add_settings(command: ArgumentParser) -> None:
-    command.add_argument("--config", metavar="FILE", help="settings in YAML")
+    command.add_argument("--config", metavar="FILE", help="settings in YAML; `pairloom settings` lists them")
     command.add_argument("--set", metavar="KEY=VALUE", action="append", default=[], help="one setting; may repeat")
 
 
-def add_dataset(command: ArgumentParser) -> ArgumentParser:
-    command.add_argument("dataset", metavar="DATASET")
-    command.add_argument("--version", type=int, metavar="N", help="default: the newest")
+def add_dataset(command: ArgumentParser, about: str = "the folder or URL that `curate` wrote") -> ArgumentParser:
+    command.add_argument("dataset", metavar="DATASET", help=about)
     return command
+
+
+def add_version(command: ArgumentParser) -> ArgumentParser:
+    command.add_argument("--version", type=int, metavar="N", help="of the dataset (default: the newest)")
+    return command
+
+
+def add_workers(command: ArgumentParser) -> None:
+    command.add_argument("--workers", type=int, metavar="N", help="processes (default: one for each core)")
+
+
+def add_device(command: ArgumentParser) -> None:
+    command.add_argument("--device", choices=["auto", "cpu", "cuda"], default="auto", help="auto takes a GPU if it can")
 
 
 def add_model(command: ArgumentParser) -> ArgumentParser:
     command.add_argument("model", metavar="MODEL", help="a run, a model folder or a Hugging Face name")
-    command.add_argument("--device", choices=["auto", "cpu", "cuda"], default="auto")
-    command.add_argument("--precision", choices=["auto", "float32", "bfloat16", "int8"], default="auto")
+    add_device(command)
+    precisions, about = ["auto", "float32", "bfloat16", "int8"], "auto takes the fastest that the hardware has"
+    command.add_argument("--precision", choices=precisions, default="auto", help=about)
     return command

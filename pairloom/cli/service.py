@@ -1,17 +1,10 @@
 """The commands that run and administer the service."""
 
-import getpass
-import os
 from argparse import ArgumentParser, Namespace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from pairloom.cli.options import add_command
-from pairloom.curation.errors import UsageError
-
-if TYPE_CHECKING:
-    from pairloom.service.state.database import Database
-
-_DATABASE = "PAIRLOOM_DATABASE"
+import pairloom
+from pairloom.cli.options import add_command, add_group
 
 
 def add_commands(commands: Any) -> None:
@@ -29,90 +22,53 @@ def add_commands(commands: Any) -> None:
         command.add_argument(name, metavar=metavar, action="append", default=[], help=meaning)
     command.add_argument("--private-webhooks", action="store_true", help="let webhooks call private addresses")
 
-    tokens = commands.add_parser("token", help="Manage the service's tokens.")
-    actions = tokens.add_subparsers(required=True, metavar="ACTION")
+    actions = add_group(commands, "token", "Make or end a token for the service.", "ACTION")
     command = _add_state(add_command(actions, "add", add_token))
     command.add_argument("name", metavar="NAME", help="shown in the audit log and on reviews")
-    command.add_argument("--role", required=True, choices=["viewer", "reviewer", "admin"])
-    _add_state(add_command(actions, "revoke", revoke_token)).add_argument("name", metavar="NAME")
+    about = "a viewer reads, a reviewer also decides pairs, and an admin does everything"
+    command.add_argument("--role", required=True, choices=["viewer", "reviewer", "admin"], help=about)
+    command = _add_state(add_command(actions, "revoke", revoke_token))
+    command.add_argument("name", metavar="NAME", help="as the Access page lists it")
 
 
 def serve(arguments: Namespace) -> None:
     """Run the service: jobs, schedules, reports and review, as an HTTP API and as pages."""
-    from pairloom.curation.config import parse_assignments, resolve
-    from pairloom.curation.settings import CurateSettings
-    from pairloom.service import server
-    from pairloom.service.policy import Policy
-    from pairloom.service.state.home import Home
+    from pairloom.curation.config import parse_assignments
 
-    fetch = resolve(CurateSettings, parse_assignments(arguments.set)).model_dump(mode="json", exclude_unset=True)
-    if others := fetch.keys() - {"fetch"}:
-        raise UsageError(f"serve --set takes only fetch settings; give {min(others)} settings with each job")
-    if arguments.slots < 1:
-        raise UsageError(f"--slots {arguments.slots}: use 1 or more")
-    home = Home(arguments.home)
-    policy = Policy(
-        roots=server.checked_roots(home, arguments.root),
+    pairloom.serve(
+        arguments.root,
         models=arguments.model,
-        fetch={f"fetch.{name}": value for name, value in fetch.get("fetch", {}).items()},
+        settings=parse_assignments(arguments.set),
         curate_options=_passed_on(["curate", "--out=dataset"], arguments.curate_option),
         train_options=_passed_on(["train", "dataset", "--out=run"], arguments.train_option),
-        slots=arguments.slots,
-        private_webhooks=arguments.private_webhooks,
+        **{
+            name: getattr(arguments, name) for name in ("home", "database", "host", "port", "slots", "private_webhooks")
+        },
     )
-    server.serve(home, _database_url(arguments), policy, arguments.host, arguments.port)
 
 
 def add_token(arguments: Namespace) -> None:
     """Print a new token. It cannot be shown again."""
-    from pairloom.service import tokens
-
-    with _database(arguments).writing() as session:
-        secret = tokens.add_token(session, arguments.name, arguments.role, _user())
-    print(secret)
+    print(pairloom.add_token(arguments.name, arguments.role, home=arguments.home, database=arguments.database))
 
 
 def revoke_token(arguments: Namespace) -> None:
     """End a token, and the sign-ins made with it."""
-    from pairloom.service import tokens
-
-    with _database(arguments).writing() as session:
-        tokens.revoke_token(session, arguments.name, _user())
+    pairloom.revoke_token(arguments.name, home=arguments.home, database=arguments.database)
 
 
 def _add_state(command: ArgumentParser) -> ArgumentParser:
-    home = os.environ.get("PAIRLOOM_HOME") or "~/.pairloom"
-    command.add_argument("--home", default=home, metavar="DIR", help="default: $PAIRLOOM_HOME, else ~/.pairloom")
-    command.add_argument("--database", metavar="URL", help=f"default: ${_DATABASE}, else SQLite in the home")
+    about = "the service's own files (default: $PAIRLOOM_HOME, else ~/.pairloom)"
+    command.add_argument("--home", metavar="DIR", help=about)
+    about = "a PostgreSQL URL (default: $PAIRLOOM_DATABASE, else SQLite in the home)"
+    command.add_argument("--database", metavar="URL", help=about)
     return command
 
 
-def _passed_on(command: list[str], options: list[str]) -> tuple[str, ...]:
+def _passed_on(command: list[str], options: list[str]) -> list[str]:
     """Tried on the parser now, so that a mistake does not wait for the first job."""
     from pairloom.cli.arguments import parser
 
-    words = tuple(f"--{option.removeprefix('--')}" for option in options)
+    words = [f"--{option.removeprefix('--')}" for option in options]
     parser().parse_args([*command, *words])
     return words
-
-
-def _database_url(arguments: Namespace) -> str | None:
-    # Taken out, so that jobs do not inherit its password.
-    from_environment = os.environ.pop(_DATABASE, None)
-    return arguments.database or from_environment
-
-
-def _database(arguments: Namespace) -> "Database":
-    from pairloom.service.state.database import Database
-    from pairloom.service.state.home import Home
-
-    if not os.path.isdir(os.path.expanduser(arguments.home)):
-        raise UsageError(f"{arguments.home} is no service's home; give the --home that `pairloom serve` has")
-    return Database(Home(arguments.home), _database_url(arguments))
-
-
-def _user() -> str:
-    try:
-        return f"{getpass.getuser()} (command line)"
-    except (KeyError, OSError):
-        return "command line"

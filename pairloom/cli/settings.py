@@ -4,13 +4,24 @@ from argparse import Namespace
 from collections.abc import Iterator, Mapping
 from typing import Any, Literal, get_args, get_origin
 
+from pairloom.cli.options import add_command
+
+
+def add_commands(commands: Any) -> None:
+    add_command(commands, "settings", settings)
+
 
 def settings(_: Namespace) -> None:
     """List every setting, preset and recipe, in Markdown."""
-    print("\n".join(reference()))
+    print(settings_reference())
 
 
-def reference() -> Iterator[str]:
+def settings_reference() -> str:
+    """Every setting, preset and recipe, in Markdown."""
+    return "\n".join(_lines())
+
+
+def _lines() -> Iterator[str]:
     from pairloom.curation.config import fields_of
     from pairloom.curation.filters.presets import PRESETS
     from pairloom.curation.settings import CurateSettings

@@ -4,23 +4,25 @@ from argparse import ArgumentParser, Namespace
 from typing import Any
 
 import pairloom
-from pairloom.cli.options import add_command, add_settings
+from pairloom.cli.options import add_command, add_dataset, add_settings
 from pairloom.cli.output import show
 
 _LANGUAGES_SHOWN = 8
 
 
 def add_commands(commands: Any) -> None:
-    command = _add_recipe(add_command(commands, "train", train))
-    command.add_argument("--out", required=True, metavar="RUN", help="a folder or fsspec URL")
+    command = _add_recipe(add_command(commands, "train", train, json=True))
+    command.add_argument(
+        "--out", required=True, metavar="RUN", help="a new run, or one to resume: a folder or fsspec URL"
+    )
     command.add_argument("--address", metavar="RAY_ADDRESS", help="join this Ray cluster; default: start one here")
     command = _add_recipe(add_command(commands, "ablate", ablate, json=True))
-    command.add_argument("--out", default="ablation", metavar="DIR", help="default: ablation")
+    command.add_argument(
+        "--out", default="ablation", metavar="DIR", help="for the runs and the page (default: ablation)"
+    )
     command.add_argument("--policy", action="append", help="compare this one with uniform; may repeat (default: all)")
     command.add_argument("--seeds", type=int, default=3, metavar="N", help="runs of each kind (default: 3)")
     command.add_argument("--validation", metavar="SOURCE", help="score on this; default: on a part of the dataset")
-    command = add_command(commands, "demo", demo)
-    command.add_argument("folder", nargs="?", default="pairloom-demo", metavar="DIR", help="default: pairloom-demo")
 
 
 def train(arguments: Namespace) -> None:
@@ -28,13 +30,14 @@ def train(arguments: Namespace) -> None:
     from pairloom.trainer.logs import last_metrics, summed_mixture
 
     run = pairloom.train(arguments.dataset, arguments.out, address=arguments.address, **_recipe(arguments))
-    if last := last_metrics(run.store):
-        print("Trained {step:,} steps on {examples:,} pairs in {seconds:,.0f} s; last loss {loss:.3f}.".format(**last))
+    last = last_metrics(run.store)
     languages = summed_mixture(run.mixture(), "lang").sort_by([("chosen", "descending")]).to_pylist()
-    print(f"{'language':10}{'offered':>14}{'ruled out':>14}{'chosen':>14}")
+    summary = "Trained {step:,} steps on {examples:,} pairs in {seconds:,.0f} s; last loss {loss:.3f}."
+    lines = [summary.format(**last)] if last else []
+    lines.append(f"{'language':10}{'offered':>14}{'ruled out':>14}{'chosen':>14}")
     for counts in languages[:_LANGUAGES_SHOWN]:
-        print("{lang!s:10}{offered:14,}{ruled_out:14,}{chosen:14,}".format(**counts))
-    print(f"Run: {run.url}")
+        lines.append("{lang!s:10}{offered:14,}{ruled_out:14,}{chosen:14,}".format(**counts))
+    show({"run": run.url, "last": last, "languages": languages}, "\n".join([*lines, f"Run: {run.url}"]), arguments.json)
 
 
 def ablate(arguments: Namespace) -> None:
@@ -50,15 +53,8 @@ def ablate(arguments: Namespace) -> None:
     show(ablation, "\n".join(lines), arguments.json)
 
 
-def demo(arguments: Namespace) -> None:
-    """Curate drawn scenes, train on them and measure the result."""
-    from pairloom.demo.tour import run_demo
-
-    print(run_demo(arguments.folder))
-
-
 def _add_recipe(command: ArgumentParser) -> ArgumentParser:
-    command.add_argument("dataset", metavar="DATASET")
+    add_dataset(command)
     command.add_argument("--recipe", metavar="NAME", help="`pairloom settings` lists them (default: tiny)")
     add_settings(command)
     return command

@@ -3,8 +3,9 @@
 from argparse import Namespace
 from typing import Any
 
-from pairloom.cli.options import add_command
-from pairloom.cli.output import show
+import pairloom
+from pairloom.cli.options import add_command, add_dataset, add_workers
+from pairloom.cli.output import counted, show
 from pairloom.curation.report import text
 
 _MAX_LISTED = 20
@@ -12,38 +13,40 @@ _MAX_LISTED = 20
 
 def add_commands(commands: Any) -> None:
     removing, collecting, compacting = (
-        add_command(commands, run.__name__, run, json=True) for run in (takedown, gc, compact)
+        add_dataset(add_command(commands, run.__name__, run, json=True)) for run in (takedown, gc, compact)
     )
-    for command in (removing, collecting, compacting):
-        command.add_argument("dataset", metavar="DATASET")
     for command in (removing, collecting):
         command.add_argument("--dry-run", action="store_true", help="show what would be removed")
     for command in (removing, compacting):
-        command.add_argument("--workers", type=int, metavar="N", help="default: one for each core")
+        add_workers(command)
     naming = "a URL, path, id, key or SHA-256, or an example image"
     # With "*", argparse takes an option after DATASET to mean that no name follows.
     removing.add_argument("names", nargs="+", default=[], metavar="KEY_OR_ORIGIN_OR_FILE", help=naming).required = False
     removing.add_argument("--host", action="append", default=[], help="all images of this host and its sub-domains")
     removing.add_argument("--run", action="append", default=[], help="a run that the dataset does not know of")
     collecting.add_argument("--keep", type=int, default=3, metavar="N", help="the newest N versions stay (default: 3)")
-    collecting.add_argument("--staging", action="store_true", help="also downloads and caches; curate makes them again")
-    compacting.add_argument("--shard-samples", type=int, metavar="N", help="default: the dataset's own setting")
+    collecting.add_argument(
+        "--staging",
+        action="store_true",
+        help="also delete downloads and caches; the next curate needs every source again",
+    )
+    compacting.add_argument(
+        "--shard-samples", type=int, metavar="N", help="about this many in a shard (default: the dataset's own setting)"
+    )
 
 
 def takedown(arguments: Namespace) -> None:
     """Remove images and their copies from every version for good, and keep them out."""
-    from pairloom import upkeep
-
     options = {"hosts": arguments.host, "runs": arguments.run, "dry_run": arguments.dry_run}
-    result = upkeep.takedown(arguments.dataset, arguments.names, workers=arguments.workers, **options)
+    result = pairloom.takedown(arguments.dataset, arguments.names, workers=arguments.workers, **options)
     show(result, "\n".join(_takedown_lines(result)), arguments.json)
 
 
 def _takedown_lines(result: dict[str, Any]) -> list[str]:
     verb = "Would remove" if result["dry_run"] else "Removed"
     if result["versions"]:
-        versions = ", ".join(map(str, result["versions"]))
-        lines = [f"{verb} {len(result['samples']):,} samples from version {versions}. Their images came from:"]
+        versions = f"version{'s' * (len(result['versions']) > 1)} {', '.join(map(str, result['versions']))}"
+        lines = [f"{verb} {counted(len(result['samples']), 'sample')} from {versions}. The images came from:"]
     else:
         lines = [f"No version holds it. It {'would be' if result['dry_run'] else 'is'} kept out of later crawls."]
     lines += _listed(result["origins"])
@@ -59,13 +62,11 @@ def _takedown_lines(result: dict[str, Any]) -> list[str]:
 
 def gc(arguments: Namespace) -> None:
     """Delete old versions, and the files that no kept version needs."""
-    from pairloom import upkeep
-
-    result = upkeep.gc(arguments.dataset, keep=arguments.keep, staging=arguments.staging, dry_run=arguments.dry_run)
+    result = pairloom.gc(arguments.dataset, keep=arguments.keep, staging=arguments.staging, dry_run=arguments.dry_run)
     removed, kept = (", ".join(map(str, result[name])) or "none" for name in ("versions_removed", "versions_kept"))
     verb = "Would free" if result["dry_run"] else "Freed"
     lines = [
-        f"{verb} {result['bytes'] / 1e6:,.1f} MB in {result['files']:,} files.",
+        f"{verb} {result['bytes'] / 1e6:,.1f} MB in {counted(result['files'], 'file')}.",
         f"Versions removed: {removed}. Kept: {kept}.",
         *(f"{run} has not finished, and needs version {at}." for run, at in result["unfinished_runs"].items()),
         *_unreachable(result),
@@ -75,11 +76,8 @@ def gc(arguments: Namespace) -> None:
 
 def compact(arguments: Namespace) -> None:
     """Rewrite a dataset's shards to an even size, with their current texts."""
-    from pairloom import upkeep
-
-    report = upkeep.compact(
-        arguments.dataset, shard_samples=arguments.shard_samples, workers=arguments.workers
-    ).report()
+    dataset = pairloom.compact(arguments.dataset, shard_samples=arguments.shard_samples, workers=arguments.workers)
+    report = dataset.report()
     show(report, text.headline(report), arguments.json)
 
 

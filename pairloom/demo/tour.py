@@ -1,15 +1,19 @@
 """The whole path, from a faulty crawl to a measured model."""
 
+import os
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 import pairloom
+from pairloom.curation.errors import UsageError
 from pairloom.curation.progress import say
 from pairloom.curation.report.text import headline, reasons_table
 from pairloom.demo.sample import HELD_OUT, write_sample
 
+_MARK = ".pairloom-demo"
+_WRITTEN = ("crawl.parquet", "held-out.parquet", "dataset", "run")
 _TRAINING = {
     "steps": 800,
     "batch_size": 64,
@@ -18,8 +22,10 @@ _TRAINING = {
 }
 
 
-def run_demo(folder: str) -> str:
+def run_demo(folder: str | os.PathLike[str] = "pairloom-demo") -> str:
+    """Curates drawn scenes in the folder, trains on them, and returns what it found in words."""
     root = Path(folder).resolve()
+    _claim(root)
     say("1/4 Drawing a crawl with planted copies, wrong captions and broken images.")
     sample = write_sample(root)
     say("2/4 Curating it with Beam.")
@@ -46,3 +52,13 @@ A caption finds its scene among the first 10 of {HELD_OUT} new ones: {recalls} (
 
 Run:    {run.url}
 Report: {dataset.report_page}"""
+
+
+def _claim(root: Path) -> None:
+    """A user's own dataset is likely to be called `dataset` too, and must not gain the drawn scenes."""
+    if root.is_file():
+        raise UsageError(f"{root} is a file; name a folder")
+    if not (root / _MARK).exists() and (taken := [name for name in _WRITTEN if (root / name).exists()]):
+        raise UsageError(f"{root / taken[0]} is not the demo's; name another folder")
+    root.mkdir(parents=True, exist_ok=True)
+    (root / _MARK).touch()

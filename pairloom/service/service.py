@@ -5,16 +5,13 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from sqlalchemy import select
-
 from pairloom.service.jobs.dispatcher import Dispatcher
 from pairloom.service.jobs.webhooks import Courier
 from pairloom.service.metrics import Metrics
 from pairloom.service.policy import Policy
 from pairloom.service.state.database import Database
 from pairloom.service.state.home import Home, write_private
-from pairloom.service.state.tables import Token
-from pairloom.service.tokens import add_token
+from pairloom.service.tokens import add_first_admin
 
 _log = logging.getLogger(__name__)
 _TICK_SECONDS = 0.5
@@ -29,8 +26,8 @@ class Service:
         self.courier = Courier(database, policy, home.secret("webhook-secret"))
         self.failing: set[str] = set()
         with database.writing() as session:
-            if not session.scalar(select(Token).where((Token.role == "admin") | (Token.name == "admin"))):
-                write_private(home.token_file, add_token(session, "admin", "admin", "first start") + "\n")
+            if secret := add_first_admin(session):
+                write_private(home.token_file, f"{secret}\n")
 
     @contextmanager
     def working(self) -> Iterator[None]:

@@ -10,12 +10,19 @@ from sqlalchemy.orm import Session
 
 from pairloom.curation.errors import PairloomError
 from pairloom.service.errors import NotFound
+from pairloom.service.fields import Body, Name
 from pairloom.service.state.database import audit
 from pairloom.service.state.tables import SignIn, Token, now
 
 Role = Literal["viewer", "reviewer", "admin"]
 ROLES: tuple[str, ...] = get_args(Role)
 SIGN_IN_LASTS = timedelta(hours=12)
+
+
+class NewToken(Body):
+    name: Name
+    """Shown in the audit log and on reviews."""
+    role: Role
 
 
 def has_role(token: Token, role: Role) -> bool:
@@ -29,6 +36,14 @@ def add_token(session: Session, name: str, role: str, who: str) -> str:
     session.add(Token(name=name, role=role, sha256=_hashed(secret)))
     audit(session, who, "token.add", f"{name} ({role})")
     return secret
+
+
+def add_first_admin(session: Session) -> str | None:
+    """Only if there is none, so that revoking the last one locks nobody out for good."""
+    if session.scalar(select(Token).where(Token.role == "admin")):
+        return None
+    name = f"admin-{secrets.token_hex(2)}" if _named(session, "admin") else "admin"
+    return add_token(session, name, "admin", "first start")
 
 
 def revoke_token(session: Session, name: str, who: str) -> None:

@@ -149,7 +149,7 @@ def test_the_manifests_commands_curate_on_dask_and_serve(tmp_path):
         assert wait_for(
             lambda: all(answers(probe) for name, probe in found["service"].items() if name.endswith("Probe"))
         )
-        *_, finding = examine([str(data)], [], TrainSettings(), scheduler=f"tcp://127.0.0.1:{dask}")
+        *_, finding = examine(data, models=[], scheduler=f"tcp://127.0.0.1:{dask}")
         assert finding[:3] == ("Dask cluster", "ok", "1 worker thread(s), which see 1 location(s)")
 
 

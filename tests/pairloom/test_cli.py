@@ -1,11 +1,15 @@
 import json
+import re
 import shutil
 import subprocess
 import sys
+from importlib.metadata import version
+from pathlib import Path
 
 import pytest
 
-from pairloom.cli import main
+import pairloom
+from pairloom.cli import main, parser
 from tests import commands
 from tests.drawing import rows, write_table
 
@@ -14,6 +18,37 @@ def test_help_loads_no_heavy_library():
     script = "import sys, pairloom.cli as cli; cli.parser().format_help(); print(*sys.modules)"
     loaded = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
     assert not loaded & {"apache_beam", "ray", "torch", "pyarrow", "numpy", "pydantic"}
+
+
+def leaves(command, words=()):
+    groups = [action.choices for action in command._actions if isinstance(action.choices, dict)]
+    if not groups:
+        yield " ".join(words), command
+    for name, inner in groups[0].items() if groups else ():
+        yield from leaves(inner, (*words, name))
+
+
+def test_every_argument_has_help_and_every_command_a_function():
+    page = (Path(__file__).parents[2] / "docs/python.md").read_text()
+    for name, command in leaves(parser()):
+        assert command.description and [action.dest for action in command._actions if not action.help] == [], name
+        assert re.search(rf"^\|[^|]*`{name}`[^|]*\| `", page, re.MULTILINE), f"docs/python.md has no row for {name}"
+    assert [name for name in dir(pairloom) if not (getattr(pairloom, name) and re.search(rf"\b{name}\b", page))] == []
+
+
+@pytest.mark.parametrize(
+    ("command", "status", "message"),
+    [
+        ("", 0, "curate  "),
+        ("--version", 0, f"pairloom {version('pairloom')}"),
+        ("curate a --out out b", 2, "go together, before the options (see `pairloom curate --help`)"),
+        ("curate --out out --exclude test-1 test-2", 2, "is test-2 to be excluded too?"),
+    ],
+)
+def test_what_the_parser_answers_by_itself(capsys, command, status, message):
+    with pytest.raises(SystemExit, match=str(status)):
+        main(command.split())
+    assert message in "".join(capsys.readouterr())
 
 
 def test_curate_report_verify_and_shards(tmp_path):
@@ -45,6 +80,8 @@ def test_curate_report_verify_and_shards(tmp_path):
         ("train . --out out --set stepz=3", 2, "did you mean 'steps'"),
         ("train . --out .", 2, "neither empty nor a run"),
         ("train . --out out", 1, "not a dataset"),
+        ("demo a.parquet", 2, "is a file"),
+        ("token add ops --role admin --home .", 2, "no service has run in"),
         ("report out", 1, "not a dataset"),
         ("classify . a.parquet cat", 1, "cannot be read as an image"),
         ("eval zeroshot . . --template photo", 2, "has no {}"),

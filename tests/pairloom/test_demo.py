@@ -1,8 +1,17 @@
 import re
 from pathlib import Path
 
+import pytest
+
 import pairloom
 from tests import commands
+
+
+def test_demo_leaves_a_users_own_dataset_alone(tmp_path):
+    (tmp_path / "dataset").mkdir()
+    with pytest.raises(pairloom.UsageError, match="dataset is not the demo's"):
+        pairloom.run_demo(tmp_path)
+    assert [path.name for path in tmp_path.rglob("*")] == ["dataset"]
 
 
 def test_demo_removes_what_was_planted_and_learns(tmp_path):

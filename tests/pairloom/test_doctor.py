@@ -8,7 +8,6 @@ import pytest
 from pairloom.cli import main
 from pairloom.doctor import examine
 from pairloom.trainer.cluster.launch import NO_TELEMETRY, OWN_CLUSTER
-from pairloom.trainer.settings import TrainSettings
 
 _ONE_NODE = """
 import sys, ray
@@ -47,9 +46,7 @@ def cluster(tmp_path, monkeypatch):
 
 def test_a_ray_cluster_is_compared_with_the_training(cluster, tmp_path):
     def finding(**settings):
-        return list(
-            examine([str(tmp_path)], [], TrainSettings(trainer_resource="trainer", **settings), address=cluster)
-        )[-1]
+        return examine(tmp_path, models=[], settings={"trainer_resource": "trainer", **settings}, address=cluster)[-1]
 
     assert finding()[1:3] == ("ok", "1 node(s) see 1 location(s), and have room for 1 worker(s) on cpu and 1 scorer(s)")
     too_many = finding(workers=2)

@@ -1,6 +1,7 @@
 """The files through which the service and a job's keeper talk, so that either can outlive the other."""
 
 import json
+import os
 import re
 import subprocess
 import sys
@@ -12,7 +13,7 @@ from pydantic import BaseModel
 
 from pairloom.service.jobs.specs import Spec
 from pairloom.service.policy import Policy
-from pairloom.service.state.home import try_lock, write_private
+from pairloom.service.state.home import DATABASE_VARIABLE, try_lock, write_private
 
 LOG_BYTES = 64 << 10
 _PROGRESS = re.compile(r"^(?P<stage>[^:\r\n]+): (?P<done>\d+)/(?P<total>\d+) \[[\d:]+<(?P<left>[\d:?]+)", re.MULTILINE)
@@ -63,6 +64,10 @@ class JobFolder:
         with lock, self.log.open("ab") as log:
             return subprocess.Popen(
                 command,
+                # A job has no use for the database's password.
+                env={
+                    name: value for name, value in os.environ.items() if name not in (DATABASE_VARIABLE, "PGPASSWORD")
+                },
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,

@@ -6,10 +6,20 @@ import secrets
 from pathlib import Path
 from typing import IO
 
+DATABASE_VARIABLE = "PAIRLOOM_DATABASE"
+
+
+def home_folder(given: str | os.PathLike[str] | None) -> Path:
+    return Path(given or os.environ.get("PAIRLOOM_HOME") or "~/.pairloom").expanduser().resolve()
+
+
+def database_url(given: str | None) -> str | None:
+    return given or os.environ.get(DATABASE_VARIABLE)
+
 
 class Home:
-    def __init__(self, folder: str | os.PathLike[str]) -> None:
-        self.folder = Path(folder).expanduser().resolve()
+    def __init__(self, folder: str | os.PathLike[str] | None) -> None:
+        self.folder = home_folder(folder)
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         self.token_file = self.folder / "token"
         self.jobs = self.folder / "jobs"

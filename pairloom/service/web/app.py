@@ -2,7 +2,6 @@
 
 import logging
 import time
-from importlib.metadata import version
 from typing import Any
 
 from fastapi import Depends, FastAPI, Request, Response
@@ -13,6 +12,7 @@ from starlette.datastructures import MutableHeaders
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+import pairloom
 from pairloom.curation.errors import PairloomError, UsageError
 from pairloom.service.errors import NotFound
 from pairloom.service.service import Service
@@ -48,7 +48,7 @@ class Problem(BaseModel):
 def make_app(service: Service) -> FastAPI:
     app = FastAPI(
         title="pairloom",
-        version=version("pairloom"),
+        version=pairloom.__version__,
         # Both would load their scripts from the internet.
         docs_url=None,
         redoc_url=None,
@@ -71,15 +71,15 @@ def _answer_problem(request: Request, error: Exception) -> Response:
     headers = None
     if isinstance(error, HTTPException):
         status, detail, headers = error.status_code, error.detail, error.headers
+    elif isinstance(error, RequestValidationError) and isinstance(error.body, bytes):
+        status, detail = 422, "send the body as JSON, with the header 'Content-Type: application/json'"
     elif isinstance(error, RequestValidationError):
         first = error.errors()[0]
         where = ".".join(map(str, first["loc"][1:])) or first["loc"][0]
         status, detail = 422, f"{where}: {first['msg'].removeprefix('Value error, ')}"
     else:
-        status, detail = (
-            404 if isinstance(error, NotFound) else 422 if isinstance(error, UsageError) else 409,
-            str(error),
-        )
+        status = 404 if isinstance(error, NotFound) else 422 if isinstance(error, UsageError) else 409
+        detail = str(error)
     # A message may quote half a surrogate pair from the request.
     detail = detail.encode(errors="backslashreplace").decode()
     if request.url.path.startswith("/api/") or "text/html" not in request.headers.get("accept", ""):

@@ -31,11 +31,8 @@ CONTENT_POLICY = (
 
 def _moment(value: datetime | None) -> Markup:
     """The script shows it in the reader's time zone."""
-    return (
-        Markup('<time datetime="{}">{:%Y-%m-%d %H:%M %Z}</time>').format(value.isoformat(), value)
-        if value
-        else Markup()
-    )
+    # A time needs no escaping, and Markup.format would take a quarter of the Jobs page's time.
+    return Markup(f'<time datetime="{value.isoformat()}">{value:%Y-%m-%d %H:%M %Z}</time>' if value else "")
 
 
 def _duration(job: Any) -> str:

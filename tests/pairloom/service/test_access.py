@@ -4,9 +4,10 @@ import pytest
 from fastapi.routing import iter_route_contexts
 from fastapi.testclient import TestClient
 
+import pairloom
 from pairloom.cli import main
 from pairloom.service.web.app import MAX_BODY_BYTES
-from tests.pairloom.service.serving import curating
+from tests.pairloom.service.serving import Inside, curating
 
 OPEN = {"/health", "/health/ready", "/sign-in", "/openapi.json"}
 # Any other GET is a viewer's, and any other change an admin's.
@@ -87,6 +88,20 @@ def test_tokens_from_the_command_line_and_no_secret_in_the_database(inside, caps
     assert {path.stat().st_mode & 0o077 for path in (home.folder, *home.folder.iterdir())} == {0}
     assert main(["token", "revoke", "night shift", f"--home={home.folder}"]) == 0
     assert inside.client.get("/api/jobs", headers=headers).status_code == 401
+
+
+def test_a_start_without_an_admin_makes_one_whatever_names_are_taken(inside, tmp_path):
+    home = inside.service.home.folder
+    pairloom.revoke_token("admin", home=home)
+    pairloom.add_token("admin", "viewer", home=home)
+    with pytest.raises(pairloom.UsageError, match="name"):
+        pairloom.add_token(" ", "viewer", home=home)
+    assert Inside(tmp_path).client.get("/api/tokens").status_code == 200
+
+
+def test_a_body_without_its_content_type_is_told_so(inside):
+    as_curl_sends_it = {"Content-Type": "application/x-www-form-urlencoded"}
+    assert "application/json" in inside.client.post("/api/jobs", content=b"{}", headers=as_curl_sends_it).text
 
 
 @pytest.mark.parametrize(

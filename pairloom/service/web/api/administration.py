@@ -10,19 +10,12 @@ from sqlalchemy import select
 
 from pairloom.curation.errors import PairloomError
 from pairloom.service import tokens
-from pairloom.service.fields import Body, Name
 from pairloom.service.state.database import newest, row_of
 from pairloom.service.state.tables import Event, Token
 from pairloom.service.web.access import Admin, Running
 from pairloom.service.web.api.parameters import Before, Limit, Number
 
 router = APIRouter(tags=["administration"])
-
-
-class NewToken(Body):
-    name: Name
-    """Shown in the audit log and on reviews."""
-    role: tokens.Role
 
 
 class Secret(BaseModel):
@@ -50,7 +43,7 @@ def list_tokens(service: Running, _: Admin) -> list[TokenView]:
 
 
 @router.post("/api/tokens", status_code=201)
-def add_token(new: NewToken, service: Running, token: Admin) -> Secret:
+def add_token(new: tokens.NewToken, service: Running, token: Admin) -> Secret:
     """The token cannot be shown again."""
     with service.database.writing() as session:
         return Secret(token=tokens.add_token(session, new.name, new.role, token.name))

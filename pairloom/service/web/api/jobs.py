@@ -7,6 +7,7 @@ from typing import Annotated, Any, Self
 from fastapi import APIRouter, Query
 from pydantic import BaseModel, ConfigDict
 from sqlalchemy import select
+from sqlalchemy.orm import defer
 
 from pairloom.service.fields import Body, Id, Text
 from pairloom.service.jobs import queue
@@ -97,7 +98,7 @@ def list_jobs(
     """Newest first."""
     wanted = {"state": state, "dataset": dataset and service.policy.located(dataset), "schedule": schedule}
     query = newest(Job, limit, before).filter_by(**{name: value for name, value in wanted.items() if value})
-    return summaries(service.database.all(query), service)
+    return summaries(service.database.all(query.options(defer(Job.spec))), service)
 
 
 @router.get("/{number}")
