@@ -5,7 +5,8 @@ python -m benchmarks.takedown DATA
 
 import argparse
 import io
-from itertools import combinations, islice
+from functools import cache
+from itertools import chain, combinations, islice, starmap
 from pathlib import Path
 from random import Random
 
@@ -15,32 +16,56 @@ from benchmarks.image_edits import EDITS
 from benchmarks.look_alikes import LOOK_ALIKES
 from benchmarks.near_duplicates import as_jpeg, edited, held_out_photos
 from pairloom.curation.dedup.picture import Picture
+from pairloom.curation.dedup.style import Style
 from pairloom.curation.images.prepare import prepare
 from pairloom.curation.images.settings import ImageSettings
 from pairloom.curation.takedown.fingerprints import Fingerprint
 
 PHOTOS, COPIES_PER_EDIT, PAIRS_PER_LOOK_ALIKE = 1000, 50, 20
+# The limits were tuned on lower seeds, every seventh product and the photographs that are not held out.
+FIRST_SEED = 100
+DRAWN_GRAPHICS = ("receipt", "text_page", "screenshot")
 
 
-def fingerprint(original: bytes) -> Fingerprint:
-    return Fingerprint.of(Picture(prepare(original, ImageSettings()).jpeg))
+@cache
+def seen(original: bytes) -> tuple[Picture, Fingerprint]:
+    picture = Picture(prepare(original, ImageSettings()).jpeg)
+    return picture, Fingerprint.of(picture)
+
+
+@cache
+def remembered(original: bytes) -> Fingerprint:
+    return Fingerprint.of(seen(original)[0], with_views=True)
+
+
+def kept_out(removed: bytes, later: bytes) -> bool:
+    return remembered(removed).recognises(*seen(later))
+
+
+def graphics(data: Path, scene: Image.Image) -> list[bytes]:
+    """Drawn receipts, pages and screenshots, and real product shots."""
+    drawn = [LOOK_ALIKES[kind](Random(FIRST_SEED + n), scene)[0] for kind in DRAWN_GRAPHICS for n in range(10)]
+    products = (Image.open(file).convert("RGB") for file in sorted(data.glob("products/s*/*"))[1::7])
+    originals = map(as_jpeg, chain(drawn, products))
+    return list(islice((image for image in originals if seen(image)[0].style is not Style.PHOTO), COPIES_PER_EDIT))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="as for benchmarks.near_duplicates")
-    photos = dict(islice(held_out_photos(parser.parse_args().data).items(), PHOTOS))
-    known = {name: fingerprint(photo) for name, photo in photos.items()}
-    names = Random(0).sample(list(photos), COPIES_PER_EDIT)
-    for edit in EDITS:
-        found = sum(fingerprint(edited(photos[name], edit, name)).resembles(known[name]) for name in names)
-        print(f"{edit}: {found / len(names):.2f} kept out")
-    mistakes = [first.resembles(second) for first, second in combinations(known.values(), 2)]
+    data = parser.parse_args().data
+    photos = list(islice(held_out_photos(data).values(), PHOTOS))
+    chosen = Random(0).sample(photos, COPIES_PER_EDIT)
+    scenes = [Image.open(io.BytesIO(photo)).convert("RGB") for photo in chosen[:PAIRS_PER_LOOK_ALIKE]]
+    for kind, originals in {"photographs": chosen, "graphics": graphics(data, scenes[0])}.items():
+        for edit in EDITS:
+            found = sum(kept_out(image, edited(image, edit, str(n))) for n, image in enumerate(originals))
+            print(f"{len(originals)} {kind}, {edit}: {found / len(originals):.2f} kept out")
+    mistakes = list(starmap(kept_out, combinations(photos, 2)))
     print(f"different photos: {sum(mistakes)} of {len(mistakes):,} pairs kept out")
     for kind, draw in LOOK_ALIKES.items():
-        scenes = (Image.open(io.BytesIO(photos[name])).convert("RGB") for name in names[:PAIRS_PER_LOOK_ALIKE])
-        pairs = [[fingerprint(as_jpeg(image)) for image in draw(Random(n), scene)] for n, scene in enumerate(scenes)]
-        print(f"look-alike {kind}: {sum(first.resembles(second) for first, second in pairs) / len(pairs):.2f} kept out")
+        found = sum(kept_out(*map(as_jpeg, draw(Random(FIRST_SEED + n), scene))) for n, scene in enumerate(scenes))
+        print(f"look-alike {kind}: {found / len(scenes):.2f} kept out")
 
 
 if __name__ == "__main__":

@@ -25,6 +25,7 @@ COPIES = {
     "too-small": encoded(PHOTO.resize((80, 60))),
 }
 LATER = {"smaller": encoded(PHOTO.resize((120, 90))), "cropped": encoded(crop(PHOTO, Random(0)))}
+LATER["halved"] = encoded(PHOTO.crop((0, 0, 144, 106)))
 # In every caption of every copy, and in their extra column.
 SECRET = "zebra"
 

@@ -25,7 +25,7 @@ LAYOUT_SIDE = 16
 def describe(picture: Picture) -> list[bytes]:
     """A photograph has a content code and a sketch a layout code. A graphic may copy either, and has both."""
     content = [] if picture.style is Style.SKETCH else [_content_coder().code(picture)]
-    layout = [] if picture.style is Style.PHOTO else [_layout_code(picture)]
+    layout = [] if picture.style is Style.PHOTO else [layout_code(picture.rgb)]
     return [code.tobytes() for code in content + layout]
 
 
@@ -100,9 +100,9 @@ def _hadamard(bits: int) -> np.ndarray:
     return reduce(np.kron, [np.array([[1, 1], [1, -1]], np.float32)] * bits)
 
 
-def _layout_code(picture: Picture) -> np.ndarray:
+def layout_code(rgb: np.ndarray) -> np.ndarray:
     """Where each colour is. The content code ignores both, so it cannot find one drawing among many like it."""
-    colours = resized(picture.rgb, LAYOUT_SIDE, LAYOUT_SIDE).reshape(-1, 3).astype(np.float32)
+    colours = resized(np.ascontiguousarray(rgb), LAYOUT_SIDE, LAYOUT_SIDE).reshape(-1, 3).astype(np.float32)
     background = np.median(colours, axis=0)
     features = (colours - background + 0.05 * (background - 128)).ravel()
     return np.packbits(_layout_projection() @ features > 0)

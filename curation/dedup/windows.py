@@ -29,7 +29,7 @@ class Orientation:
 
     def apply(self, pixels: np.ndarray) -> np.ndarray:
         pixels = pixels[:: -1 if self.mirror_y else 1, :: -1 if self.mirror_x else 1]
-        return pixels.T if self.transpose else pixels
+        return pixels.swapaxes(0, 1) if self.transpose else pixels
 
     def on_unit_square(self) -> np.ndarray:
         x = [-1, 0, 1] if self.mirror_x else [1, 0, 0]

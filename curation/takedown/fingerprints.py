@@ -8,40 +8,53 @@ import pyarrow.compute as pc
 from pydantic import BaseModel
 
 from pairloom.curation.dataset.schemas import IMAGES
-from pairloom.curation.dedup.descriptor import DESCRIPTOR, describe
+from pairloom.curation.dedup.descriptor import DESCRIPTOR, describe, layout_code
 from pairloom.curation.dedup.entries import CODES, Index, entries_of, shortlists
 from pairloom.curation.dedup.groups import Image
 from pairloom.curation.dedup.index import EXHAUSTIVE, LAST_RANK
 from pairloom.curation.dedup.picture import MIN_CONTENT_SIDE, Picture
 from pairloom.curation.dedup.style import Style
+from pairloom.curation.dedup.windows import ORIENTATIONS
 from pairloom.curation.tables import with_columns
+from pairloom.curation.takedown.blocks import block_signs, blocks_agree
+from pairloom.curation.takedown.views import views_of
 
 # How many bits two codes may differ by. Unrelated photographs are about 1,015 apart, and hardly ever under 750.
-# Different pages, products and drawings come much nearer, so they are held to less, and to their layout as well.
-_PHOTO_BITS, _GRAPHIC_BITS = 640, 450
-_GRAPHIC_LAYOUT_BITS, _SKETCH_LAYOUT_BITS = 24, 48
+_PHOTO_BITS = 640
+# Different pages, products and drawings come much nearer, so they are held to their layout and their blocks instead.
+_LAYOUT_BITS = 64
 
 
 class Fingerprint(BaseModel, frozen=True):
     descriptor: str = DESCRIPTOR
     content: str | None
     layout: str | None
+    blocks: str | None = None
+    views: tuple[str, ...] = ()
+    """Content codes of a photograph's crops and tilts."""
 
     @classmethod
-    def of(cls, picture: Picture) -> Self:
-        codes = [code.hex() for code in describe(picture)]
+    def of(cls, picture: Picture, *, with_views: bool = False) -> Self:
+        codes, is_photo = [code.hex() for code in describe(picture)], picture.style is Style.PHOTO
+        views = views_of(picture) if with_views and is_photo else []
         return cls(
             content=None if picture.style is Style.SKETCH else codes[0],
-            layout=None if picture.style is Style.PHOTO else codes[-1],
+            layout=None if is_photo else codes[-1],
+            blocks=None if is_photo else block_signs(picture.grey).hex(),
+            views=tuple(describe(view)[0].hex() for view in views if view.style is Style.PHOTO),
         )
 
-    def resembles(self, other: "Fingerprint") -> bool:
-        content, layout = _distance(self.content, other.content), _distance(self.layout, other.layout)
-        if content is None:
-            return layout is not None and layout <= _SKETCH_LAYOUT_BITS
-        if layout is None:
-            return content <= _PHOTO_BITS
-        return content <= _GRAPHIC_BITS and layout <= _GRAPHIC_LAYOUT_BITS
+    def recognises(self, picture: Picture, its: "Fingerprint") -> bool:
+        """`its` is the picture's own fingerprint."""
+        if not (self.layout and its.layout):
+            codes = filter(None, (self.content, *self.views))
+            return any(its.content and _distance(code, its.content) <= _PHOTO_BITS for code in codes)
+        # A sketch that is mirrored or turned is another drawing.
+        return any(
+            _distance(self.layout, layout_code(orientation.apply(picture.rgb)).tobytes().hex()) <= _LAYOUT_BITS
+            and (not self.blocks or blocks_agree(bytes.fromhex(self.blocks), orientation.apply(picture.grey)))
+            for orientation in (ORIENTATIONS if self.content else ORIENTATIONS[:1])
+        )
 
 
 def describable(images: pa.Table) -> pa.Table:
@@ -60,7 +73,7 @@ class Lookout:
         codes = [
             {"key": key, "content": 1, "code": bytes.fromhex(code)}
             for key, known in self.wanted.items()
-            for code in filter(None, (known.content, known.layout))
+            for code in filter(None, (known.content, known.layout, *known.views))
         ]
         self._index = codes and Index(EXHAUSTIVE, [entries_of(images, pa.Table.from_pylist(codes, CODES), EXHAUSTIVE)])
 
@@ -74,8 +87,8 @@ class Lookout:
 
     def recognises(self, picture: Picture, keys: list[str]) -> bool:
         own = Fingerprint.of(picture)
-        return any(own.resembles(self.wanted[key]) for key in keys)
+        return any(self.wanted[key].recognises(picture, own) for key in keys)
 
 
-def _distance(first: str | None, second: str | None) -> int | None:
-    return (int(first, 16) ^ int(second, 16)).bit_count() if first and second else None
+def _distance(first: str, second: str) -> int:
+    return (int(first, 16) ^ int(second, 16)).bit_count()

@@ -23,6 +23,8 @@ from pairloom.pipelines.engine.steps import Block, advance, by_hash, by_value
 
 _ADDRESS = ["pack", "offset", "length"]
 _COLUMNS = ["key", "width", "height", *_ADDRESS, "position"]
+# Views make an order eight times as large, and every later job holds all orders in memory.
+_MAX_WITH_VIEWS = 1000
 
 
 class Copies(NamedTuple):
@@ -48,7 +50,7 @@ def find_copies(
     )
     tables = [*staged, *published]
     homes = engine.run("Listing images", tables, *steps, total=len(tables), unit="tables")
-    wanted = {key: {"fingerprint": Fingerprint.of(Picture(jpeg)).model_dump()} for key, jpeg in examples.items()}
+    wanted = {key: _described(jpeg, wanted_keys) for key, jpeg in examples.items()}
     wanted |= {key: known for home in homes for key, known in home["wanted"].items()}
     if not wanted:
         return Copies(Order(), [])
@@ -88,10 +90,14 @@ def _store_home(store: Store, scratch: str, keys: list[str], home: str, tables: 
     is_wanted = pc.is_in(tables["images"]["key"], pa.array(keys, pa.string()))
     own, others = tables["images"].filter(is_wanted), tables["images"].filter(pc.invert(is_wanted))
     wanted = {
-        image["key"]: image | {"fingerprint": Fingerprint.of(Picture(jpeg)).model_dump()}
+        image["key"]: image | _described(jpeg, keys)
         for image, jpeg in zip(own.select(["key", *_ADDRESS]).to_pylist(), read_jpegs(store, own), strict=True)
     }
     return {"name": home, "table": store.put_table(scratch, others).path, "images": len(others), "wanted": wanted}
+
+
+def _described(jpeg: bytes, wanted_keys: Sequence[str]) -> dict[str, Any]:
+    return {"fingerprint": Fingerprint.of(Picture(jpeg), with_views=len(wanted_keys) <= _MAX_WITH_VIEWS).model_dump()}
 
 
 @lru_cache(1)
