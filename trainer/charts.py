@@ -1,9 +1,12 @@
-"""Line charts as inline SVG, for pages that need no script and no network."""
+"""A run's curves, and line charts as inline SVG, for pages that need no script and no network."""
 
 import math
 from collections.abc import Mapping, Sequence
 from itertools import cycle
+from typing import Any
 
+import pyarrow as pa
+import pyarrow.compute as pc
 from markupsafe import Markup
 
 Points = Sequence[tuple[float, float]]
@@ -13,9 +16,20 @@ _WIDTH, _LEFT, _RIGHT, _TOP, _BOTTOM, _LEGEND_LINE = 560, 58, 536, 12, 252, 18
 _MOST_POINTS, _MOST_DOTS = 300, 40
 
 
+def curves_of(metrics: pa.Table, along: str = "step") -> dict[str, list[Any]]:
+    """Each metric's means over at most 300 equal spans of steps, and where on the column `along` each span ends."""
+    if not len(metrics):
+        return {}
+    span = math.ceil(pc.max(metrics["step"]).as_py() / _MOST_POINTS)
+    numeric = [field.name for field in metrics.schema if pa.types.is_floating(field.type) and field.name != along]
+    spans = metrics.append_column("span", pc.divide(pc.subtract(metrics["step"], 1), span)).group_by("span")
+    means = spans.aggregate([(along, "max"), *((name, "mean") for name in numeric)]).sort_by("span")
+    return {along: means[f"{along}_max"].to_pylist()} | {name: means[f"{name}_mean"].to_pylist() for name in numeric}
+
+
 def line_chart(series: Mapping[str, Points], x_label: str, y_label: str) -> Markup:
     """Names and labels are escaped. Text takes the page's colour, and no style attribute is used."""
-    lines = {name: _thinned([point for point in points if _is_known(point)]) for name, points in series.items()}
+    lines = {name: [point for point in points if _is_known(point)] for name, points in series.items()}
     if not (everything := [point for points in lines.values() for point in points]):
         return Markup("")
     xs, ys = (_ticks(min(values), max(values)) for values in zip(*everything, strict=True))
@@ -47,13 +61,6 @@ def line_chart(series: Mapping[str, Points], x_label: str, y_label: str) -> Mark
 
 def _is_known(point: tuple[float | None, float | None]) -> bool:
     return all(value is not None and math.isfinite(value) for value in point)
-
-
-def _thinned(points: Points) -> Points:
-    """The means of neighbours, which also smooths a noisy curve."""
-    size = math.ceil(len(points) / _MOST_POINTS) or 1
-    groups = (points[start : start + size] for start in range(0, len(points), size))
-    return [(sum(x for x, _ in group) / len(group), sum(y for _, y in group) / len(group)) for group in groups]
 
 
 def _ticks(least: float, most: float) -> list[float]:

@@ -7,7 +7,7 @@ import pyarrow as pa
 from markupsafe import Markup
 
 from pairloom.curation.report.templates import page_environment
-from pairloom.trainer.charts import line_chart
+from pairloom.trainer.charts import curves_of, line_chart
 
 _LOWER_IS_BETTER = ("rmse", "relative_error", "mean_angle")
 
@@ -16,7 +16,8 @@ def render_page(summary: Mapping[str, Any], metrics: Mapping[str, pa.Table]) -> 
     environment = page_environment(__package__)
     environment.filters.update(title_of=title_of)
     scores = {name: _row(name, summary) for name in score_names(summary)}
-    charts = {name: [_chart(metrics, x, name) for x in ("examples", "seconds")] for name in _charted(metrics)}
+    curves = {x: {run: curves_of(table, x) for run, table in metrics.items()} for x in ("examples", "seconds")}
+    charts = {name: [_chart(by_run, x, name) for x, by_run in curves.items()] for name in _charted(metrics)}
     return environment.get_template("comparison.html").render(runs=summary, scores=scores, charts=charts)
 
 
@@ -46,10 +47,7 @@ def _charted(metrics: Mapping[str, pa.Table]) -> list[str]:
     return scores + (losses if len(losses) > 2 else losses[:1])
 
 
-def _chart(metrics: Mapping[str, pa.Table], x: str, y: str) -> Markup:
+def _chart(curves: Mapping[str, Mapping[str, list[Any]]], x: str, y: str) -> Markup:
     # A run without this metric keeps its place, and so the others their colours.
-    series = {
-        name: list(zip(table[x].to_pylist(), table[y].to_pylist(), strict=True)) if y in table.column_names else []
-        for name, table in metrics.items()
-    }
+    series = {run: list(zip(own[x], own[y], strict=True)) if y in own else [] for run, own in curves.items()}
     return line_chart(series, x, title_of(y))
