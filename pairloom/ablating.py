@@ -11,6 +11,8 @@ from pairloom.curation.selection.settings import POLICIES
 from pairloom.curation.selection.shares import usable_count
 from pairloom.curation.sources import reading
 from pairloom.curation.storage import Location, Store
+from pairloom.trainer.pinning import with_pinned_models
+from pairloom.trainer.preflight import check_phases
 from pairloom.trainer.recipes import DEFAULT_RECIPE, recipe_settings
 from pairloom.trainer.settings import TrainSettings
 from pairloom.training import given_settings, ready_dataset, with_batch_that_fits
@@ -36,20 +38,20 @@ def ablate(
     if seeds < 2:
         raise UsageError(f"seeds={seeds}: an interval needs at least 2")
     given = given_settings(config, settings)
-    layers = [recipe_settings(recipe or DEFAULT_RECIPE), {"steps": _STEPS}, given]
-    by_policy = [resolve(TrainSettings, *layers, {"selection.policy": policy}) for policy in policies]
+    shared = resolve(TrainSettings, recipe_settings(recipe or DEFAULT_RECIPE), {"steps": _STEPS}, given, {"workers": 1})
     opened = dataset if isinstance(dataset, Dataset) else open_dataset(dataset)
     if validation:
         reading.locate([os.fspath(validation)])
-    resolved = resolve(TrainSettings, *layers)
-    if not validation and not resolved.selection.held_out:
-        held_out = _held_out(usable_count(opened, resolved.selection))
-        resolved = resolve(TrainSettings, *layers, {"selection.held_out": held_out})
+    elif not shared.selection.held_out:
+        shared = shared.changed({"selection.held_out": _held_out(usable_count(opened, shared.selection))})
     if "batch_size" not in given:
-        resolved = with_batch_that_fits(resolved, opened)
-    for own in by_policy:
-        selection = own.selection.model_copy(update={"held_out": resolved.selection.held_out})
-        opened = ready_dataset(opened, resolved.model_copy(update={"selection": selection}))
+        shared = with_batch_that_fits(shared, opened)
+    shared = with_pinned_models(shared)
+    by_policy = {policy: shared.changed({"selection.policy": policy}) for policy in ("uniform", *policies)}
+    for own in by_policy.values():
+        check_phases(own)
+    for own in by_policy.values():
+        opened = ready_dataset(opened, own)
 
     from pairloom.trainer.ablation.page import render_page
     from pairloom.trainer.ablation.series import compare_policies
@@ -57,7 +59,7 @@ def ablate(
 
     store = Store(out)
     trials = Trials(opened, store, os.fspath(validation) if validation else None)
-    ablation = compare_policies(trials, resolved, policies, seeds) | {"page": store.url("ablation.html")}
+    ablation = compare_policies(trials, by_policy, seeds) | {"page": store.url("ablation.html")}
     store.write_json("ablation.json", ablation)
     store.write("ablation.html", render_page(ablation).encode())
     return ablation

@@ -3,19 +3,20 @@
 from collections.abc import Mapping
 from typing import Any
 
-from pairloom.curating import Location, curate
 from pairloom.curation.config import flattened, read_config, resolve, with_absolute_paths
+from pairloom.curation.dataset.manifest import versions
 from pairloom.curation.dataset.reader import Dataset, open_dataset
-from pairloom.curation.errors import UsageError
-from pairloom.curation.models.locating import model_folder
+from pairloom.curation.errors import PairloomError, UsageError
 from pairloom.curation.progress import say
 from pairloom.curation.selection.shares import check_size, usable_count
-from pairloom.curation.storage import INCOMPLETE, Store
+from pairloom.curation.storage import Location, Store
 from pairloom.trainer.cluster.launch import Launch, launch_and_follow
-from pairloom.trainer.distillation.preparing import fitted_to_teacher, with_pinned_teacher
+from pairloom.trainer.distillation.outline import fitted_to_teacher
 from pairloom.trainer.evaluation.settings import PATHS
+from pairloom.trainer.pinning import is_pinned_as, with_pinned_models
+from pairloom.trainer.preflight import check_evaluations, check_machine, check_phases
 from pairloom.trainer.recipes import DEFAULT_RECIPE, recipe_settings
-from pairloom.trainer.runs import Run, RunRecord, create_run, is_run, open_run
+from pairloom.trainer.runs import Run, RunRecord, check_vacant, claimed, create_run, is_run, open_run
 from pairloom.trainer.settings import TrainSettings
 
 # These say how a run is carried out, not what it learns from, so a resumed run may change them.
@@ -23,7 +24,7 @@ _MAY_CHANGE = (
     *("activation_checkpointing", "checkpoint_every", "compile", "cpus", "device", "micro_batch", "parallelism"),
     *("precision", "restarts", "selection.cpus", "selection.gpus", "selection.resource", "trainer_resource", "workers"),
 )
-_MODEL_SETTINGS = ("model.start_from", "selection.reference")
+_MODEL_SETTINGS = ("model.start_from", "model.backbone", "distill.teacher", "selection.reference")
 
 
 def train(
@@ -47,48 +48,49 @@ def train(
         resolved = _resumed_settings(run.record, recipe, given)
     else:
         resolved = resolve(TrainSettings, recipe_settings(recipe or DEFAULT_RECIPE), given)
-        if store.fs.isfile(store.root) or set(store.names()) - {INCOMPLETE}:
-            raise UsageError(f"--out {store.url()} is neither empty nor a run")
-    if not address and resolved.device in ("cuda", "xla"):
-        from pairloom.curation.models.devices import available_kind
-
-        available_kind(resolved.device)
-    if resolved.eval.kinds:
-        from pairloom.trainer.evaluation.suite import Suite
-
-        Suite(resolved.eval)
+        check_vacant(store)
     opened = dataset if isinstance(dataset, Dataset) else open_dataset(dataset)
     if run:
-        _check_same_data(run.record, opened)
-    else:
-        resolved = fitted_to_teacher(resolved)
-        if "batch_size" not in given:
-            resolved = with_batch_that_fits(resolved, opened)
-        run = _new_run(store, ready_dataset(opened, resolved), recipe or DEFAULT_RECIPE, resolved)
-
-    if run.step >= resolved.steps and (last := run.checkpoints.newest()) and last.step == run.step:
-        say("This run has already finished.")
-        return run
-    say(f"Resuming from step {run.step:,}." if run.step else f"Training on version {run.record.dataset_version}.")
-    try:
-        launch_and_follow(run, Launch.of(run, opened.url, resolved, address))
-    except UsageError:
-        if not run.step and not store.names("metrics"):
-            # Nothing was learned, and the corrected command must not be taken for a changed run.
-            run.discard()
-        raise
+        _check_same_data(run, opened)
+        if run.is_finished():
+            say("This run has already finished.")
+            return run
+    if not address:
+        check_machine(resolved)
+    check_evaluations(resolved)
+    record = run.record if run else _new_record(opened, recipe or DEFAULT_RECIPE, resolved, "batch_size" not in given)
+    with claimed(store):
+        if not run and is_run(store):
+            raise PairloomError(f"another `train` has started a run in {store.url()} meanwhile")
+        launch = Launch(
+            run=store.url(), dataset=opened.url, settings=resolved if run else record.settings, address=address
+        )
+        run = run or create_run(store, record)
+        _train_to_end(run, launch)
     return run
 
 
+def _train_to_end(run: Run, launch: Launch) -> None:
+    step = run.recover()
+    run.announce_to_dataset(launch.dataset)
+    say(f"Resuming from step {step:,}." if step else f"Training on version {run.record.dataset_version}.")
+    try:
+        launch_and_follow(run, launch)
+    except UsageError:
+        if not run.step and not run.store.names("metrics"):
+            # Nothing was learned, and the corrected command must not be taken for a changed run.
+            run.discard()
+        raise
+
+
 def given_settings(config: Location | None, settings: Mapping[str, Any] | None) -> dict[str, Any]:
-    """Under dotted keys, and with what they name pinned down."""
-    given = flattened(read_config(config)) | flattened(settings or {})
-    return with_pinned_teacher(with_absolute_paths(given, [*_MODEL_SETTINGS, *PATHS]))
+    """Under dotted keys, and with absolute paths."""
+    return with_absolute_paths(flattened(read_config(config)) | flattened(settings or {}), [*_MODEL_SETTINGS, *PATHS])
 
 
 def with_batch_that_fits(settings: TrainSettings, dataset: Dataset) -> TrainSettings:
     """A recipe's batch shrinks until the dataset holds two of them, and still divides among devices."""
-    samples, size = usable_count(dataset, settings.selection), settings.batch_size
+    samples, size = max(0, usable_count(dataset, settings.selection) - settings.selection.held_out), settings.batch_size
     while 2 * size > samples and size % (2 * settings.workers) == 0 and size > 2:
         size //= 2
     if size < settings.batch_size and samples:
@@ -99,10 +101,6 @@ def with_batch_that_fits(settings: TrainSettings, dataset: Dataset) -> TrainSett
 def ready_dataset(dataset: Dataset, settings: TrainSettings) -> Dataset:
     """Checks that a run can start, and publishes a version with reference embeddings if it needs them."""
     check_size(dataset, settings.selection, settings.batch_size)
-    flat = flattened(settings.model_dump())
-    for name in (flat[key] for key in _MODEL_SETTINGS):
-        if name and not is_run(Store(name)):
-            model_folder(name)
     if settings.decoder.weight and not any(part.regions for part in dataset.manifest.parts):
         say("This dataset has no regions, so the decoder learns captions only; `curate --regions` adds them.")
     if settings.selection.uses_cache and not dataset.manifest.reference:
@@ -110,25 +108,34 @@ def ready_dataset(dataset: Dataset, settings: TrainSettings) -> Dataset:
             raise UsageError(
                 f"version {dataset.version} has no reference embeddings, which this selection.policy needs"
             )
+        # Curation takes a second to import, and most runs do without it.
+        from pairloom.curating import curate
+
         say(f"Selection by {settings.selection.policy} needs reference embeddings; computing them first.")
         dataset = curate([], dataset.url, embed=True)
     return dataset
 
 
-def _new_run(store: Store, dataset: Dataset, recipe: str, settings: TrainSettings) -> Run:
-    record = RunRecord(
+def _new_record(dataset: Dataset, recipe: str, settings: TrainSettings, may_shrink_batch: bool) -> RunRecord:
+    settings = fitted_to_teacher(with_pinned_models(settings))
+    check_phases(settings)
+    if may_shrink_batch:
+        settings = with_batch_that_fits(settings, dataset)
+    dataset = ready_dataset(dataset, settings)
+    return RunRecord(
         dataset=dataset.url,
         dataset_version=dataset.version,
         dataset_digest=dataset.manifest.identity,
         recipe=recipe,
         settings=settings,
     )
-    return create_run(store, record)
 
 
 def _resumed_settings(record: RunRecord, recipe: str | None, given: Mapping[str, Any]) -> TrainSettings:
     before = flattened(record.settings.model_dump())
-    resolved = resolve(TrainSettings, before, given)
+    resolved = record.settings.changed(
+        {key: value for key, value in given.items() if not is_pinned_as(value, before.get(key))}
+    )
     now = flattened(resolved.model_dump()) | {"recipe": recipe or record.recipe}
     for key, value in (before | {"recipe": record.recipe}).items():
         if now[key] != value and key not in _MAY_CHANGE and not key.startswith("eval."):
@@ -138,7 +145,10 @@ def _resumed_settings(record: RunRecord, recipe: str | None, given: Mapping[str,
     return resolved
 
 
-def _check_same_data(record: RunRecord, dataset: Dataset) -> None:
-    pinned = record.dataset_version
+def _check_same_data(run: Run, dataset: Dataset) -> None:
+    record, pinned = run.record, run.record.dataset_version
+    is_collected = pinned < dataset.version and pinned not in versions(dataset.store)
+    if run.step >= record.settings.steps and dataset.url == record.dataset and is_collected:
+        return  # `gc` does not keep the version of a finished run.
     if dataset.version < pinned or open_dataset(dataset.url, pinned).manifest.identity != record.dataset_digest:
         raise UsageError(f"this run trains on version {pinned} of {record.dataset}; use another --out for a new run")

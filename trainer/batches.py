@@ -12,14 +12,15 @@ import pyarrow as pa
 from pairloom.curation.dataset.reader import Dataset
 from pairloom.curation.models.devices import Device
 from pairloom.curation.models.encoder import Encoder
-from pairloom.curation.selection.plan import ScoringJob, ScoringPlan, plan_scoring
+from pairloom.curation.selection.plan import ScoringJob
 from pairloom.curation.selection.scorer import Delivery, assembled
 from pairloom.curation.selection.settings import SelectionSettings
 from pairloom.curation.selection.shares import usable_count
+from pairloom.trainer.description import Description
 from pairloom.trainer.draft import Inputs
 from pairloom.trainer.inputs import InputMaker
+from pairloom.trainer.loading import load_model
 from pairloom.trainer.settings import TrainSettings
-from pairloom.trainer.students import Description, load_model
 
 
 class Batch(NamedTuple):
@@ -28,18 +29,17 @@ class Batch(NamedTuple):
     inputs: Inputs
     staleness: int | None
     offered: pa.Table
+    left_over: int
 
 
 def fitted_selection(dataset: Dataset, settings: TrainSettings) -> SelectionSettings:
     return settings.selection.fitted(usable_count(dataset, settings.selection), settings.steps * settings.batch_size)
 
 
-def scoring_plan(
-    dataset: Dataset, settings: TrainSettings, description: Description, device: str, threads: int
-) -> ScoringPlan:
+def scoring_job(dataset: Dataset, settings: TrainSettings, description: Description, device: str) -> ScoringJob:
     selection = fitted_selection(dataset, settings)
     is_live = selection.uses_reference and not selection.uses_cache
-    job = ScoringJob(
+    return ScoringJob(
         dataset=dataset,
         settings=selection,
         batch_size=settings.batch_size,
@@ -48,9 +48,7 @@ def scoring_plan(
         student=partial(_student, description, settings),
         reference=partial(_reference, settings) if is_live else None,
         device=device,
-        threads=threads,
     )
-    return plan_scoring(job)
 
 
 def _student(description: Description, settings: TrainSettings, weights: bytes, device: Device) -> Encoder:
@@ -105,7 +103,7 @@ class Feed(ABC):
             pool.shutdown(wait=False, cancel_futures=True)
 
     def _batch(self, step: int, deliveries: Callable[[], list[Delivery]]) -> Batch:
-        pairs, jpegs, offered = assembled(deliveries())
+        pairs, jpegs, offered, left_over = assembled(deliveries())
         selection, inputs = self._selection, self._inputs(step, pairs, jpegs)
         staleness = step - 1 - selection.weights_step(step) if selection.uses_student else None
-        return Batch(step, pairs, inputs, staleness, offered)
+        return Batch(step, pairs, inputs, staleness, offered, left_over)

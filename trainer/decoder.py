@@ -13,8 +13,9 @@ import torch
 from torch import nn
 
 from pairloom.curation.models.architecture import Tower
+from pairloom.curation.models.attention import attention
 from pairloom.trainer.description import Description
-from pairloom.trainer.layers import Unit, attention
+from pairloom.trainer.layers import Unit
 from pairloom.trainer.loss_settings import DecoderSettings
 
 CAPTION, REFERRING, GROUNDED, MASK = range(4)

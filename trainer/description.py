@@ -13,13 +13,12 @@ from pairloom.curation.models.architecture import Architecture
 from pairloom.curation.models.devices import Device
 from pairloom.curation.models.inputs import Preprocessor
 from pairloom.curation.models.naflex import NaFlex
-from pairloom.curation.models.resolution import check_side, resized_weights
+from pairloom.curation.models.resolution import resized_weights
 from pairloom.curation.models.siglip import Siglip
 from pairloom.curation.models.vision import image_features, patch_count, patch_tokens, pooled
 from pairloom.trainer.augmentation import augmented_pixels
 from pairloom.trainer.blueprint import PATCH_TOKENS, Blueprint, Student, Tensors
 from pairloom.trainer.draft import Draft, Inputs
-from pairloom.trainer.layers import streamline
 from pairloom.trainer.settings import TrainSettings
 
 VALID_PATCHES = "valid_patches"
@@ -32,16 +31,13 @@ class Description(Blueprint):
     preprocessor: Preprocessor
 
     def with_weights(self, weights: bytes) -> Siglip:
-        return Siglip.from_weights(self.architecture, self.preprocessor, safetensors.torch.load(weights))
+        return Siglip(self.architecture, self.preprocessor, safetensors.torch.load(weights))
 
     def adapted(self, settings: TrainSettings) -> Self:
         wanted, shape = settings.resolution, self.architecture
         if not wanted.changes:
             return self
         side, patch = wanted.image_size or shape.image_size, wanted.patch_size or shape.patch_size
-        check_side(side, patch)
-        if shape.backbone and wanted.naflex_lengths:
-            raise UsageError(f"NaFlex needs an image transformer, and this model has a {shape.backbone}")
         shape = replace(shape, image_size=side, patch_size=patch)
         naflex = NaFlex(patch_size=patch, length=shape.patches) if wanted.naflex_lengths else None
         return type(self)(shape, replace(self.preprocessor, image_size=side, naflex=naflex))
@@ -63,7 +59,10 @@ class Description(Blueprint):
         return inputs
 
     def student(self, weights: Tensors, settings: TrainSettings, device: Device) -> Student:
-        towers = Siglip.from_weights(self.architecture, self.preprocessor, weights).towers.train().requires_grad_()
+        # It imports open_clip, which loading a model for its embeddings does without.
+        from pairloom.trainer.layers import streamline
+
+        towers = Siglip(self.architecture, self.preprocessor, weights).towers.train().requires_grad_()
         streamline(towers)
         if settings.model.freeze:
             (towers.visual if settings.model.freeze == "image" else towers.text).eval().requires_grad_(False)

@@ -53,8 +53,6 @@ class Learner:
         self.student = state.blueprint.student(state.weights, settings, device)
         torch.manual_seed(settings.seed)
         objectives = {name: kind(self.student, settings, device) for name, kind in objectives_of(settings).items()}
-        if not objectives:
-            raise UsageError("every loss has a weight of 0 in a phase of this run; raise contrastive.weight")
         self._objectives = list(objectives.values())
         self._weights = {name: weight for each in self._objectives for name, weight in each.weights.items()}
         self._compares_pairs = any(type(each).batch_losses is not Objective.batch_losses for each in self._objectives)

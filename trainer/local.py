@@ -2,18 +2,17 @@
 
 from collections.abc import Callable
 
-import torch
-
 from pairloom.curation.dataset.reader import Dataset
 from pairloom.curation.models.devices import Device
-from pairloom.curation.selection.plan import ScoringPlan
+from pairloom.curation.selection.plan import ScoringPlan, plan_scoring
 from pairloom.curation.selection.scorer import Delivery, Scorer
 from pairloom.curation.storage import Store
-from pairloom.trainer.batches import Feed, scoring_plan
+from pairloom.trainer.batches import Feed, scoring_job
+from pairloom.trainer.description import Description
 from pairloom.trainer.loop import train_rank
-from pairloom.trainer.runs import Run, RunRecord, create_run, is_run, open_run
+from pairloom.trainer.preflight import check_phases
+from pairloom.trainer.runs import Run, RunRecord, claimed, create_run, is_run, open_run
 from pairloom.trainer.settings import TrainSettings
-from pairloom.trainer.students import Description
 
 
 class LocalFeed(Feed):
@@ -31,16 +30,22 @@ class LocalFeed(Feed):
 
 
 def train_locally(dataset: Dataset, out: str, settings: TrainSettings) -> Run:
+    check_phases(settings)
     device = Device(settings.device)
 
     def start_feed(settings: TrainSettings, description: Description) -> Feed:
-        scoring_device = "cuda" if device.kind == "cuda" else "cpu"
-        plan = scoring_plan(dataset, settings, description, scoring_device, torch.get_num_threads())
-        return LocalFeed(settings, description, plan)
+        job = scoring_job(dataset, settings, description, "cuda" if device.kind == "cuda" else "cpu")
+        return LocalFeed(settings, description, plan_scoring(job))
 
     record = RunRecord(
-        dataset=dataset.url, dataset_version=dataset.version, dataset_digest="", recipe="tiny", settings=settings
+        dataset=dataset.url,
+        dataset_version=dataset.version,
+        dataset_digest=dataset.manifest.identity,
+        recipe="tiny",
+        settings=settings,
     )
-    run = open_run(out) if is_run(Store(out)) else create_run(Store(out), record)
-    train_rank(run, dataset, settings, device, start_feed)
+    with claimed(store := Store(out)):
+        run = open_run(out) if is_run(store) else create_run(store, record)
+        run.recover()
+        train_rank(run, dataset, settings, device, start_feed)
     return run

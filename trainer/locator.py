@@ -14,10 +14,10 @@ from pairloom.curation.models.vision import patch_tokens
 from pairloom.trainer.blueprint import Tensors
 from pairloom.trainer.decoder import BOX_TOKENS, REFERRING, Decoder, Vocabulary
 from pairloom.trainer.description import siglip_of
+from pairloom.trainer.loading import DESCRIPTION, WEIGHTS, newest_files
 from pairloom.trainer.loss_settings import DecoderSettings
 from pairloom.trainer.runs import open_run
 from pairloom.trainer.state import OBJECTIVES, State
-from pairloom.trainer.students import DESCRIPTION, WEIGHTS, newest_files
 
 _PREFIX = "locca.decoder."
 _BATCH = 32
@@ -28,7 +28,7 @@ class Locator:
         description = siglip_of(state.blueprint, "decoder.weight")
         self._device, self._preprocessor = Device(device).torch, description.preprocessor
         self._vocabulary = Vocabulary(description, settings)
-        model = Siglip.from_weights(description.architecture, description.preprocessor, state.weights)
+        model = Siglip(description.architecture, description.preprocessor, state.weights)
         self._tower = model.towers.visual.to(self._device)
         with torch.device("meta"):
             self._decoder = Decoder(self._vocabulary)
@@ -53,14 +53,18 @@ class Locator:
         """For each RGB image and its phrase, the box x0, y0, x1, y1 in 0..1."""
         if len(images) != len(phrases):
             raise UsageError(f"each image needs one phrase, but there are {len(images)} and {len(phrases)}")
+        images = list(images)
         batches = (slice(start, start + _BATCH) for start in range(0, len(images), _BATCH))
         return np.concatenate([np.empty((0, 4)), *(self._located(images[rows], phrases[rows]) for rows in batches)])
 
     @torch.no_grad()
     def _located(self, images: Sequence[np.ndarray], phrases: Sequence[str]) -> np.ndarray:
         vocabulary, sides = self._vocabulary, self._vocabulary.box_ids
-        pixels = np.stack([self._preprocessor.prepared(image) for image in images])
-        patches = patch_tokens(self._tower, torch.from_numpy(pixels).to(self._device))
+        # An image that comes with several phrases is encoded once.
+        _, firsts, places = np.unique([id(image) for image in images], return_index=True, return_inverse=True)
+        pixels = np.stack([self._preprocessor.prepared(images[row]) for row in firsts])
+        encoded = patch_tokens(self._tower, torch.from_numpy(pixels).to(self._device))
+        patches = [None if part is None else part[places] for part in encoded]
         prompt = np.insert(vocabulary.phrase_tokens(phrases), 0, vocabulary.special(REFERRING), axis=1)
         tokens = torch.from_numpy(prompt).to(self._device)
         for _ in range(BOX_TOKENS):

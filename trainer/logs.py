@@ -7,8 +7,9 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pairloom.curation.storage import Store, parquet_bytes
+from pairloom.curation.storage import Store
 from pairloom.curation.tables import with_columns
+from pairloom.trainer.seals import read_sealed_table, sealed_table
 from pairloom.trainer.tensorboard import event_file
 
 METRICS = pa.schema(
@@ -26,6 +27,7 @@ METRICS = pa.schema(
         ("staleness", pa.int64()),
         ("offered", pa.int64()),
         ("ruled_out", pa.int64()),
+        ("left_over", pa.int64()),
         ("compilations", pa.int64()),
     ]
 )
@@ -51,13 +53,32 @@ MIXTURE = pa.schema(
         ("chosen", pa.int64()),
     ]
 )
-_FOLDERS = ("metrics", "selections", "mixture", "tensorboard")
+_TABLES = ("metrics", "selections", "mixture")
+# Its first step, and the rank that wrote it.
+_SPAN = re.compile(r"(\d{9})-(\d{4})")
 _SOONEST_SECONDS, _LATEST_SECONDS = 2, 120
 
 
 def last_metrics(store: Store) -> dict[str, Any] | None:
     names = store.names("metrics")
-    return store.read_table(names[-1]).to_pylist()[-1] if names else None
+    return read_sealed_table(store, names[-1]).to_pylist()[-1] if names else None
+
+
+def missing_logs(store: Store, folder: str, checkpoint_step: int) -> list[str]:
+    """Up to a checkpoint, each span has a file in every folder, so the others tell what this one lacks."""
+    spans = (_SPAN.search(name) for table in _TABLES for name in store.names(table))
+    expected = {
+        f"{folder}/{span[0]}.parquet"
+        for span in spans
+        if span and int(span[1]) <= checkpoint_step and (folder != "metrics" or int(span[2]) == 0)
+    }
+    return sorted(expected - set(store.names(folder)))
+
+
+def remove_logs_after(store: Store, checkpoint_step: int) -> None:
+    """A checkpoint always ends a span, so each file lies wholly before it or after it."""
+    names = (name for folder in (*_TABLES, "tensorboard") for name in store.names(folder))
+    store.remove_files([name for name in names if (span := _SPAN.search(name)) and int(span[1]) > checkpoint_step])
 
 
 def summed_mixture(mixture: pa.Table, *keys: str) -> pa.Table:
@@ -69,16 +90,12 @@ def summed_mixture(mixture: pa.Table, *keys: str) -> pa.Table:
 class Log:
     """One rank's. Only the first rank logs metrics."""
 
-    def __init__(self, store: Store, rank: int, resumed_step: int) -> None:
+    def __init__(self, store: Store, rank: int) -> None:
         self._store, self._rank = store, rank
         self._metrics: list[dict[str, Any]] = []
         self._selections: list[pa.Table] = []
         self._offers: list[pa.Table] = []
         self._started = self._flushed = time.monotonic()
-        # A checkpoint always ends a file, so each file lies wholly before it or after it.
-        for name in [name for folder in _FOLDERS for name in store.names(folder)] if rank == 0 else []:
-            if (first_step := re.search(r"\d{9}", name)) and int(first_step[0]) > resumed_step:
-                store.remove(name)
 
     def add(self, metrics: dict[str, Any], pairs: pa.Table, offered: pa.Table) -> None:
         self._metrics.append(metrics | {"offered": len(offered), "ruled_out": pc.sum(offered["ruled_out"]).as_py()})
@@ -94,12 +111,12 @@ class Log:
             name = f"{self._metrics[0]['step']:09}-{self._rank:04}"
             selections = pa.concat_tables(table.select(SELECTIONS.names) for table in self._selections)
             mixture = _mixture(self._metrics[-1]["step"], pa.concat_tables(self._offers), selections)
-            self._store.write(f"selections/{name}.parquet", parquet_bytes(selections))
-            self._store.write(f"mixture/{name}.parquet", parquet_bytes(mixture))
+            self._store.write(f"selections/{name}.parquet", sealed_table(selections))
+            self._store.write(f"mixture/{name}.parquet", sealed_table(mixture))
             if self._rank == 0:
                 events = event_file([*self._metrics, _language_shares(mixture)])
                 self._store.write(f"tensorboard/events.out.tfevents.{name}", events)
-                self._store.write(f"metrics/{name}.parquet", parquet_bytes(_metrics_table(self._metrics)))
+                self._store.write(f"metrics/{name}.parquet", sealed_table(_metrics_table(self._metrics)))
         self._metrics, self._selections, self._offers, self._flushed = [], [], [], time.monotonic()
 
 

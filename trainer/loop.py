@@ -14,7 +14,9 @@ import torch.distributed as dist
 from pairloom.curation.dataset.reader import Dataset
 from pairloom.curation.errors import PairloomError
 from pairloom.curation.models.devices import Device
+from pairloom.curation.progress import say
 from pairloom.trainer.batches import Feed
+from pairloom.trainer.checkpoints import Tell
 from pairloom.trainer.evaluation.suite import Suite
 from pairloom.trainer.learner import Learner
 from pairloom.trainer.logs import Log
@@ -30,24 +32,26 @@ FeedStarter = Callable[[TrainSettings, Any], Feed]
 _LAGGED = "scoring-{}.safetensors"
 
 
-def train_rank(run: Run, dataset: Dataset, settings: TrainSettings, device: Device, start_feed: FeedStarter) -> None:
+def train_rank(
+    run: Run, dataset: Dataset, settings: TrainSettings, device: Device, start_feed: FeedStarter, tell: Tell = say
+) -> None:
     """Trains from the newest checkpoint, or from the start, to the last step."""
-    training = _Training(run, dataset, settings, device)
+    training = _Training(run, dataset, settings, device, tell)
     for phase in phases_of(settings):
         if training.step < phase.last_step:
             training.go_through(phase, start_feed)
 
 
 class _Training:
-    def __init__(self, run: Run, dataset: Dataset, settings: TrainSettings, device: Device) -> None:
+    def __init__(self, run: Run, dataset: Dataset, settings: TrainSettings, device: Device, tell: Tell) -> None:
         self._run, self._last_step, self._device, self._suite = run, settings.steps, device, Suite(settings.eval)
-        self.step, self._seconds, files = run.checkpoints.newest() or (0, 0.0, {})
+        self.step, self._seconds, files = run.checkpoints.newest(tell=tell) or (0, 0.0, {})
+        if own_rank() == 0:
+            run.roll_back(self.step)
         self._state = State.parse(files) if files else State(*initial_weights(settings, dataset))
-        # A resolution that this model cannot take is refused now, and not when its phase comes.
-        self._state.blueprint.adapted(settings)
         matches = (re.fullmatch(_LAGGED.format(r"(\d+)"), name) for name in files)
         self._lagged = {int(match[1]): files[match[0]] for match in matches if match}
-        self._log = Log(run.store, own_rank(), self.step)
+        self._log = Log(run.store, own_rank())
 
     def go_through(self, phase: Phase, start_feed: FeedStarter) -> None:
         """A phase takes over from the one before just as it would from a checkpoint."""
@@ -75,7 +79,7 @@ class _Training:
             clock = time.monotonic()
             pace = {"examples_per_second": settings.batch_size / took, "idle_share": waited / took}
             totals = {"step": self.step, "examples": self.step * settings.batch_size, "seconds": self._seconds}
-            circumstances = {"phase": phase.name, "staleness": batch.staleness}
+            circumstances = {"phase": phase.name, "staleness": batch.staleness, "left_over": batch.left_over}
             self._log.add(measures | pace | totals | circumstances, batch.pairs, batch.offered)
             if self.step % settings.checkpoint_every == 0 and self.step < phase.last_step:
                 self._save(learner.state(), feed)

@@ -24,7 +24,7 @@ def build_optimizer(
         from pairloom.trainer.distillation.shampoo import Shampoo
 
         kernels = {name for name, value in parameters.items() if is_kernel(name, value)}
-        return Shampoo(parameters, kernels, settings, device)
+        return Shampoo(parameters, kernels, settings)
     # A fused kernel takes either sharded tensors or whole ones.
     kinds = defaultdict(list)
     for name, value in parameters.items():

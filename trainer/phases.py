@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from typing import Any
 
-from pairloom.curation.config import resolve
 from pairloom.trainer.schedule import learning_rate
 from pairloom.trainer.settings import ResolutionSettings, TrainSettings
 
@@ -63,6 +62,6 @@ def phases_of(settings: TrainSettings) -> list[Phase]:
     for name, last_step, changes, span, length in outline:
         if last_step > (before := phases[-1].last_step if phases else 0):
             counted = {"steps": last_step - before, "seed": settings.seed + _SEED_STRIDE * len(phases)}
-            own = resolve(TrainSettings, settings.model_dump(), changes, counted)
+            own = settings.changed(changes, counted)
             phases.append(Phase(name=name, before=before, settings=own, schedule_span=span, schedule_steps=length))
     return phases

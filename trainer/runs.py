@@ -1,18 +1,22 @@
 """The folder that one training job writes."""
 
 import os
+import posixpath
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 
 import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import BaseModel
 
-from pairloom.curation.errors import PairloomError
-from pairloom.curation.storage import Store, digest, parquet_bytes
+from pairloom.curation.dataset.leases import EXPIRY_SECONDS, Lease, alone, leases
+from pairloom.curation.errors import PairloomError, UsageError
+from pairloom.curation.progress import say
+from pairloom.curation.storage import INCOMPLETE, Store, digest
 from pairloom.curation.tables import with_columns
 from pairloom.trainer.checkpoints import Checkpoints
-from pairloom.trainer.logs import METRICS, MIXTURE, SELECTIONS
+from pairloom.trainer.logs import METRICS, MIXTURE, SELECTIONS, missing_logs, remove_logs_after
+from pairloom.trainer.seals import read_sealed_record, read_sealed_table, sealed_record, sealed_table
 from pairloom.trainer.settings import TrainSettings
 
 FORMAT = 1
@@ -46,6 +50,11 @@ class Run:
         """The step of the newest checkpoint; 0 before the first."""
         return max(self.checkpoints.steps(), default=0)
 
+    def is_finished(self) -> bool:
+        """Whether the last step has a sound checkpoint. It reads all of it."""
+        last = self.record.settings.steps
+        return self.step >= last and self.checkpoints.newest_sound_step(tell=lambda _: None) >= last
+
     def metrics(self) -> pa.Table:
         """One row for each step so far. It can be read while the run goes on."""
         return self._log("metrics", METRICS)
@@ -60,6 +69,8 @@ class Run:
 
     def selections_of(self, samples: Iterable[str]) -> pa.Table:
         """The rows of `selections()` for these keys, without holding all the others."""
+        for name in missing_logs(self.store, "selections", self.step):
+            say(f"{self.store.url(name)} is missing, so the steps that it held are left out.")
         is_wanted = pc.field("sample").isin(pa.array(samples, pa.string()))
         return _joined(SELECTIONS, (table.filter(is_wanted) for _, table in self._files("selections"))).sort_by("step")
 
@@ -73,12 +84,24 @@ class Run:
         keys = pa.array(samples, pa.string())
         for name, table in self._files("selections"):
             if pc.any(theirs := pc.is_in(table["sample"], keys)).as_py():
-                self.store.write(name, parquet_bytes(with_columns(table, text=pc.if_else(theirs, None, table["text"]))))
+                self.store.write(name, sealed_table(with_columns(table, text=pc.if_else(theirs, None, table["text"]))))
 
-    def announce_to_dataset(self) -> None:
+    def announce_to_dataset(self, moved_to: str | None = None) -> None:
         """So that a takedown finds this run, and `gc` keeps its version. A dataset may well be read-only."""
         with suppress(OSError):
-            Store(self.record.dataset).write_json(f"runs/{digest(self.url)}.json", {"run": self.url})
+            Store(moved_to or self.record.dataset).write_json(f"runs/{digest(self.url)}.json", {"run": self.url})
+
+    def recover(self) -> int:
+        """Goes back to the newest sound checkpoint, and returns its step. The run must be `claimed`."""
+        self.roll_back(step := self.checkpoints.newest_sound_step())
+        # What a killed trainer was writing may be as large as a model.
+        self.store.remove(INCOMPLETE)
+        return step
+
+    def roll_back(self, checkpoint_step: int) -> None:
+        """Takes back what came after this checkpoint, so that it can be trained again."""
+        self.checkpoints.remove_after(checkpoint_step)
+        remove_logs_after(self.store, checkpoint_step)
 
     def discard(self) -> None:
         """Takes back the start of a run that has not trained yet."""
@@ -86,6 +109,11 @@ class Run:
             self.store.remove(name)
 
     def _log(self, folder: str, schema: pa.Schema) -> pa.Table:
+        if missing := missing_logs(self.store, folder, self.step):
+            raise PairloomError(
+                f"{self.store.url(missing[0])} is missing; to do without its steps, "
+                f"delete each {posixpath.basename(missing[0])} in this run"
+            )
         return _joined(schema, (table for _, table in self._files(folder)))
 
     def _files(self, folder: str) -> Iterator[tuple[str, pa.Table]]:
@@ -93,7 +121,7 @@ class Run:
         for name in sorted(self.store.names(folder), key=lambda name: name.rpartition("-")[2]):
             # A run that resumes takes back what it logged after its checkpoint.
             with suppress(FileNotFoundError):
-                yield name, self.store.read_table(name)
+                yield name, read_sealed_table(self.store, name)
 
 
 def _joined(schema: pa.Schema, tables: Iterable[pa.Table]) -> pa.Table:
@@ -104,8 +132,29 @@ def is_run(store: Store) -> bool:
     return store.exists(_RECORD)
 
 
+@contextmanager
+def claimed(store: Store) -> Iterator[None]:
+    """Held while a run is made or trained: two trainers would take back each other's logs and checkpoints."""
+    with alone(store):
+        if any((others := leases(store, "train")).values()):
+            killed = "" if store.is_local else f", or was until less than {EXPIRY_SECONDS} s ago"
+            raise PairloomError(f"another `train` is at work on {store.url()}{killed}")
+        store.remove_files(list(others))
+        lease = Lease(store, "train")
+    with lease:
+        yield
+
+
+def check_vacant(store: Store) -> None:
+    """For a new run."""
+    if store.fs.isfile(store.root):
+        raise UsageError(f"--out {store.url()} is a file; a run is a folder")
+    if set(store.names()) - {"leases"}:
+        raise UsageError(f"--out {store.url()} is neither empty nor a run: it has no {_RECORD}")
+
+
 def create_run(store: Store, record: RunRecord) -> Run:
-    store.write(_RECORD, record.model_dump_json(indent=1).encode(), exclusive=True)
+    store.write(_RECORD, sealed_record(record), exclusive=True)
     return Run(store, record)
 
 
@@ -114,4 +163,4 @@ def open_run(url: str | os.PathLike[str]) -> Run:
     store = Store(url)
     if not is_run(store):
         raise PairloomError(f"{store.url()} is not a run: it has no {_RECORD}")
-    return Run(store, store.read_record(_RECORD, RunRecord, FORMAT))
+    return Run(store, read_sealed_record(store, _RECORD, RunRecord, FORMAT))

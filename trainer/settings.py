@@ -1,10 +1,11 @@
 """Every setting of a training run. Recipes change these defaults."""
 
-from typing import Literal, Self
+from collections.abc import Mapping
+from typing import Any, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
-from pairloom.curation.config import Section
+from pairloom.curation.config import Section, resolve
 from pairloom.curation.selection.settings import SelectionSettings
 from pairloom.trainer.distillation.settings import DistillSettings
 from pairloom.trainer.evaluation.settings import EvalSettings
@@ -144,6 +145,10 @@ class TrainSettings(Section):
     selection: SelectionSettings = SelectionSettings()
     eval: EvalSettings = EvalSettings()
 
+    def changed(self, *layers: Mapping[str, Any]) -> Self:
+        """With these settings, nested or dotted, which are checked."""
+        return resolve(type(self), self.model_dump(), *layers)
+
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
         if self.batch_size % self.workers:
@@ -157,4 +162,7 @@ class TrainSettings(Section):
             raise ValueError("distill.labels needs a distill.teacher")
         if self.device == "xla" and self.workers > 1:
             raise ValueError("device=xla takes one worker, which spreads each batch over all of its host's devices")
+        is_sharded = self.parallelism == "fsdp" and self.workers > 1
+        if self.optimizer.kind == "shampoo" and (self.device == "xla" or is_sharded):
+            raise ValueError("optimizer.kind=shampoo needs whole weights on CPU or CUDA: no XLA, and parallelism=ddp")
         return self

@@ -7,8 +7,9 @@ from typing import Self
 import safetensors.torch
 
 from pairloom.trainer.blueprint import Blueprint, Tensors
+from pairloom.trainer.description import Description
+from pairloom.trainer.loading import DESCRIPTION, WEIGHTS
 from pairloom.trainer.settings import TrainSettings
-from pairloom.trainer.students import DESCRIPTION, WEIGHTS, parse_blueprint
 
 OBJECTIVES = "objectives.safetensors"
 _PARTS = (WEIGHTS, OBJECTIVES, "optimizer.safetensors")
@@ -24,7 +25,7 @@ class State:
     @classmethod
     def parse(cls, files: Mapping[str, bytes]) -> Self:
         parts = (safetensors.torch.load(files[name]) if name in files else {} for name in _PARTS)
-        return cls(parse_blueprint(files[DESCRIPTION]), *parts)
+        return cls(Description.parse(files[DESCRIPTION]), *parts)
 
     def adapted(self, settings: TrainSettings) -> Self:
         """As a phase takes it over. The optimizer forgets what it knew of a parameter that changes shape."""

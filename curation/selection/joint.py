@@ -52,7 +52,7 @@ def _sample_jointly(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The score of a batch is the signed sum of the models' losses over its rows and columns."""
     utility_B = np.sum([sign * model.losses() for sign, model in terms], axis=0)
-    vectors = [[torch.as_tensor(side).to(device) for side in model[:2]] for _, model in terms]
+    vectors = [[torch.as_tensor(side, device=device) for side in model[:2]] for _, model in terms]
     rows_R, rows, scores = np.arange(len(utility_B)), [], []
     for quotas in rounds:
         # The largest after adding Gumbel noise are a draw without replacement, and nothing can overflow.

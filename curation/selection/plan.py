@@ -34,7 +34,6 @@ class ScoringJob:
     reference: Callable[[Device], Encoder] | None
     """Makes the reference, if the scorers run it themselves."""
     device: str
-    threads: int
 
 
 @dataclass(frozen=True)
@@ -82,7 +81,7 @@ def _survey(job: ScoringJob) -> Offer:
     spans, _ = split_samples(job.dataset, job.settings)
     spans, rng = spans[:: math.ceil(len(spans) / _SURVEYED_PARTS)], np.random.default_rng(0)
     share = _SURVEYED_PAIRS / sum(span.size for span in spans)
-    windows = (Window(job.dataset, [span], job.settings) for span in spans)
+    windows = (Window(job.dataset, [span], job.settings, with_embeddings=job.settings.screens) for span in spans)
     pairs, reference = concatenated(
         [window.offer(rng.permutation(len(window))[: math.ceil(share * len(window))], rng) for window in windows]
     )

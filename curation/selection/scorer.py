@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import torch
 
 from pairloom.curation.models.devices import Device
 from pairloom.curation.selection.embedded import Embedded, joined
@@ -47,6 +46,7 @@ class Delivery(NamedTuple):
     jpegs: list[bytes]
     offered: pa.Table
     """lang, source and ruled_out for each pair on offer. Only the first rank gets the rows."""
+    left_over: int
 
 
 class Scorer:
@@ -54,7 +54,6 @@ class Scorer:
 
     def __init__(self, plan: ScoringPlan, index: int) -> None:
         job = self._job = plan.job
-        torch.set_num_threads(job.threads)
         self._plan, self._index, self._device = plan, index, Device(job.device)
         candidates = job.settings.super_batch(job.batch_size)
         sizes = [min(share.per_step, portion(candidates, share.index, len(plan.shares))) for share in plan.shares]
@@ -95,7 +94,8 @@ class Scorer:
             student_loss=pa.nulls(len(mine), pa.float32()) if losses is None else pa.array(losses[mine], pa.float32()),
         )
         offered = shortlist.offered if rank == 0 else shortlist.offered.schema.empty_table()
-        return Delivery(pairs.drop_columns(["shard", "offset", "length"]), self._job.dataset.jpegs(pairs), offered)
+        jpegs = self._job.dataset.jpegs(pairs)
+        return Delivery(pairs.drop_columns(["shard", "offset", "length"]), jpegs, offered, self._stream.left_over(step))
 
     def _shortlisted(self, step: int) -> _Shortlist:
         """Spares the student the pairs that the screen rules out, and those that the mixture has no room for."""
@@ -127,4 +127,5 @@ def assembled(deliveries: Sequence[Delivery]) -> Delivery:
     jpegs = [jpeg for delivery in deliveries for jpeg in delivery.jpegs]
     order = np.argsort(pairs["place"].to_numpy())
     offered = pa.concat_tables(delivery.offered for delivery in deliveries)
-    return Delivery(pairs.take(order).drop_columns("place"), [jpegs[row] for row in order], offered)
+    left_over = sum(delivery.left_over for delivery in deliveries)
+    return Delivery(pairs.take(order).drop_columns("place"), [jpegs[row] for row in order], offered, left_over)

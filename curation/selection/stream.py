@@ -17,7 +17,7 @@ class Stream:
     def __init__(self, dataset: Dataset, share: Share, settings: SelectionSettings, seed: int) -> None:
         self._share, self._seed = share, seed
         # An epoch's remainder is left out, so that no offer spans two epochs and holds an image twice.
-        self._steps_per_epoch = sum(span.size for span in share.spans) // share.per_step
+        self._steps_per_epoch, self._remainder = divmod(sum(span.size for span in share.spans), share.per_step)
         self._window = lru_cache(2)(lambda spans: Window(dataset, spans, settings))
         self._epoch = lru_cache(2)(self._windows_of)
         self._order = lru_cache(2)(self._order_in)
@@ -33,6 +33,10 @@ class Stream:
             rows = order[max(0, first - starts[number]) : last - starts[number]]
             pieces.append(self._window(windows[number]).offer(rows, rng))
         return concatenated(pieces)
+
+    def left_over(self, step: int) -> int:
+        """How many samples the epoch that ends with this step has not offered; 0 at other steps."""
+        return 0 if step % self._steps_per_epoch else self._remainder
 
     def _rng(self, *purpose: int) -> np.random.Generator:
         return np.random.default_rng([self._seed, self._share.index, *purpose])

@@ -34,18 +34,22 @@ def concatenated(offers: Sequence[Offer]) -> Offer:
 
 
 class Window:
-    def __init__(self, dataset: Dataset, spans: Sequence[Span], settings: SelectionSettings) -> None:
-        table = pa.concat_tables(
-            _read_part(dataset, dataset.manifest.parts[span.part], settings).take(np.arange(span.start, span.stop))
-            for span in spans
-        ).combine_chunks()
+    def __init__(
+        self, dataset: Dataset, spans: Sequence[Span], settings: SelectionSettings, with_embeddings: bool = True
+    ) -> None:
+        """It holds the reference's embeddings only if the policy uses them, too."""
+        with_embeddings = with_embeddings and settings.uses_cache
+        parts = (
+            (span, _read_part(dataset, dataset.manifest.parts[span.part], settings, with_embeddings)) for span in spans
+        )
+        table = pa.concat_tables(part.take(np.arange(span.start, span.stop)) for span, part in parts).combine_chunks()
         self._samples = table.select([*_SAMPLE_COLUMNS, "regions"])
         texts = pa.Table.from_struct_array(pc.list_flatten(table["texts"]))
         self._texts = texts.select(["text", "lang", "score"]).rename_columns({"score": "reference_score"})
         self._text_starts = np.r_[0, np.cumsum(pc.list_value_length(table["texts"]).to_numpy())]
         self._weight_before = np.r_[0, np.cumsum(self._text_weights(Mixture.asked_for(settings)))]
         self._cached = None
-        if settings.uses_cache:
+        if with_embeddings:
             pinned = dataset.manifest.reference
             assert pinned
             vectors = vector_matrix(table["image_embedding"]), vector_matrix(pc.list_flatten(table["text_embeddings"]))
@@ -82,10 +86,12 @@ class Window:
         return np.maximum(mixture.shares, _LAST_RESORT)[groups] / alike[slots]
 
 
-def _read_part(dataset: Dataset, part: Part, settings: SelectionSettings) -> pa.Table:
+def _read_part(dataset: Dataset, part: Part, settings: SelectionSettings, with_embeddings: bool) -> pa.Table:
     """The part's usable samples, each with the texts that training may draw."""
     assert part.samples
     store = dataset.store
+    for blob in filter(None, (part.samples, part.regions, part.embeddings if with_embeddings else None)):
+        store.check(blob)
     table = store.read_table(part.samples.path, [*_SAMPLE_COLUMNS, "texts"])
     texts = table["texts"].combine_chunks()
     flat = texts.flatten()
@@ -106,7 +112,7 @@ def _read_part(dataset: Dataset, part: Part, settings: SelectionSettings) -> pa.
             len(table),
         ),
     )
-    if part.embeddings and settings.uses_cache:
+    if part.embeddings and with_embeddings:
         embeddings = store.read_table(part.embeddings.path, ["image_embedding", "text_embeddings"])
         table = with_columns(table, **dict(zip(embeddings.column_names, embeddings.columns, strict=True)))
     table = table.take(np.unique(owners))

@@ -1,11 +1,11 @@
 import copy
 from functools import partial
 
+import numpy as np
 import pytest
 import torch
 import torch.distributed as dist
 
-from pairloom.curation.errors import UsageError
 from pairloom.curation.models.siglip import Siglip
 from pairloom.curation.models.vision import image_features
 from pairloom.trainer.layers import streamline
@@ -58,7 +58,7 @@ def test_streamlined_towers_give_the_libraries_outputs_and_gradients(layer):
     settings = small({"model.text_depth": 2, "batch_size": 4}, layer)
     state = untrained(settings)
     inputs = {name: torch.from_numpy(array) for name, array in inputs_for(learner_for(settings), settings).items()}
-    plain = Siglip.from_weights(state.blueprint.architecture, state.blueprint.preprocessor, state.weights).towers
+    plain = Siglip(state.blueprint.architecture, state.blueprint.preprocessor, state.weights).towers
     streamline(fast := copy.deepcopy(plain))
 
     def results(towers):
@@ -73,6 +73,15 @@ def test_streamlined_towers_give_the_libraries_outputs_and_gradients(layer):
 @pytest.mark.parametrize("changes", [{"micro_batch": 4}, {"micro_batch": 7, "activation_checkpointing": True}])
 def test_micro_batches_and_recomputing_give_the_whole_batchs_gradient(on_one_rank, case, changes):
     assert_same(after_an_update(small(*SPREAD_CASES[case], changes)), on_one_rank[case])
+
+
+def test_four_accumulated_batches_of_8_give_the_gradient_of_one_of_32():
+    whole, accumulating = (learner_for(small(batch_size=32, micro_batch=size)) for size in (None, 8))
+    halves = [inputs_for(whole, small(), step) for step in (1, 5)]
+    inputs = {name: np.concatenate([half[name] for half in halves]) for name in halves[0]}
+    expected = gradients(whole, inputs)
+    assert expected["logit_scale"] != 0 != expected["logit_bias"]
+    assert_same(gradients(accumulating, inputs), expected)
 
 
 def test_layers_compile_whole_and_keep_their_gradients(monkeypatch):
@@ -149,11 +158,6 @@ def test_an_update_is_that_of_plain_adamw_after_clipping(monkeypatch, most_rows)
         optimizer.step()
         assert learner.update(inputs, 1e-2)["gradient_norm"] == pytest.approx(norm.item(), rel=1e-4)
     assert_same(learner.parameters, plain)
-
-
-def test_a_run_without_any_loss_is_refused():
-    with pytest.raises(UsageError, match="weight of 0"):
-        learner_for(small({"contrastive.weight": 0}))
 
 
 def test_fitted_tokenizer_is_bounded_and_loses_no_script():

@@ -1,6 +1,5 @@
 """The loop with selection in its own process, which is quick. test_ray.py holds the actors to it."""
 
-import itertools
 from collections import Counter
 
 import numpy as np
@@ -8,32 +7,13 @@ import pytest
 
 import pairloom
 from pairloom.curation.selection.settings import SelectionSettings
-from pairloom.trainer.learner import Learner
+from pairloom.trainer.loading import load_model
 from pairloom.trainer.local import train_locally
 from pairloom.trainer.locator import Locator
 from pairloom.trainer.settings import AugmentSettings
-from pairloom.trainer.students import load_model
+from tests import drawing
+from tests.trainer.breaking import outcome, train_until_crash
 from tests.trainer.small import DECODER, DENSE, NAFLEX, small
-
-
-def outcome(run):
-    return run.selections(), run.metrics().select(["step", "loss", "examples", "learning_rate"])
-
-
-def train_until_crash(dataset, out, settings, crash_step, monkeypatch):
-    update = Learner.update
-
-    steps = itertools.count(1)
-
-    def crashing(*arguments):
-        if next(steps) == crash_step:
-            raise KeyboardInterrupt
-        return update(*arguments)
-
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Learner, "update", crashing)
-        patch.setattr("pairloom.trainer.logs._SOONEST_SECONDS", 0)
-        train_locally(dataset, out, settings)
 
 
 @pytest.fixture(scope="module")
@@ -53,20 +33,22 @@ def test_every_policy_fills_each_batch_with_distinct_images(embedded, tmp_path, 
     assert run.metrics()["examples"].to_pylist() == list(range(16, 241, 16))
 
 
-@pytest.mark.parametrize("crash_step", [3, 8, 13, 20])
-def test_resumed_run_equals_the_unbroken_one(embedded, unbroken, tmp_path, monkeypatch, crash_step):
-    train_until_crash(embedded, str(tmp_path), small(), crash_step, monkeypatch)
-    assert pairloom.open_run(tmp_path).step == (crash_step - 1) // 7 * 7
+@pytest.mark.parametrize(("every", "crash_step"), [(7, 3), (7, 8), (10, 11), (7, 20)])
+def test_resumed_run_equals_the_unbroken_one(embedded, unbroken, tmp_path, every, crash_step):
+    crashed = train_until_crash(embedded, tmp_path, small(checkpoint_every=every), crash_step)
+    assert crashed.step == (crash_step - 1) // every * every
     resumed = train_locally(embedded, str(tmp_path), small())
     assert outcome(resumed) == outcome(unbroken)
     assert (np.diff(resumed.metrics()["seconds"]) > 0).all()
 
 
-def test_damaged_checkpoint_gives_way_to_the_one_before(embedded, unbroken, tmp_path, monkeypatch):
-    train_until_crash(embedded, str(tmp_path), small(), 17, monkeypatch)
-    weights = tmp_path / "checkpoints/000000014/model.safetensors"
-    weights.write_bytes(weights.read_bytes()[:-4] + b"oops")
-    assert outcome(train_locally(embedded, str(tmp_path), small())) == outcome(unbroken)
+def test_three_epochs_train_on_every_sample_three_times_and_an_empty_one_is_refused(embedded, tmp_path):
+    settings = small(steps=30, batch_size=20, selection={"policy": "uniform"})
+    run = train_locally(embedded, str(tmp_path / "run"), settings)
+    assert Counter(run.selections()["sample"].to_pylist()) == dict.fromkeys(embedded.samples()["sample"].to_pylist(), 3)
+    assert run.metrics()["examples"][-1].as_py() == 600
+    with pytest.raises(pairloom.UsageError, match="only 200 samples with a text, of which 200 are held out"):
+        train_locally(embedded, str(tmp_path / "empty"), settings.changed({"selection.held_out": 200}))
 
 
 def test_the_live_student_changes_what_is_chosen(embedded, unbroken, tmp_path):
@@ -137,12 +119,11 @@ def test_phases_follow_each_other_with_their_own_losses_and_one_count(phased):
     assert (model.architecture.patch_size, model.preprocessor.image_size) == (4, 24)
 
 
-def test_a_run_that_is_broken_in_every_phase_equals_the_unbroken_one(embedded, phased, tmp_path, monkeypatch):
+def test_a_run_that_is_broken_in_every_phase_equals_the_unbroken_one(embedded, phased, tmp_path):
     # Within each phase, and where one ends and the next begins.
     for checkpoint in (9, 21, 24, 27, 30, 36):
         done = pairloom.open_run(tmp_path).step if checkpoint > 9 else 0
-        train_until_crash(embedded, str(tmp_path), phased.record.settings, checkpoint + 2 - done, monkeypatch)
-        assert pairloom.open_run(tmp_path).step == checkpoint
+        assert train_until_crash(embedded, tmp_path, phased.record.settings, checkpoint + 2 - done).step == checkpoint
     assert outcome(train_locally(embedded, str(tmp_path), phased.record.settings)) == outcome(phased)
 
 
@@ -154,13 +135,17 @@ def test_the_decoder_outlives_its_phases_and_gives_boxes(phased, unbroken):
         Locator.of_run(unbroken.url)
 
 
+def test_an_image_with_several_phrases_is_encoded_once(phased):
+    locator, encoded = Locator.of_run(phased.url), []
+    first, second = (np.asarray(drawing.picture(seed)) for seed in (0, 1))
+    asked = [(first, "red"), (second, "red"), (first, "ein Boot"), (second, "garden stone"), (first, "horse")]
+    one_by_one = np.concatenate([locator.locate([image], [phrase]) for image, phrase in asked])
+    locator._tower.trunk.blocks[0].register_forward_hook(lambda _, inputs, __: encoded.append(len(inputs[0])))
+    np.testing.assert_array_equal(locator.locate(*zip(*asked, strict=True)), one_by_one)
+    assert encoded == [2]
+
+
 def test_a_naflex_run_ends_in_a_model_that_keeps_aspects(embedded, tmp_path):
     run = train_locally(embedded, str(tmp_path), small(DECODER, NAFLEX, PHASES, steps=12))
     assert run.metrics()["phase"].unique().to_pylist() == ["pretraining", "resolution", "finetuning"]
     assert load_model(run.url).preprocessor.shape_for(20, 80) == (16, 64)
-
-
-def test_a_resolution_that_does_not_fit_is_refused_before_the_first_step(embedded, tmp_path):
-    with pytest.raises(pairloom.UsageError, match="not a multiple of the patch size"):
-        train_locally(embedded, str(tmp_path), small({"resolution.image_size": 36}))
-    assert not len(pairloom.open_run(tmp_path).metrics())

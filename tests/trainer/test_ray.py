@@ -3,6 +3,7 @@
 import json
 import os
 import shlex
+import shutil
 import subprocess
 import sys
 from contextlib import suppress
@@ -14,25 +15,25 @@ import pytest
 import yaml
 
 import pairloom
+from pairloom.curation.config import flattened
+from pairloom.curation.storage import Store
+from pairloom.trainer.checkpoints import Checkpoints
 from pairloom.trainer.cluster.launch import NO_TELEMETRY, OWN_CLUSTER
 from pairloom.trainer.local import train_locally
-from pairloom.trainer.logs import last_metrics, summed_mixture
-from tests import commands
+from pairloom.trainer.logs import summed_mixture
+from tests import commands, drawing
+from tests.trainer.breaking import flip_bit, outcome, train_until_crash
 from tests.trainer.small import SMALL
 
 
-def train_arguments(dataset, folder, *assignments):
-    (folder / "small.yaml").write_text(yaml.safe_dump(SMALL))
-    settings = [word for assignment in assignments for word in ("--set", assignment)]
-    return ["train", dataset.url, "--out", folder / "run", "--config", folder / "small.yaml", *settings]
+def assigned(*layers):
+    return [f"--set={key}={value}" for layer in layers for key, value in flattened(layer).items()]
 
 
-def wait_for_step(folder, step):
+def wait_for_checkpoint(job, out, step):
     def is_there():
-        try:
-            return (last_metrics(pairloom.open_run(folder / "run").store) or {"step": 0})["step"] >= step
-        except (pairloom.PairloomError, FileNotFoundError):
-            return False
+        assert job.poll() is None, job.stderr.read()
+        return max(Checkpoints(Store(out)).steps(), default=0) >= step
 
     commands.wait_for(is_there)
 
@@ -45,22 +46,24 @@ def kill_actor(cluster, title):
     raise AssertionError(f"there is no {title}")
 
 
-def test_killing_the_command_changes_nothing(embedded, tmp_path, single_thread):
-    arguments = train_arguments(embedded, tmp_path, "steps=300", "checkpoint_every=35", "cpus=1")
+def test_a_second_command_a_kill_and_a_damaged_checkpoint_change_nothing(embedded, tmp_path, single_thread):
+    out, settings = tmp_path / "run", {"steps": 160, "checkpoint_every": 20, "cpus": 1}
+    arguments = ["train", embedded.url, "--out", out, *assigned(SMALL, settings)]
     job = commands.start(*arguments)
-    wait_for_step(tmp_path, 70)
+    commands.wait_for((out / "run.json").exists)
+    with pytest.raises(pairloom.PairloomError, match="another `train` is at work"):
+        pairloom.train(embedded, out)
+    wait_for_checkpoint(job, out, 40)
     commands.kill_and_expect_no_orphans(job)
 
-    early = {file: file.stat().st_mtime_ns for file in tmp_path.glob("run/metrics/000000001-*")}
-    assert "Resuming from step" in commands.run(*arguments).stderr
+    run = pairloom.open_run(out)
+    *_, before, newest = run.checkpoints.steps()
+    flip_bit(damaged := out / f"checkpoints/{newest:09}/optimizer.safetensors")
+    early = {file: file.stat().st_mtime_ns for file in out.glob("metrics/000000001-*")}
+    said = commands.run(*arguments).stderr
+    assert f"{damaged} is damaged" in said and f"Resuming from step {before}." in said
     assert early and early == {file: file.stat().st_mtime_ns for file in early}
-    run = pairloom.open_run(tmp_path / "run")
-    unbroken = train_locally(embedded, str(tmp_path / "unbroken"), run.record.settings)
-    assert run.selections() == unbroken.selections()
-    assert run.metrics()["loss"] == unbroken.metrics()["loss"]
-
-    assert "already finished" in commands.run(*arguments).stderr
-    assert "started with seed=0, not 1" in commands.run(*arguments, "--set", "seed=1", expect=2).stderr
+    assert outcome(run) == outcome(train_locally(embedded, str(tmp_path / "unbroken"), run.record.settings))
 
 
 @pytest.fixture
@@ -99,45 +102,50 @@ cluster.shutdown()
         yield nodes, json.loads(nodes.stdout.readline())
 
 
-def test_losing_a_scorer_a_trainer_and_a_node_leaves_the_selections_of_an_unbroken_run(
-    embedded, tmp_path, cluster, single_thread
-):
-    nodes, address = cluster
-    # Two ranks round differently from one; at a low rate, that does not grow until it tips a choice.
-    settings = ["steps=160", "checkpoint_every=20", "selection.scorers=2", "selection.filter_ratio=0.5"]
-    settings += ["optimizer.learning_rate=1e-4", "trainer_resource=trainer", "selection.resource=scorer"]
-    arguments = [*train_arguments(embedded, tmp_path, *settings), "--address", address]
-    assert (
-        "need 4 CPU, 1 trainer, 3 scorer" in commands.run(*arguments, "--set", "selection.scorers=3", expect=2).stderr
-    )
-
-    job = commands.start(*arguments, "--set", "workers=2")
-    wait_for_step(tmp_path, 20)
-    kill_actor(nodes, "ray::Scorer")
-    wait_for_step(tmp_path, 60)
-    kill_actor(nodes, "ray::RayTrainWorker")
-    wait_for_step(tmp_path, 100)
-    assert job.poll() is None
-    print(file=nodes.stdin, flush=True)
-    nodes.stdout.readline()
-    assert job.wait(300) == 0, job.stderr.read()
-
-    run = pairloom.open_run(tmp_path / "run")
-    one_rank = run.record.settings.model_copy(update={"workers": 1})
-    unbroken, chosen = train_locally(embedded, str(tmp_path / "unbroken"), one_rank), ["step", "sample", "text"]
-    assert run.selections().select(chosen) == unbroken.selections().select(chosen)
-    np.testing.assert_allclose(run.metrics()["loss"], unbroken.metrics()["loss"], rtol=1e-4)
-    assert summed_mixture(run.mixture(), "lang") == summed_mixture(unbroken.mixture(), "lang")
-
-
-def test_the_kubernetes_jobs_command_trains_with_its_settings(embedded, reference, tmp_path, cluster, monkeypatch):
+def kubernetes_command(dataset, runs):
     manifests = Path(__file__).parents[2] / "deploy/kubernetes"
     command = yaml.safe_load((manifests / "components/ray-job/job.yaml").read_text())["spec"]["entrypoint"]
-    here = {"/data/datasets/web": embedded.url, "/data/runs": tmp_path, "/etc/pairloom": manifests / "base/ray"}
+    here = {"/data/datasets/web": dataset, "/data/runs": runs, "/etc/pairloom": manifests / "base/ray"}
     for mounted, path in here.items():
         command = command.replace(mounted, shlex.quote(str(path)))
+    return shlex.split(command)[1:]
+
+
+def test_the_kubernetes_job_outlasts_a_scorer_and_a_trainers_node_and_stops_at_a_damaged_shard(
+    embedded, reference, tmp_path, cluster, single_thread, monkeypatch
+):
+    nodes, address = cluster
     # As KubeRay sets it.
-    monkeypatch.setenv("RAY_ADDRESS", cluster[1])
-    commands.run(*shlex.split(command)[1:], "--set=steps=2", f"--set=model.start_from={reference}")
-    run = pairloom.open_run(tmp_path / "first")
-    assert (run.step, run.record.settings.workers, len(run.selections())) == (2, 2, 2 * run.record.settings.batch_size)
+    monkeypatch.setenv("RAY_ADDRESS", address)
+    dataset, out = shutil.copytree(embedded.url, tmp_path / "dataset"), tmp_path / "first"
+    # The first rank alone has scores, which must not keep the ranks from saving together.
+    scored = {"every": 10, "retrieval": drawing.write_table(tmp_path / "pairs.parquet", drawing.rows(range(4)))}
+    settings = {"steps": 1000, "checkpoint_every": 10, "model.start_from": reference, "eval": scored}
+    # Two ranks round differently from one; at a low rate, that does not grow until it tips a choice.
+    phases = {"finetune.share": 0.995, "finetune.learning_rate": 1e-4}
+    arguments = [*kubernetes_command(dataset, tmp_path), *assigned(SMALL, settings, phases)]
+    refusal = commands.run(*arguments, "--set=selection.scorers=3", expect=2).stderr
+    assert "need 5 CPU, 2 trainer, 3 scorer in all" in refusal and "have 4 CPU, 2 trainer, 2 scorer" in refusal
+
+    job = commands.start(*arguments)
+    wait_for_checkpoint(job, out, 10)
+    run = pairloom.open_run(out)
+    kill_actor(nodes, "ray::Scorer")
+    wait_for_checkpoint(job, out, run.step + 20)
+    print(file=nodes.stdin, flush=True)
+    nodes.stdout.readline()
+    wait_for_checkpoint(job, out, run.step + 20)
+    shard = Path(pairloom.open_dataset(dataset).shards[0])
+    with shard.open("r+b") as file:
+        file.write(bytes(shard.stat().st_size))
+    *said, last_words = job.communicate(timeout=120)[1].strip().splitlines()
+    assert job.returncode == 1 and last_words.startswith(f"pairloom: {shard} is damaged")
+    assert sum("Training starts again" in line for line in said) == 1
+
+    run.roll_back(run.step)
+    assert run.metrics()["eval_retrieval_text_to_image_r1"].null_count == 0.9 * run.step
+    one_rank = run.record.settings.changed({"workers": 1, "eval.retrieval": None})
+    unbroken, chosen = train_until_crash(embedded, tmp_path / "one", one_rank, run.step + 1), ["step", "sample", "text"]
+    assert run.record.settings.workers == 2 and run.selections().select(chosen) == unbroken.selections().select(chosen)
+    np.testing.assert_allclose(run.metrics()["loss"], unbroken.metrics()["loss"], rtol=1e-4)
+    assert summed_mixture(run.mixture(), "lang") == summed_mixture(unbroken.mixture(), "lang")

@@ -2,6 +2,7 @@ import pytest
 
 from pairloom.curation.errors import UsageError
 from pairloom.trainer.cluster.resources import allocate
+from pairloom.trainer.cluster.supervision import scaling_of
 from pairloom.trainer.settings import TrainSettings
 
 GROUPS = {"trainer_resource": "trainer", "selection": {"resource": "scorer", "scorers": 2, "cpus": 3}}
@@ -27,7 +28,14 @@ GROUPS = {"trainer_resource": "trainer", "selection": {"resource": "scorer", "sc
     ],
 )
 def test_resources_are_shared_out(settings, nodes, expected):
-    assert allocate(TrainSettings(**settings), nodes, own_cluster=False) == expected
+    allocation = allocate(TrainSettings(**settings), nodes, own_cluster=False)
+    assert allocation == expected
+    assert scaling_of(1, allocation).total_resources == allocation.trainer
+
+
+def test_several_workers_are_refused_when_the_device_turns_out_to_be_xla():
+    with pytest.raises(UsageError, match="device=xla takes one worker"):
+        allocate(TrainSettings(workers=2), [{"CPU": 4, "TPU": 4}] * 2, own_cluster=False)
 
 
 @pytest.mark.parametrize(

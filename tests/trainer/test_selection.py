@@ -105,14 +105,14 @@ def test_explain_says_when_a_sample_was_trained_on(screened, capsys):
     assert training["last_step"] == 40
     assert training["selections"] == screened.selections().filter(pc.field("sample") == last["sample"]).to_pylist()
     assert main(["explain", screened.url, last["sample"]]) == 0
-    assert f"{training['times']} time(s), last at step 40" in capsys.readouterr().out
+    assert f"{training['times']} times, last at step 40" in capsys.readouterr().out
 
 
 def test_the_order_of_selections_does_not_depend_on_when_each_rank_wrote(screened, tmp_path):
     run, chosen = create_run(Store(tmp_path), screened.record), screened.selections().slice(0, 3 * 16)
     offered = pa.table({"lang": ["en"], "source": ["any"], "ruled_out": [False]})
     for rank, flushed_steps in enumerate([(1, 3), (3,)]):
-        log = Log(run.store, rank, 0)
+        log = Log(run.store, rank)
         for step in (1, 2, 3):
             log.add({"step": step}, chosen.slice(16 * (step - 1) + 8 * rank, 8), offered)
             if step in flushed_steps:

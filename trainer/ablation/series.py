@@ -1,14 +1,13 @@
 """Runs every policy at equal steps and at equal seconds."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 from statistics import median
 from typing import Any
 
 import numpy as np
 
-from pairloom.curation.config import resolve
 from pairloom.curation.dataset.reader import Dataset
 from pairloom.curation.errors import PairloomError
 from pairloom.curation.models.locating import model_folder
@@ -26,9 +25,14 @@ _SAME_LENGTH = 0.05
 _TIMED_PAIRS = 16
 
 
-def compare_policies(trials: Trials, settings: TrainSettings, policies: Sequence[str], seeds: int) -> dict[str, Any]:
-    dataset, policies = trials.dataset, list(dict.fromkeys([BASELINE, *policies]))
-    fitted = {policy: _with_policy(dataset, settings, policy) for policy in policies}
+def compare_policies(trials: Trials, by_policy: Mapping[str, TrainSettings], seeds: int) -> dict[str, Any]:
+    """The settings differ in their policy alone, and the baseline's are among them."""
+    dataset, policies, settings = trials.dataset, list(by_policy), by_policy[BASELINE]
+    # The filtering ratio is fixed here, or a shorter run would choose another and cost more for each step.
+    fitted = {
+        policy: own.model_copy(update={"selection": fitted_selection(dataset, own)})
+        for policy, own in by_policy.items()
+    }
     by_steps: dict[str, list[Trial]] = {policy: [] for policy in policies}
     by_seconds: dict[str, list[Trial]] = {policy: [] for policy in policies}
 
@@ -65,17 +69,12 @@ def compare_policies(trials: Trials, settings: TrainSettings, policies: Sequence
     }
 
 
-def _with_policy(dataset: Dataset, settings: TrainSettings, policy: str) -> TrainSettings:
-    """The filtering ratio is fixed here, or a shorter run would choose another and cost more for each step."""
-    chosen = resolve(TrainSettings, settings.model_dump(), {"selection.policy": policy, "workers": 1})
-    return chosen.model_copy(update={"selection": fitted_selection(dataset, chosen)})
-
-
 def _reference_cost(dataset: Dataset, settings: TrainSettings) -> dict[str, Any]:
     """What embedding the dataset takes on this machine, from a few pairs. Unknown if the model is not at hand."""
     pinned, seconds = dataset.manifest.reference, None
     assert pinned
-    window = Window(dataset, split_samples(dataset, settings.selection)[0][:1], settings.selection)
+    spans, _ = split_samples(dataset, settings.selection)
+    window = Window(dataset, spans[:1], settings.selection, with_embeddings=False)
     pairs = window.offer(np.arange(_TIMED_PAIRS) % len(window), np.random.default_rng(0)).pairs
     with suppress(PairloomError):
         encoder = load_encoder(model_folder(pinned.model, pinned.revision), "auto", "auto")

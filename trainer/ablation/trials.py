@@ -84,7 +84,7 @@ class Trials:
             ways = ("image_to_text", "text_to_image")
             return {k: fmean(scores[f"{way}_r{k}"] for scores in languages for way in ways) for k in KS}
         _, held_out = split_samples(self.dataset, settings.selection)
-        window = Window(self.dataset, held_out, settings.selection)
+        window = Window(self.dataset, held_out, settings.selection, with_embeddings=False)
         rows = np.arange(len(window))
         pairs = window.offer(rows, np.random.default_rng(0)).pairs
         images, texts, *_ = LiveModel(self.dataset, load_encoder(run, device, "auto")).embed(pairs)

@@ -1,5 +1,6 @@
 """The process that starts or joins Ray and runs Ray Train. `launch` gives it its environment."""
 
+import json
 import os
 import shutil
 import sys
@@ -10,13 +11,15 @@ import loky
 import ray
 
 from pairloom.curation.children import exit_with_parent
-from pairloom.curation.errors import PairloomError
-from pairloom.curation.storage import Store
+from pairloom.curation.errors import PairloomError, UsageError
 from pairloom.trainer.cluster.launch import Launch
-from pairloom.trainer.cluster.resources import Allocation, allocate
+from pairloom.trainer.cluster.resources import allocate
+from pairloom.trainer.cluster.supervision import fit
 
 # Ray asks the cloud's metadata service about the machine unless this file is in the home folder.
 _NO_PROBE = "ray_bootstrap_config.yaml"
+# The parent reads only once this process has ended, so a message must fit in the pipe.
+_LONGEST_MESSAGE = 1000
 
 
 def drive(launch: Launch, scratch: Path) -> None:
@@ -25,7 +28,7 @@ def drive(launch: Launch, scratch: Path) -> None:
     else:
         _start_on_loopback(launch, scratch)
     nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-    _fit(launch, allocate(launch.settings, nodes, own_cluster=not launch.address))
+    fit(launch, allocate(launch.settings, nodes, own_cluster=not launch.address))
 
 
 def _join(address: str) -> None:
@@ -53,50 +56,11 @@ def _start_on_loopback(launch: Launch, scratch: Path) -> None:
     ray.init(address="local", num_cpus=cpus, include_dashboard=False, _temp_dir=str(scratch))
 
 
-def _fit(launch: Launch, allocation: Allocation) -> None:
-    from pyarrow.fs import FSSpecHandler, PyFileSystem
-    from ray.train import FailureConfig, RunConfig, ScalingConfig, TrainingFailedError
-    from ray.train.v2._internal.callbacks.placement_group_callback import PlacementGroupCleanerCallback
-    from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
-
-    def train_on_worker() -> None:
-        from pairloom.trainer.cluster.worker import work
-
-        work(launch, allocation)
-
-    # Not TorchTrainer, whose rendezvous listens on every interface.
-    class Trainer(DataParallelTrainer):
-        def _create_default_callbacks(self) -> list[object]:
-            # A cluster that ends with the run needs no cleaner, which would poll a dashboard that is not there.
-            unwanted = () if launch.address else PlacementGroupCleanerCallback
-            return [callback for callback in super()._create_default_callbacks() if not isinstance(callback, unwanted)]
-
-    store = Store(launch.run)
-    trainer = Trainer(
-        train_on_worker,
-        scaling_config=ScalingConfig(
-            num_workers=launch.settings.workers,
-            use_gpu=allocation.device == "cuda",
-            resources_per_worker=allocation.trainer,
-        ),
-        run_config=RunConfig(
-            name="train",
-            storage_path=store.path("ray"),
-            storage_filesystem=None if store.is_local else PyFileSystem(FSSpecHandler(store.fs)),
-            failure_config=FailureConfig(max_failures=launch.settings.restarts),
-        ),
-    )
-    try:
-        trainer.fit()
-    except TrainingFailedError as error:
-        print(error, file=sys.stderr)
-        cause = str(error).strip().splitlines()[-1]
-        attempts = launch.settings.restarts + 1
-        raise PairloomError(f"training failed {attempts} times: {cause} (see {store.url('ray.log')})") from None
-
-
 def main() -> None:
     launch = Launch.model_validate_json(sys.argv[1])
+    # Standard output tells the parent of a failure, even on a full disk. All that Ray prints goes to its log.
+    to_parent = os.dup(sys.stdout.fileno())
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
     # Ray's sockets live here, and a socket's path must be short.
     scratch = Path(tempfile.mkdtemp(prefix="pairloom-", dir="/tmp"))
 
@@ -107,8 +71,8 @@ def main() -> None:
     exit_with_parent(clean_up)
     try:
         drive(launch, scratch)
-    except PairloomError as error:
-        launch.record_failure(error)
+    except (PairloomError, OSError) as error:
+        os.write(to_parent, json.dumps([isinstance(error, UsageError), str(error)[:_LONGEST_MESSAGE]]).encode())
     finally:
         clean_up()
 

@@ -4,24 +4,25 @@ Ray is kept on loopback by environment variables that it reads on import, and ta
 process of its own, none of that touches the caller's program.
 """
 
+import json
 import subprocess
 import sys
 import tempfile
-import uuid
+import time
 from contextlib import suppress
-from typing import Self
 
 from pydantic import BaseModel
 
 from pairloom.curation.children import start_module
 from pairloom.curation.errors import PairloomError, UsageError
-from pairloom.curation.progress import progress_bar
+from pairloom.curation.progress import progress_bar, say
 from pairloom.curation.storage import Store
 from pairloom.trainer.logs import last_metrics
 from pairloom.trainer.runs import Run
 from pairloom.trainer.settings import TrainSettings
 
-_RAY_LOG = "ray.log"
+RAY_FOLDER, RAY_LOG = "ray", "ray.log"
+_NOTICES = f"{RAY_FOLDER}/notices"
 NO_TELEMETRY = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_USAGE_STATS_REPORT_URL": "", "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0"}
 OWN_CLUSTER = {
     # Despite its name, this keeps Ray on 127.0.0.1 on Linux too.
@@ -29,69 +30,73 @@ OWN_CLUSTER = {
     "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
     "NCCL_SOCKET_IFNAME": "lo",
     "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
+    # No actor of a run can use the workers that Ray would start ahead, one for each core.
+    "RAY_enable_worker_prestart": "0",
+    "RAY_prestart_worker_first_driver": "0",
+    # At Ray's own 15, any other program on the machine would bring the training to a crawl.
+    "RAY_worker_niceness": "0",
+    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5",
 }
+_LONGEST_PAUSE_SECONDS = 30
 
 
 class Launch(BaseModel, frozen=True):
     """One attempt to bring a run to its end."""
 
-    id: str
     run: str
     dataset: str
     settings: TrainSettings
     address: str | None
 
-    @classmethod
-    def of(cls, run: Run, dataset: str, settings: TrainSettings, address: str | None) -> Self:
-        return cls(id=uuid.uuid4().hex, run=run.url, dataset=dataset, settings=settings, address=address)
-
-    def record_failure(self, error: Exception) -> None:
-        """For errors that trying again would only repeat."""
-        Store(self.run).write_json(f"ray/{self.id}.failure", [isinstance(error, UsageError), str(error)])
-
-    def failure(self) -> PairloomError | None:
-        with suppress(FileNotFoundError):
-            is_usage, message = Store(self.run).read_json(f"ray/{self.id}.failure")
-            return UsageError(message) if is_usage else PairloomError(message)
-        return None
+    def tell(self, message: str) -> None:
+        """From any process of the cluster to the user, who does not see what Ray prints."""
+        say(message)
+        with suppress(OSError):
+            Store(self.run).write_note(f"{_NOTICES}/{time.time_ns()}", message)
 
 
 def launch_and_follow(run: Run, launch: Launch) -> None:
-    run.announce_to_dataset()
-    environment = NO_TELEMETRY | ({} if launch.address else OWN_CLUSTER)
-    with tempfile.TemporaryFile() as output:
+    run.store.remove(RAY_FOLDER)
+    say(f"Joining Ray at {launch.address}." if launch.address else "Starting Ray.")
+    with tempfile.TemporaryFile() as log:
         driver = start_module(
             "pairloom.trainer.cluster.driver",
             [launch.model_dump_json()],
-            environment,
-            stdout=output,
-            stderr=output,
+            NO_TELEMETRY | ({} if launch.address else OWN_CLUSTER),
+            stdout=subprocess.PIPE,
+            stderr=log,
             # Ctrl-C reaches us alone; closing the driver's input then stops it in good order.
             start_new_session=True,
         )
         try:
             _follow(run, driver, launch.settings.steps)
         finally:
-            assert driver.stdin
-            driver.stdin.close()
-            driver.wait()
-        output.seek(0)
-        run.store.write(_RAY_LOG, output.read())
-    if failure := launch.failure():
-        raise failure
+            failure, _ = driver.communicate()
+            log.seek(0)
+            with suppress(OSError):
+                run.store.write(RAY_LOG, log.read())
+    if failure:
+        is_usage, message = json.loads(failure)
+        raise UsageError(message) if is_usage else PairloomError(message)
     if run.step < launch.settings.steps:
         raise PairloomError(
-            f"training stopped before its end (status {driver.returncode}; see {run.store.url(_RAY_LOG)}); "
+            f"training stopped before its end (status {driver.returncode}; see {run.store.url(RAY_LOG)}); "
             f"the same command goes on from step {run.step:,}"
         )
 
 
 def _follow(run: Run, driver: subprocess.Popen, steps: int) -> None:
+    started = time.monotonic()
     with progress_bar("Training", steps, "steps", initial=run.step) as bar:
         while driver.poll() is None:
+            # Each look lists the log, which in a long run has thousands of files.
             with suppress(subprocess.TimeoutExpired):
-                driver.wait(1)
-            with suppress(FileNotFoundError):
+                driver.wait(min(_LONGEST_PAUSE_SECONDS, max(1, (time.monotonic() - started) / 1000)))
+            # A store that is out of reach for a moment is no reason to stop the training.
+            with suppress(Exception):
+                for notice in run.store.names(_NOTICES):
+                    say(run.store.read(notice).decode())
+                    run.store.remove(notice)
                 if (latest := last_metrics(run.store)) and latest["step"] != bar.n:
                     bar.set_postfix(loss=f"{latest['loss']:.3f}", refresh=False)
                     bar.update(latest["step"] - bar.n)

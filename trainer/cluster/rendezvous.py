@@ -1,6 +1,7 @@
 """Lets the ranks find each other through Ray. torch's own store would listen on every interface, without a password."""
 
 from collections.abc import Sequence
+from datetime import timedelta
 from typing import Any
 
 import ray
@@ -9,6 +10,9 @@ import torch.distributed as dist
 from ray.train.collective import broadcast_from_rank_zero
 
 from pairloom.trainer.cluster.board import Board
+
+# The others wait while the first rank evaluates or stores a checkpoint, which may outlast NCCL's own ten minutes.
+_LONGEST_WAIT = timedelta(hours=1)
 
 
 class _RayStore(dist.Store):
@@ -20,7 +24,7 @@ class _RayStore(dist.Store):
         ray.get(self._board.set.remote(key, value.encode() if isinstance(value, str) else bytes(value)))
 
     def get(self, key: str) -> bytes:
-        return ray.get(self._board.get.remote(key))
+        return ray.get(self._board.get.remote(key), timeout=_LONGEST_WAIT.total_seconds())
 
     def add(self, key: str, value: int) -> int:
         return ray.get(self._board.add.remote(key, value))
@@ -40,5 +44,5 @@ def join_ranks(device_kind: str) -> dist.Store:
     board = ray.remote(num_cpus=0, scheduling_strategy="DEFAULT")(Board).remote() if rank == 0 else None
     store = _RayStore(broadcast_from_rank_zero(board))
     backend = "nccl" if device_kind == "cuda" else "gloo"
-    dist.init_process_group(backend, store=store, rank=rank, world_size=context.get_world_size())
+    dist.init_process_group(backend, store=store, rank=rank, world_size=context.get_world_size(), timeout=_LONGEST_WAIT)
     return store

@@ -47,6 +47,8 @@ def _accelerators(settings: TrainSettings, nodes: Sequence[Mapping[str, float]])
     workers, selection = settings.workers, settings.selection
     gpus, tpus = (int(sum(node.get(name, 0) for node in nodes)) for name in ("GPU", "TPU"))
     device = settings.device if settings.device != "auto" else "cuda" if gpus else "xla" if tpus else "cpu"
+    # Some settings do not go with the device that `auto` turns out to be.
+    settings.changed({"device": device})
     asked = {"GPU": selection.gpus} if selection.gpus else {}
     if device != "cuda":
         on_one_host = max(node.get("TPU", 0) for node in nodes)

@@ -79,8 +79,8 @@ def _scored_now(runs: Mapping[str, Run], given: Mapping[str, Any]) -> dict[str, 
         return {}
     # These import torch, which curves alone do not need.
     from pairloom.trainer.evaluation.suite import Suite
+    from pairloom.trainer.loading import DESCRIPTION, WEIGHTS, newest_files
     from pairloom.trainer.state import OBJECTIVES, State
-    from pairloom.trainer.students import DESCRIPTION, WEIGHTS, newest_files
 
     suite, files = Suite(wanted), (DESCRIPTION, WEIGHTS, OBJECTIVES)
     return {

@@ -11,6 +11,7 @@ from pairloom.curation.models.configs import described
 from pairloom.curation.models.inputs import Preprocessor
 from pairloom.curation.models.locating import model_folder
 from pairloom.trainer.distillation.settings import DistillSettings
+from pairloom.trainer.settings import TrainSettings
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,6 +47,14 @@ def outline_of(settings: DistillSettings) -> Outline:
 
 def class_prompts(settings: DistillSettings) -> tuple[str, ...]:
     return outline_of(settings).prompts if settings.teacher else ()
+
+
+def fitted_to_teacher(settings: TrainSettings) -> TrainSettings:
+    """Checks the teacher, and has images without a text offered if nothing in the run reads texts."""
+    reads_texts = settings.contrastive.weight or settings.decoder.weight or settings.selection.policy != "uniform"
+    if not class_prompts(settings.distill) or reads_texts:
+        return settings
+    return settings.changed({"selection.uncaptioned": True})
 
 
 def timm_folder(name: str) -> tuple[Path, dict[str, Any] | None]:

@@ -12,9 +12,6 @@ import torch
 from torch import nn
 from torch.utils._pytree import keystr, tree_leaves_with_path
 
-from pairloom.curation.errors import UsageError
-from pairloom.curation.models.devices import Device
-from pairloom.trainer.parallel import is_sharded
 from pairloom.trainer.settings import OptimizerSettings
 
 # Steps between refreshes of the eigenbases. heavyball adds up its reciprocal, which is exact for a power of two.
@@ -25,11 +22,7 @@ _STEPS = "steps"
 
 
 class Shampoo(torch.optim.Optimizer):
-    def __init__(
-        self, parameters: Mapping[str, nn.Parameter], kernels: set[str], settings: OptimizerSettings, device: Device
-    ) -> None:
-        if device.kind == "xla" or any(map(is_sharded, parameters.values())):
-            raise UsageError("optimizer.kind=shampoo needs whole weights on CPU or CUDA: no XLA, and parallelism=ddp")
+    def __init__(self, parameters: Mapping[str, nn.Parameter], kernels: set[str], settings: OptimizerSettings) -> None:
         groups = ([item for item in parameters.items() if (item[0] in kernels) == kind] for kind in (True, False))
         super().__init__([{"params": named} for named in groups], {"lr": settings.learning_rate})
         # Its default, torch.compile, needs a C++ compiler and minutes for each shape.

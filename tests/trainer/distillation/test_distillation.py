@@ -16,8 +16,7 @@ from pairloom.curation.models.devices import Device
 from pairloom.curation.models.encoder import Encoder
 from pairloom.curation.models.released import load_released
 from pairloom.curation.models.siglip import Siglip
-from pairloom.trainer.distillation.outline import outline_of
-from pairloom.trainer.distillation.preparing import fitted_to_teacher
+from pairloom.trainer.distillation.outline import fitted_to_teacher, outline_of
 from pairloom.trainer.distillation.settings import DistillSettings
 from pairloom.trainer.distillation.views import inception_windows, mixed
 from pairloom.trainer.draft import Draws
@@ -52,7 +51,7 @@ def inputs_of(state, chosen, rows=slice(None), rank=0):
 
 def encoder_of(state):
     weights = {name: tensor.clone() for name, tensor in state.weights.items()}
-    model = Siglip.from_weights(state.blueprint.architecture, state.blueprint.preprocessor, weights)
+    model = Siglip(state.blueprint.architecture, state.blueprint.preprocessor, weights)
     return Encoder(model, Device("cpu"), "float32")
 
 
