@@ -157,7 +157,7 @@ def trained(
         if labels_alone:
             inputs[TEACHER_PIXELS] = photos.labels[rows]
         losses.append(learner.update(inputs, learning_rate(step, settings.steps, settings.optimizer))["loss"])
-    model = Siglip.from_weights(state.blueprint.architecture, state.blueprint.preprocessor, learner.weights())
+    model = Siglip(state.blueprint.architecture, state.blueprint.preprocessor, learner.weights())
     encoder = Encoder(model, device, "float32")
     cosines = encoder.jpegs(photos.jpegs) @ encoder.texts(class_prompts(settings.distill)).T
     return cosines.argmax(1), float(np.mean(losses[-30:]))

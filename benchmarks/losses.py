@@ -32,13 +32,14 @@ from pairloom.trainer.description import Description
 from pairloom.trainer.evaluation.retrieval import Retrieval
 from pairloom.trainer.inputs import InputMaker
 from pairloom.trainer.learner import Learner
+from pairloom.trainer.loading import load_model
 from pairloom.trainer.local import train_locally
 from pairloom.trainer.locator import Locator
 from pairloom.trainer.phases import phases_of
 from pairloom.trainer.recipes import RECIPES
 from pairloom.trainer.settings import TrainSettings
 from pairloom.trainer.state import State
-from pairloom.trainer.students import load_model, untrained_model
+from pairloom.trainer.students import untrained_model
 
 SIDE, TRAINING_SCENES, TEST_SCENES = 64, 6000, 500
 NO_DENSE, NO_DECODER = {"self_distillation.weight": 0}, {"decoder.weight": 0}
@@ -137,7 +138,7 @@ def scene_scores(settings: TrainSettings, training: Scenes, test: Scenes) -> dic
     state, scores = trained(settings, training), {}
     if locator := Locator.of_state(state, settings.decoder, "cpu"):
         scores["located"] = located_share(locator, test)
-    model = Siglip.from_weights(state.blueprint.architecture, state.blueprint.preprocessor, state.weights)
+    model = Siglip(state.blueprint.architecture, state.blueprint.preprocessor, state.weights)
     encoder = Encoder(model, Device("cpu"), "float32")
     return scores | {"captioned": captioned_share(encoder, test), "probed": probed_share(encoder, test)}
 

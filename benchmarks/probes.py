@@ -13,12 +13,12 @@ import torch
 
 from benchmarks.drawn_rooms import write_rooms
 from pairloom.curation.models.devices import Device
+from pairloom.curation.models.encoder import Encoder
 from pairloom.curation.models.locating import DEFAULT_REFERENCE
 from pairloom.curation.models.siglip import Siglip
 from pairloom.trainer.evaluation.dense import DenseProbe
-from pairloom.trainer.evaluation.features import fast_encoder
 from pairloom.trainer.evaluation.linear import LinearProbe
-from pairloom.trainer.students import load_model
+from pairloom.trainer.loading import load_model
 
 
 def main() -> None:
@@ -40,7 +40,7 @@ def main() -> None:
             "normals": DenseProbe("normals", rooms),
         } | ({"linear": LinearProbe(arguments.classes)} if arguments.classes else {})
         for weights, model in models.items():
-            encoder = fast_encoder(model, Device())
+            encoder = Encoder(model, Device())
             for kind, probe in probes.items():
                 started = time.process_time()
                 scores = probe.scores(encoder) | {"cpu_seconds": time.process_time() - started}

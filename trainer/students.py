@@ -1,4 +1,4 @@
-"""Makes the model that a run starts from, and stores and loads the models that it reaches."""
+"""Makes the model that a run starts from."""
 
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -10,24 +10,18 @@ from timm.layers import build_sincos2d_pos_embed
 from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, processors, trainers
 
 from pairloom.curation.dataset.reader import Dataset
-from pairloom.curation.errors import PairloomError
 from pairloom.curation.models.architecture import Architecture, Tower
 from pairloom.curation.models.configs import published_preprocessor
 from pairloom.curation.models.inputs import Preprocessor
-from pairloom.curation.models.locating import model_folder
-from pairloom.curation.models.released import load_released
 from pairloom.curation.models.siglip import Siglip
 from pairloom.curation.models.sizes import SIZES
-from pairloom.curation.storage import Store
 from pairloom.trainer.blueprint import Blueprint, Tensors
-from pairloom.trainer.checkpoints import Checkpoint
-from pairloom.trainer.description import Description as Description
+from pairloom.trainer.description import Description
 from pairloom.trainer.distillation.backbones import with_backbone
 from pairloom.trainer.distillation.outline import class_prompts
-from pairloom.trainer.runs import Run, is_run, open_run
+from pairloom.trainer.loading import load_model
 from pairloom.trainer.settings import ModelSettings, TrainSettings
 
-WEIGHTS, DESCRIPTION = "model.safetensors", "model.json"
 _BILINEAR = 2
 # In patches for each radian. The usual 10,000 would leave most waves flat on a small grid.
 _SLOWEST_WAVE = 10
@@ -35,32 +29,9 @@ _PAD, _END = "<pad>", "<eos>"
 _TOKENIZER_TEXTS = 200_000
 
 
-def parse_blueprint(content: bytes) -> Blueprint:
-    return Description.parse(content)
-
-
 def initial_weights(settings: TrainSettings, dataset: Dataset) -> tuple[Blueprint, Tensors]:
     model = initial_model(settings.model, dataset, settings.seed, class_prompts(settings.distill))
-    return Description(model.architecture, model.preprocessor), model.towers.state_dict()
-
-
-def load_model(name: str) -> Siglip:
-    """A run's newest checkpoint, a folder in Transformers' format, or a Hugging Face model."""
-    if not is_run(Store(name)):
-        return load_released(model_folder(name))
-    return load_checkpoint(open_run(name))[0]
-
-
-def load_checkpoint(run: Run) -> tuple[Siglip, int]:
-    """The model of the newest checkpoint that can be used, and its step."""
-    step, _, files = newest_files(run, WEIGHTS, DESCRIPTION)
-    return Description.parse(files[DESCRIPTION]).with_weights(files[WEIGHTS]), step
-
-
-def newest_files(run: Run, *names: str) -> Checkpoint:
-    if not (checkpoint := run.checkpoints.newest(names.__contains__)):
-        raise PairloomError(f"the run {run.url} has no checkpoint yet")
-    return checkpoint
+    return Description(model.architecture, model.preprocessor), model.weights
 
 
 def initial_model(settings: ModelSettings, dataset: Dataset, seed: int, prompts: Sequence[str] = ()) -> Siglip:
@@ -130,5 +101,6 @@ def _some_texts(dataset: Dataset) -> Iterator[str]:
     parts = [part.samples for part in dataset.manifest.parts if part.samples]
     parts = parts[:: max(1, len(parts) // 64)]
     for blob in parts:
+        dataset.store.check(blob)
         texts = pc.struct_field(pc.list_flatten(dataset.store.read_table(blob.path, ["texts"])["texts"]), "text")
         yield from islice(texts.to_pylist(), _TOKENIZER_TEXTS // len(parts))

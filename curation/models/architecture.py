@@ -4,6 +4,8 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
+NORM_EPSILON = 1e-6
+
 
 @dataclass(frozen=True, kw_only=True)
 class Tower:
@@ -54,7 +56,7 @@ class Architecture:
                 "no_causal_mask": True,
                 "pool_type": "last",
                 "proj_bias": True,
-                "norm_kwargs": {"eps": 1e-6},
+                "norm_kwargs": {"eps": NORM_EPSILON},
                 "act_kwargs": {"approximate": "tanh"},
             },
         }

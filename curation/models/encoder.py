@@ -1,28 +1,32 @@
 """Embeds images and texts with a frozen model, as fast as the device allows."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property, partial
+from typing import TypeVar
 
 import numpy as np
 import torch
-from torch import nn
 
 from pairloom.curation.errors import UsageError
+from pairloom.curation.models.arithmetic import Arithmetic, Function, float_precision
 from pairloom.curation.models.devices import Device
-from pairloom.curation.models.int8 import fastest_precision, quantize_blocks
-from pairloom.curation.models.packed import fuse_gelu
+from pairloom.curation.models.frozen import BackboneTower, ImageTower, TextTower
+from pairloom.curation.models.int8 import ROTATED_WIDTH, has_int8
 from pairloom.curation.models.resolution import check_side
 from pairloom.curation.models.siglip import Siglip
-from pairloom.curation.models.vision import image_features, patch_count, patch_tokens, pooled
+from pairloom.curation.models.vision import patch_count
 
-_Tower = Callable[[torch.Tensor], torch.Tensor]
+_Tower = TypeVar("_Tower", ImageTower, TextTower)
 # Values in one layer's input. On a CPU, batches of this size stay in its cache.
-_BATCH_VALUES = {"cpu": 800_000, "cuda": 40_000_000, "xla": 40_000_000}
+_BATCH_VALUES = {"cpu": 400_000, "cuda": 40_000_000, "xla": 40_000_000}
+_LEAST_INT8_COSINE = 0.995
 
 
 class Encoder:
-    """Takes the model over: its weights are converted in place. Embeddings are float32 and of unit length.
+    """Embeddings are float32 and of unit length. Each tower is made ready when it is first needed.
 
+    `precision` is `auto`, which takes int8 where it can, `int8`, `bfloat16` or `float32`.
     With an `image_size` below the model's own, images have fewer patches and cost less.
     """
 
@@ -31,57 +35,87 @@ class Encoder:
         if image_size:
             check_side(image_size, self.architecture.patch_size)
             self.preprocessor = self.preprocessor.at_size(image_size)
-        self.precision = fastest_precision(device) if precision == "auto" else precision
-        self.scale, self.bias = model.towers.logit_scale.exp().item(), model.towers.logit_bias.item()
-        self._device, self._towers = device, model.towers.eval().requires_grad_(False)
-        # These conversions know a transformer's layers only.
-        transformers = self._towers.text if self.architecture.backbone else self._towers
-        if self.precision == "int8":
-            quantize_blocks(transformers)
-        elif self.precision == "bfloat16":
-            _store_products_in_bfloat16(transformers)
-            if device.kind == "cpu" and device.gains_from_bfloat16:
-                fuse_gelu(transformers)
-        self._towers.to(device.torch)
+        self.scale, self.bias = model.weights["logit_scale"].exp().item(), model.weights["logit_bias"].item()
+        self._model, self._may_use_int8 = model, precision in ("auto", "int8") and has_int8(device)
+        self._arithmetic = Arithmetic(device, float_precision(device) if precision in ("auto", "int8") else precision)
+        device.keep_freed_memory()
 
     def images(self, pixels: np.ndarray) -> np.ndarray:
-        return self._embed(partial(image_features, self._towers.visual), pixels, self._image_values(pixels))
+        return self._embed(lambda: self._image_tower, pixels, self._image_values(pixels))
 
     def jpegs(self, jpegs: Sequence[bytes]) -> np.ndarray:
         return self.images(self.preprocessor.pixels(jpegs))
 
     def texts(self, texts: Sequence[str]) -> np.ndarray:
         values = self.architecture.context_length * self.architecture.text.width
-        return self._embed(self._towers.encode_text, self.preprocessor.tokens(texts), values)
+        return self._embed(lambda: self._text_tower, self.preprocessor.tokens(texts), values)
 
     def patches(self, pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each patch's features, in row order, and each image's. Neither is brought to unit length."""
-        if self.architecture.backbone:
+        if not isinstance(tower := self._image_tower, ImageTower):
             raise UsageError(f"this model's image tower is a {self.architecture.backbone}, which has no patches")
 
         def both(batch: torch.Tensor) -> torch.Tensor:
-            patches = patch_tokens(self._towers.visual, batch)
-            return torch.cat([patches.tokens.float(), pooled(self._towers.visual, patches).float()[:, None]], 1)
+            patches = tower.patches(batch)
+            return torch.cat([patches.tokens, tower.pooled(patches)[:, None]], 1)
 
         features = self._in_batches(both, pixels, self._image_values(pixels))
         return features[:, :-1], features[:, -1]
 
+    @cached_property
+    def _image_tower(self) -> ImageTower | BackboneTower:
+        if self.architecture.backbone:
+            return BackboneTower(self._model, self._arithmetic.device)
+        return self._tower(ImageTower, self.architecture.vision.width, lambda: self.preprocessor.prepared(_drawing()))
+
+    @cached_property
+    def _text_tower(self) -> TextTower:
+        return self._tower(TextTower, self.architecture.text.width, lambda: self.preprocessor.tokens(["a red box"])[0])
+
+    def _tower(self, kind: type[_Tower], width: int, probe: Callable[[], np.ndarray]) -> _Tower:
+        """In int8 only if that leaves a probe's embedding close to float32's: some weights do not bear rounding."""
+        with torch.no_grad():
+            if self._may_use_int8 and width % ROTATED_WIDTH == 0:
+                float32, inputs = Arithmetic(self._arithmetic.device, "float32"), torch.from_numpy(probe()[None])
+                exact, fast = kind(self._model, float32, int8=False), kind(self._model, self._arithmetic, int8=True)
+                [expected], [found] = _run(exact, float32, inputs), _run(fast, self._arithmetic, inputs)
+                if _unit(expected) @ _unit(found) >= _LEAST_INT8_COSINE:
+                    return fast
+            return kind(self._model, self._arithmetic, int8=False)
+
     def _image_values(self, pixels: np.ndarray) -> int:
         return patch_count(self.architecture, pixels.shape) * self.architecture.vision.width
 
-    def _embed(self, tower: _Tower, inputs: np.ndarray, values_each: int) -> np.ndarray:
+    def _embed(self, tower: Callable[[], Function], inputs: np.ndarray, values_each: int) -> np.ndarray:
         if not len(inputs):
             return np.empty((0, self.architecture.vision.width), np.float32)
-        return self._in_batches(lambda batch: nn.functional.normalize(tower(batch).float()), inputs, values_each)
+        return _unit(self._in_batches(tower(), inputs, values_each))
 
-    def _in_batches(self, tower: _Tower, inputs: np.ndarray, values_each: int) -> np.ndarray:
-        batches = torch.from_numpy(inputs).split(max(1, _BATCH_VALUES[self._device.kind] // values_each))
-        with torch.no_grad(), self._device.autocast(self.precision):
-            return np.concatenate([tower(batch.to(self._device.torch)).cpu().numpy() for batch in batches])
+    def _in_batches(self, tower: Function, inputs: np.ndarray, values_each: int) -> np.ndarray:
+        kind, threads = self._arithmetic.device.kind, torch.get_num_threads()
+        batches = torch.from_numpy(inputs).split(max(1, _BATCH_VALUES[kind] // values_each))
+        run = partial(_run, tower, self._arithmetic)
+        if kind != "cpu" or not 1 < threads <= len(batches):
+            return np.concatenate(list(map(run, batches)))
+        # A batch for each core is quicker than all cores on each batch, where they wait for each other at every layer.
+        try:
+            with ThreadPoolExecutor(threads, initializer=torch.set_num_threads, initargs=(1,)) as pool:
+                return np.concatenate(list(pool.map(run, batches)))
+        finally:
+            torch.set_num_threads(threads)
 
 
-def _store_products_in_bfloat16(towers: nn.Module) -> None:
-    """Spares autocast its conversions. Positions and norms stay float32, which keeps the residual stream exact."""
-    for name, parameter in towers.named_parameters():
-        if parameter.dim() > 1 and "embed" not in name and "latent" not in name:
-            parameter.data = parameter.data.bfloat16()
+def _run(tower: Function, arithmetic: Arithmetic, batch: torch.Tensor) -> np.ndarray:
+    with torch.no_grad(), arithmetic.autocast():
+        return tower(batch.to(arithmetic.device.torch)).float().cpu().numpy()
+
+
+def _unit(vectors: np.ndarray) -> np.ndarray:
+    return vectors / np.linalg.norm(vectors, axis=-1, keepdims=True).clip(1e-12)
+
+
+def _drawing() -> np.ndarray:
+    """Flat colours suffer more from rounding than photos do."""
+    rgb = np.full((224, 224, 3), 255, np.uint8)
+    rgb[60:140, 50:120] = 200, 0, 0
+    return rgb

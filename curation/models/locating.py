@@ -22,6 +22,10 @@ def model_folder(
     """A local folder, or a Hugging Face model. The network is used only if the model is not cached."""
     if Path(name).is_dir():
         return _complete(Path(name).resolve(), name, needed, weights)
+    if name.count("/") != 1 or name.startswith((".", "/", "~")):
+        raise PairloomError(
+            f"{name} is no run or model folder, and a Hugging Face name has the form ORGANISATION/MODEL"
+        )
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     import huggingface_hub as hub
 
@@ -64,6 +68,8 @@ def _missing(folder: Path, needed: tuple[str, ...], weights: bool) -> list[str]:
 
 
 def _complete(folder: Path, name: str, needed: tuple[str, ...], weights: bool) -> Path:
+    if (folder / "versions").is_dir():
+        raise PairloomError(f"{name} is a dataset; a model is a run, an export or a Hugging Face name")
     if missing := _missing(folder, needed, weights):
         raise PairloomError(f"{name} is not a model in Transformers' format: it has no {', '.join(missing)}")
     return folder

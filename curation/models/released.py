@@ -7,8 +7,8 @@ import safetensors.torch
 from pairloom.curation.errors import PairloomError
 from pairloom.curation.models.configs import described
 from pairloom.curation.models.locating import weight_files
-from pairloom.curation.models.siglip import Siglip
-from pairloom.curation.models.weight_names import Weights, from_transformers
+from pairloom.curation.models.siglip import Siglip, Weights
+from pairloom.curation.models.weight_names import from_transformers
 
 
 def load_released(folder: Path) -> Siglip:
@@ -22,4 +22,4 @@ def load_released(folder: Path) -> Siglip:
             weights = from_transformers(weights, architecture)
     except (safetensors.SafetensorError, KeyError) as error:
         raise PairloomError(f"the weights in {folder} are damaged or incomplete: {error}") from None
-    return Siglip.from_weights(architecture, preprocessor, weights)
+    return Siglip(architecture, preprocessor, weights)

@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 import torch
-from timm.layers import resample_patch_embed
 
 from pairloom.curation.errors import UsageError
 from pairloom.curation.models.architecture import Architecture
@@ -23,7 +22,7 @@ def at_resolution(model: Siglip, image_size: int, patch_size: int | None = None)
     new = replace(old, image_size=image_size, patch_size=patch_size or old.patch_size)
     check_side(new.image_size, new.patch_size)
     preprocessor = replace(model.preprocessor, image_size=image_size, naflex=None)
-    return Siglip.from_weights(new, preprocessor, resized_weights(model.towers.state_dict(), old, new))
+    return Siglip(new, preprocessor, resized_weights(model.weights, old, new))
 
 
 def as_naflex(model: Siglip, length: int | None = None) -> Siglip:
@@ -42,6 +41,8 @@ def resized_weights(weights: dict[str, torch.Tensor], old: Architecture, new: Ar
         if name.endswith("trunk.pos_embed"):
             return square_positions(tensor, new.grid, new.grid)
         if name.endswith("trunk.patch_embed.proj.weight") and new.patch_size != old.patch_size:
+            from timm.layers import resample_patch_embed
+
             # PI-resize: the new kernel gives a resized patch the response that the old one gave the original.
             return resample_patch_embed(tensor, [new.patch_size] * 2, interpolation="bilinear")
         return tensor

@@ -27,6 +27,30 @@ class Patches(NamedTuple):
     valid: torch.Tensor | None
     """Shape (N, S), false for padding. None if there is none."""
 
+    @property
+    def attention_mask(self) -> torch.Tensor | None:
+        return _attention_mask(self.valid)
+
+
+class Stem(NamedTuple):
+    """The weights that come before the blocks."""
+
+    kernel: torch.Tensor
+    """Shape (D, 3, side, side)."""
+    bias: torch.Tensor
+    positions_1GD: torch.Tensor
+
+    def tokens(self, pixels: torch.Tensor) -> Patches:
+        values_NSP, positions, valid_NS = self.cut(pixels)
+        return Patches(self.projected(values_NSP) + positions, valid_NS)
+
+    def cut(self, pixels: torch.Tensor) -> _Cut:
+        return (_naflex_patches if pixels.dim() == 3 else _square_patches)(self, pixels)
+
+    def projected(self, values_NSP: torch.Tensor) -> torch.Tensor:
+        kernel_DP = self.kernel.permute(0, 2, 3, 1).flatten(1)
+        return nn.functional.linear(values_NSP.float() / 127.5 - 1, kernel_DP, self.bias)
+
 
 def has_patches(visual: Any) -> bool:
     """False for a backbone of another family, whose classifier is the projection to embeddings."""
@@ -53,13 +77,12 @@ def patch_tokens(
     It sees only the patches whose indices are in `kept`, and `mask_token` in place of those where `masked` is true.
     """
     trunk = visual.trunk
-    values_NSP, positions, valid_NS = (_naflex_patches if pixels.dim() == 3 else _square_patches)(trunk, pixels)
+    stem = Stem(trunk.patch_embed.proj.weight, trunk.patch_embed.proj.bias, trunk.pos_embed)
+    values_NSP, positions, valid_NS = stem.cut(pixels)
     if kept is not None:
         values_NSP, positions = _picked(values_NSP, kept), _picked(positions, kept)
         valid_NS, masked = (None if flags is None else flags.gather(1, kept) for flags in (valid_NS, masked))
-    projection = trunk.patch_embed.proj
-    kernel_DP = projection.weight.permute(0, 2, 3, 1).flatten(1)
-    tokens_NSD = nn.functional.linear(values_NSP.float() / 127.5 - 1, kernel_DP, projection.bias)
+    tokens_NSD = stem.projected(values_NSP)
     if masked is not None and mask_token is not None:
         tokens_NSD = torch.where(masked[..., None], mask_token, tokens_NSD)
     tokens_NSD = tokens_NSD + positions
@@ -73,7 +96,7 @@ def patch_tokens(
 
 
 def pooled(visual: Any, patches: Patches) -> torch.Tensor:
-    return visual.trunk.attn_pool(patches.tokens, _attention_mask(patches.valid))
+    return visual.trunk.attn_pool(patches.tokens, patches.attention_mask)
 
 
 def patch_count(architecture: Architecture, pixels_shape: Sequence[int]) -> int:
@@ -95,17 +118,17 @@ def square_positions(positions_1GD: torch.Tensor, rows: int, columns: int) -> to
     return _positions(positions_1GD, torch.tensor([[rows, columns]]).to(positions_1GD.device), rows * columns)
 
 
-def _square_patches(trunk: Any, pixels: torch.Tensor) -> _Cut:
-    side = trunk.patch_embed.patch_size[0]
+def _square_patches(stem: Stem, pixels: torch.Tensor) -> _Cut:
+    side = stem.kernel.shape[2]
     rows, columns = pixels.shape[1] // side, pixels.shape[2] // side
     values = pixels[:, : rows * side, : columns * side].reshape(-1, rows, side, columns, side * 3).transpose(2, 3)
-    return values.reshape(len(pixels), rows * columns, -1), square_positions(trunk.pos_embed, rows, columns), None
+    return values.reshape(len(pixels), rows * columns, -1), square_positions(stem.positions_1GD, rows, columns), None
 
 
-def _naflex_patches(trunk: Any, pixels: torch.Tensor) -> _Cut:
+def _naflex_patches(stem: Stem, pixels: torch.Tensor) -> _Cut:
     grids_N2, length = grids(pixels), pixels.shape[1] - 1
     valid_NS = torch.arange(length, device=pixels.device) < grids_N2[:, :1] * grids_N2[:, 1:]
-    return pixels[:, :-1], _positions(trunk.pos_embed, grids_N2, length), valid_NS
+    return pixels[:, :-1], _positions(stem.positions_1GD, grids_N2, length), valid_NS
 
 
 def _picked(rows: torch.Tensor, kept_NK: torch.Tensor) -> torch.Tensor:

@@ -2,12 +2,13 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 import torch
 
 from pairloom.curation.models.architecture import Architecture
+from pairloom.curation.models.siglip import Weights
 
-Weights = dict[str, torch.Tensor]
 _Link = tuple[str, str]
 
 _POSITIONS = "visual.trunk.pos_embed", "vision_model.embeddings.position_embedding.weight"
@@ -41,6 +42,11 @@ _IN_BLOCKS = [
 ]
 
 
+class Layer(NamedTuple):
+    weight: torch.Tensor
+    bias: torch.Tensor
+
+
 def from_transformers(theirs: Weights, architecture: Architecture) -> Weights:
     ours = _regrouped(theirs, [link[::-1] for link in _links(architecture)])
     ours[_POSITIONS[0]] = ours[_POSITIONS[0]].unsqueeze(0)
@@ -56,6 +62,18 @@ def to_transformers(ours: Weights, architecture: Architecture, *, naflex: bool) 
     if naflex:
         theirs[_KERNEL[1]] = theirs[_KERNEL[1]].permute(0, 2, 3, 1).flatten(1)
     return theirs | {name: theirs[name].unsqueeze(0) for name in _SCALARS}
+
+
+def block_weights(weights: Weights, tower: str, block: int) -> list[Layer]:
+    """The layers of a block of the `visual` or the `text` tower, in the order of their use."""
+    column, prefix = (0, "visual.trunk.blocks") if tower == "visual" else (1, "text.transformer.resblocks")
+    return [
+        layer_weights(weights, f"{prefix}.{block}.{name}") for name in dict.fromkeys(row[column] for row in _IN_BLOCKS)
+    ]
+
+
+def layer_weights(weights: Weights, name: str) -> Layer:
+    return Layer(weights[name.replace("*", "weight")], weights[name.replace("*", "bias")])
 
 
 def _links(architecture: Architecture) -> list[_Link]:

@@ -11,8 +11,8 @@ import transformers
 from PIL import Image
 from torch import nn
 
+from pairloom.curation.models.arithmetic import fastest_unrotated
 from pairloom.curation.models.devices import Device
-from pairloom.curation.models.int8 import fastest_precision
 from pairloom.curation.regions.boxes import Candidates, areas
 from pairloom.curation.regions.settings import CANDIDATES
 from pairloom.curation.regions.speed import speed_up
@@ -30,7 +30,7 @@ class Detector:
             folder, use_safetensors=True, trust_remote_code=False, dtype=torch.float32
         ).requires_grad_(False)
         self._tokenizer = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
-        self._device, self._precision = device, fastest_precision(device) if precision == "auto" else precision
+        self._device, self._precision = device, fastest_unrotated(device) if precision == "auto" else precision
         config, processor = self._model.config, json.loads((folder / "preprocessor_config.json").read_bytes())
         self._towers, self._is_v2 = getattr(self._model, config.model_type), config.model_type == "owlv2"
         self._side, self._resample = config.vision_config.image_size, processor["resample"]

@@ -27,4 +27,4 @@ class RegionSettings(Section):
     device: Literal["auto", "cpu", "cuda"] = "auto"
     """Where each worker runs the detector."""
     precision: Literal["auto", "float32", "bfloat16", "int8"] = "auto"
-    """As `embed.precision`, for the detector."""
+    """`auto` takes bfloat16 where that is fast, else int8 on CPUs with VNNI, else float32."""

@@ -26,10 +26,11 @@ def classify(
     templates = chosen_templates(templates, language)
     if isinstance(labels, str) or not labels:
         raise UsageError("give the labels as a list with at least one")
-    with fsspec.open(image, expand=False) as file:
-        content = file.read()
     try:
-        rgb = decode(content)
+        with fsspec.open(image, expand=False) as file:
+            rgb = decode(file.read())
+    except (FileNotFoundError, IsADirectoryError):
+        raise PairloomError(f"there is no image file at {image}") from None
     except RowFailure as failure:
         raise PairloomError(f"{image} cannot be read as an image: {failure.detail or failure.reason}") from None
     encoder = load_encoder(model, device, precision)

@@ -12,16 +12,14 @@ import numpy as np
 
 from pairloom.curation.errors import PairloomError, RowFailure
 from pairloom.curation.images.decode import decode_reduced
+from pairloom.curation.models.arithmetic import float_precision
 from pairloom.curation.models.devices import Device
 from pairloom.curation.models.encoder import Encoder
 from pairloom.curation.models.inputs import Preprocessor
-from pairloom.curation.models.packed import pack_linears
 from pairloom.curation.models.siglip import Siglip
-from pairloom.curation.models.vision import has_patches
 from pairloom.curation.progress import progress_bar, say
 from pairloom.curation.storage import Location
-from pairloom.trainer.layers import streamline
-from pairloom.trainer.students import load_model
+from pairloom.trainer.loading import load_model
 
 T = TypeVar("T")
 File = bytes | RowFailure
@@ -29,18 +27,12 @@ _CHUNK = 64
 
 
 def load_encoder(model: Location, device: str, precision: str) -> Encoder:
-    return fast_encoder(load_model(os.fspath(model)), Device(device), precision)
+    return evaluating_encoder(load_model(os.fspath(model)), Device(device), precision)
 
 
-def fast_encoder(model: Siglip, device: Device, precision: str = "auto") -> Encoder:
-    """Takes the model over. On a CPU with bfloat16, it also gets training's lean layers, with packed weights."""
-    encoder, towers = Encoder(model, device, precision), model.towers
-    if device.kind == "cpu" and device.gains_from_bfloat16 and encoder.precision == "bfloat16":
-        streamline(towers)
-        pack_linears(towers.text.transformer)
-        if has_patches(towers.visual):
-            pack_linears(towers.visual.trunk.blocks)
-    return encoder
+def evaluating_encoder(model: Siglip, device: Device, precision: str = "auto") -> Encoder:
+    """int8 only if it is asked for: on a few hundred images, its rounding moves a score by more than a point."""
+    return Encoder(model, device, float_precision(device) if precision == "auto" else precision)
 
 
 def pixels_of(preprocessor: Preprocessor, file: bytes) -> np.ndarray:

@@ -12,7 +12,7 @@ from pairloom.curation.models.siglip import Siglip
 from pairloom.curation.progress import say
 from pairloom.trainer.description import siglip_of
 from pairloom.trainer.evaluation.dense import DenseProbe
-from pairloom.trainer.evaluation.features import fast_encoder
+from pairloom.trainer.evaluation.features import evaluating_encoder
 from pairloom.trainer.evaluation.linear import LinearProbe
 from pairloom.trainer.evaluation.referring import Referring
 from pairloom.trainer.evaluation.retrieval import Retrieval
@@ -56,7 +56,13 @@ class Suite:
             self._evaluators[kind] = DenseProbe(kind, data)
 
     def after_step(
-        self, step: int, last_step: int, state: Callable[[], State], settings: TrainSettings, device: Device
+        self,
+        step: int,
+        last_step: int,
+        state: Callable[[], State],
+        settings: TrainSettings,
+        device: Device,
+        tell: Callable[[str], None] = say,
     ) -> dict[str, float]:
         """Metrics for this step: mostly none. Every rank must call it, since they gather the state together."""
         if not self._settings.kinds or (step != last_step and step % (self._settings.every or last_step)):
@@ -66,7 +72,7 @@ class Suite:
             # Not on XLA, which would compile again for every new shape.
             return {} if own_rank() else self.scores(gathered, settings, "cuda" if device.kind == "cuda" else "cpu")
         except (PairloomError, OSError) as error:
-            say(f"Step {step:,} could not be evaluated, and training goes on: {error}")
+            tell(f"Step {step:,} could not be evaluated, and training goes on: {error}")
             return {}
 
     def scores(self, state: State, settings: TrainSettings, device: str) -> dict[str, float]:
@@ -77,10 +83,8 @@ class Suite:
                 results["referring"] = self._referring.scores(locator)
             if self._evaluators:
                 description = siglip_of(state.blueprint, "eval")
-                # An encoder converts its weights, and on a CPU these are the learner's own.
-                weights = {name: tensor.clone() for name, tensor in state.weights.items()}
-                model = Siglip.from_weights(description.architecture, description.preprocessor, weights)
-                encoder = fast_encoder(model, Device(device))
+                model = Siglip(description.architecture, description.preprocessor, state.weights)
+                encoder = evaluating_encoder(model, Device(device))
                 results |= {kind: evaluator.scores(encoder) for kind, evaluator in self._evaluators.items()}
         named = ((kind, *score) for kind, scores in results.items() for score in scores.items())
         return {f"eval_{kind}_{name}": value for kind, name, value in named if name not in _SIZES}

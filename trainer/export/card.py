@@ -20,7 +20,7 @@ def model_card(model: Siglip, library: str, source: str, record: RunRecord | Non
         library=library,
         shape=model.architecture,
         preprocessor=model.preprocessor,
-        parameters=sum(parameter.numel() for parameter in model.towers.parameters()),
+        parameters=sum(tensor.numel() for tensor in model.weights.values()),
         source=_public_name(source),
         record=record,
         dataset=record and _public_name(record.dataset),

@@ -57,17 +57,16 @@ def _check_destination(store: Store, source: str, format: str) -> None:
         raise UsageError(f"--to {store.url()} is a file; a model is a folder")
     if store == Store(source) or (store.is_local and os.path.realpath(source) == os.path.realpath(store.root)):
         raise UsageError(f"--to {store.url()} is the model itself")
-    # Hidden files may be those of a cloned model repository.
-    present = {name for name in store.names() if not name.startswith(".")}
+    present = set(store.names())
     ours = _CARD in present and present <= {*_IN_BOTH, *_FILES[format]} and _OUR_TAGS in store.read(_CARD)
     if present and not ours:
         raise UsageError(f"--to {store.url()} is neither empty nor an earlier export to {format}")
 
 
 def _loaded(name: str) -> tuple["Siglip", int | None]:
-    from pairloom.trainer import students
+    from pairloom.trainer import loading
 
-    return students.load_checkpoint(open_run(name)) if is_run(Store(name)) else (students.load_model(name), None)
+    return loading.load_checkpoint(open_run(name)) if is_run(Store(name)) else (loading.load_model(name), None)
 
 
 def _write(model: "Siglip", source: str, step: int | None, store: Store, format: str) -> None:

@@ -42,7 +42,7 @@ def transformers_files(model: Siglip) -> Files:
     yield "tokenizer.json", tokenizer.to_str().encode()
     yield "tokenizer_config.json", _json(tokenizer_config)
     yield "preprocessor_config.json", _json(processor | sizes)
-    yield "model.safetensors", _saved(to_transformers(model.towers.state_dict(), shape, naflex=bool(naflex)))
+    yield "model.safetensors", _saved(to_transformers(model.weights, shape, naflex=bool(naflex)))
     yield "config.json", _json(_transformers_config(model, family, _end_id(preprocessor)))
 
 
@@ -58,7 +58,7 @@ def open_clip_files(model: Siglip) -> Files:
     ours = {"architecture": asdict(shape), "resample": preprocessor.resample, "length": naflex and naflex.length}
     yield "tokenizer.json", tokenizer.to_str().encode()
     yield "tokenizer_config.json", _json(_tokenizer_config(preprocessor, tokenizer))
-    yield OPEN_CLIP_WEIGHTS, _saved(model.towers.state_dict())
+    yield OPEN_CLIP_WEIGHTS, _saved(model.weights)
     yield OPEN_CLIP_CONFIG, _json({"model_cfg": config, "preprocess_cfg": preprocess, "pairloom": ours})
 
 

@@ -7,7 +7,7 @@ from PIL import Image
 from transformers import AutoModel, AutoProcessor, SiglipModel
 
 from pairloom.curation.errors import PairloomError
-from pairloom.curation.models.devices import Device, cpu_has_fast_int8
+from pairloom.curation.models.devices import Device
 from pairloom.curation.models.encoder import Encoder
 from pairloom.curation.models.locating import DEFAULT_REFERENCE, model_folder
 from pairloom.curation.models.released import load_released
@@ -50,8 +50,7 @@ def test_released_siglip2_matches_transformers_in_every_precision():
     )
     with torch.no_grad():
         theirs = AutoModel.from_pretrained(DEFAULT_REFERENCE)(**inputs)
-    least = {"float32": 0.9999, "auto": 0.99} | ({"int8": 0.99} if cpu_has_fast_int8() else {})
-    for precision, cosine in least.items():
+    for precision, cosine in {"float32": 0.9999, "auto": 0.995}.items():
         ours = encoder(DEFAULT_REFERENCE, precision)
         pixels = np.stack([ours.preprocessor.prepared(np.asarray(image)) for image in images])
         assert (ours.images(pixels) * theirs.image_embeds.numpy()).sum(1).min() > cosine
@@ -61,3 +60,10 @@ def test_released_siglip2_matches_transformers_in_every_precision():
 def test_folder_without_a_model_says_what_is_missing(tmp_path):
     with pytest.raises(PairloomError, match=r"it has no config\.json"):
         model_folder(str(tmp_path))
+
+
+def test_a_mistyped_run_and_a_dataset_are_refused_without_asking_the_hub(embedded):
+    with pytest.raises(PairloomError, match="rn is no run or model folder"):
+        model_folder("rn")
+    with pytest.raises(PairloomError, match="is a dataset"):
+        model_folder(embedded.url)

@@ -13,7 +13,7 @@ from pairloom.curation.models.resolution import as_naflex
 from pairloom.trainer.evaluation.dense import DenseProbe, patch_cells
 from pairloom.trainer.evaluation.dense_data import dense_examples
 from pairloom.trainer.evaluation.dense_targets import Depth, Normals, Segmentation
-from pairloom.trainer.students import load_model
+from pairloom.trainer.loading import load_model
 
 COLOURS = np.array([[230, 20, 20], [20, 230, 20], [20, 20, 230]], np.uint8)
 MILLIMETRES = np.array([1000, 1500, 2200], np.uint16)

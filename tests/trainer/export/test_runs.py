@@ -10,8 +10,8 @@ from pairloom.cli import main
 from pairloom.curation.models.devices import Device
 from pairloom.curation.models.encoder import Encoder
 from pairloom.trainer.export.exporting import as_reference
+from pairloom.trainer.loading import load_model
 from pairloom.trainer.local import train_locally
-from pairloom.trainer.students import load_model
 from tests import drawing
 from tests.trainer.small import small
 
