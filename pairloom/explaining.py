@@ -7,7 +7,7 @@ import pyarrow.compute as pc
 from pairloom.curation.dataset import explain as of_dataset
 from pairloom.curation.dataset.reader import Dataset, open_dataset
 from pairloom.curation.errors import UsageError
-from pairloom.curation.report.text import story_text
+from pairloom.curation.report.text import counted, story_text
 from pairloom.curation.storage import Location, Store
 from pairloom.trainer.runs import Run, is_run, open_run
 
@@ -35,7 +35,7 @@ def explanation_text(story: dict[str, Any]) -> str:
         return story_text(story)
     if not training["times"]:
         return f"{story_text(story)}\n\nThis run has not trained on it."
-    lines = ["This run trained on it {times:,} time(s), last at step {last_step:,}.".format(**training)]
+    lines = [f"This run trained on it {counted(training['times'], 'time')}, last at step {training['last_step']:,}."]
     lines.append(f"{'step':>9}{'score':>9}{'reference':>11}{'student loss':>14}  text")
     for row in training["selections"][:_ROWS_SHOWN]:
         score, reference, loss = (

@@ -12,12 +12,19 @@ from pairloom.curation.storage import Blob, Store
 from pairloom.curation.takedown.erasing import shown_rows
 from pairloom.curation.takedown.orders import REASON
 
+_SHOWN_COLUMNS = ["key", "origin", "text", "reason"]
+
 
 def store_report(store: Store, report: dict[str, Any], content: Content) -> dict[str, Blob]:
     """Gives the manifest's fields for it."""
 
+    ledgers = {home: part.ledger.path for part in content.parts for home in part.homes}
+
     def image(key: str, home: str) -> dict[str, Any]:
-        return store.read_table(content.dedup["images"][home]).filter(pc.field("key") == key).to_pylist()[0]
+        """With its first pair, whose reason may say that it must not be shown."""
+        tables = store.read_table(content.dedup["images"][home]), store.read_table(ledgers[home], _SHOWN_COLUMNS)
+        staged, pairs = (table.filter(pc.field("key") == key).slice(0, 1).to_pylist() for table in tables)
+        return staged[0] | (pairs[0] if pairs else {})
 
     report["doubtful"]["shown"] = [
         {

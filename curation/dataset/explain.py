@@ -1,7 +1,9 @@
 """The story of one URL, file, user id or key."""
 
 import os
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import reduce
 from typing import Any
 
 import pyarrow as pa
@@ -23,20 +25,24 @@ def spellings_of(name: str) -> list[str]:
 
 
 def pairs_named(dataset: Dataset, name: str) -> list[tuple[Part, pa.Table]]:
-    """The ledger rows that answer to the name, by part."""
+    """The ledger rows that answer to the name, by part. If none does, those whose file or URL ends in it."""
     spellings = pa.array(spellings_of(name))
+    found = _search(dataset, NAMING_COLUMNS, lambda column: pc.is_in(column, spellings))
+    if found := found or _search(dataset, ["origin"], lambda column: pc.ends_with(column, f"/{name}")):
+        return found
+    raise PairloomError(f"version {dataset.version} has no pair whose URL, path, source, id, key or SHA-256 is {name}")
 
+
+def _search(
+    dataset: Dataset, columns: list[str], matches: Callable[[pa.ChunkedArray], pa.ChunkedArray]
+) -> list[tuple[Part, pa.Table]]:
     def search(part: Part) -> pa.Table | None:
-        names, found = dataset.store.read_table(part.ledger.path, NAMING_COLUMNS), False
-        for column in names.columns:
-            found = pc.or_(found, pc.is_in(column, spellings))
+        found = reduce(pc.or_, map(matches, dataset.store.read_table(part.ledger.path, columns).columns))
         return dataset.store.read_table(part.ledger.path, LEDGER.names).filter(found) if pc.any(found).as_py() else None
 
     with ThreadPoolExecutor() as pool:
         results = zip(dataset.manifest.parts, pool.map(search, dataset.manifest.parts), strict=True)
-        if found := [(part, rows) for part, rows in results if rows]:
-            return found
-    raise PairloomError(f"version {dataset.version} has no pair whose URL, path, source, id, key or SHA-256 is {name}")
+        return [(part, rows) for part, rows in results if rows]
 
 
 def image_key_of(dataset: Dataset, name: str) -> str:

@@ -9,7 +9,7 @@ from PIL import Image
 from pairloom.curation.dataset.packs import pack_path
 from pairloom.curation.report import content, reasons, summary
 from pairloom.curation.report.templates import page_environment
-from pairloom.curation.report.text import evidence
+from pairloom.curation.report.text import counted, evidence
 from pairloom.curation.storage import Store
 
 _THUMBNAIL = (240, 168)
@@ -26,7 +26,9 @@ def render_page(store: Store, report: dict[str, Any]) -> str:
         return "data:image/jpeg;base64," + base64.b64encode(small.getvalue()).decode()
 
     environment = page_environment(__package__)
-    environment.filters.update(thumbnail=thumbnail, evidence=evidence, number="{:,}".format, tail=_tail)
+    environment.filters.update(
+        thumbnail=thumbnail, evidence=evidence, counted=counted, number="{:,}".format, tail=_tail
+    )
     return environment.get_template("report.html").render(
         report=report,
         meanings=reasons.MEANINGS,

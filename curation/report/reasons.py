@@ -1,4 +1,6 @@
-"""What the ledger's reasons mean, for people. Those not listed, such as http_404, explain themselves."""
+"""What the ledger's reasons mean, for people. Those not listed explain themselves."""
+
+from http import HTTPStatus
 
 MEANINGS = {
     "exact_duplicate": "the same pixels as the survivor, from another origin",
@@ -33,6 +35,7 @@ MEANINGS = {
     "truncated_image": "the file ends before the picture does",
     "corrupt_image": "the file is damaged",
     "too_many_pixels": "refused before decoding",
+    **{f"http_{status.value}": f"the host answered: {status.phrase}" for status in HTTPStatus},
 }
 
 # A report travels, so it never shows what the dataset was told to keep out.

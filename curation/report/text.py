@@ -7,18 +7,21 @@ from typing import Any
 from pairloom.curation.report.reasons import MEANINGS
 
 
+def counted(count: int, noun: str, plural: str | None = None) -> str:
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
 def headline(report: dict[str, Any]) -> str:
     verdicts = ", ".join(f"{count:,} {verdict}" for verdict, count in report["verdicts"].items())
-    shards = f"{report['shards']:,} shard{'s' * (report['shards'] != 1)}"
-    lines = [f"Version {report['version']}: {report['samples']:,} samples in {shards}."]
-    lines.append(f"{report['pairs']:,} pairs: {verdicts}.")
+    samples, shards, pairs = (counted(report[f"{noun}s"], noun) for noun in ("sample", "shard", "pair"))
+    lines = [f"Version {report['version']}: {samples} in {shards}.", f"{pairs}: {verdicts}."]
     if regions := report.get("regions"):
-        lines.append(f"{regions['count']:,} regions in {regions['samples']:,} samples.")
+        lines.append(f"{counted(regions['count'], 'region')} in {counted(regions['samples'], 'sample')}.")
         if unread := sum(regions["unread_texts"].values()):
             lines[-1] += f" The detector reads English only, so {unread:,} texts were not searched."
     if since := (changes := report["changes"])["since"]:
         added, removed = changes["samples_added"], changes["samples_removed"]
-        lines.append(f"Since version {since}: {added:,} samples added, {removed:,} removed.")
+        lines.append(f"Since version {since}: {counted(added, 'sample')} added, {removed:,} removed.")
     return "\n".join(lines)
 
 
@@ -46,7 +49,7 @@ def evidence(detail: str | None) -> str:
 
 def estimate_text(estimate: dict[str, Any]) -> str:
     verdicts = ", ".join(f"{count:,} {verdict}" for verdict, count in estimate["verdicts"].items())
-    sizes = (f"{estimate[name] / 1e6:,.0f} MB" for name in ("published_bytes", "total_bytes"))
+    sizes = (f"{estimate[name] / 1e6:,.1f} MB" for name in ("published_bytes", "total_bytes"))
     return "\n".join(
         [
             f"From {estimate['rows_tried']:,} of about {estimate['rows']:,} rows, expect about:",
@@ -60,7 +63,7 @@ def estimate_text(estimate: dict[str, Any]) -> str:
 
 
 def story_text(story: dict[str, Any]) -> str:
-    lines = [f"Version {story['version']}: {story['pair_count']:,} pair(s)."]
+    lines = [f"Version {story['version']}: {counted(story['pair_count'], 'pair')}."]
     for pair in story["pairs"]:
         size = f", {pair['width']} x {pair['height']}" if pair["width"] else ""
         score = "" if pair["score"] is None else f", score {pair['score']:.3f}"

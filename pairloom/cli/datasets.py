@@ -6,8 +6,9 @@ from typing import Any
 
 import pairloom
 from pairloom.cli.options import add_command, add_dataset, add_settings, add_version, add_workers
-from pairloom.cli.output import counted, show
+from pairloom.cli.output import show
 from pairloom.curation.report import text
+from pairloom.curation.report.text import counted
 
 
 def add_commands(commands: Any) -> None:

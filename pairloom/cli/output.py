@@ -10,7 +10,3 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 def show(document: Any, text: str, as_json: bool = False) -> None:
     print(json.dumps(document, indent=2) if as_json else _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text))
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"

@@ -5,8 +5,9 @@ from typing import Any
 
 import pairloom
 from pairloom.cli.options import add_command, add_dataset, add_workers
-from pairloom.cli.output import counted, show
+from pairloom.cli.output import show
 from pairloom.curation.report import text
+from pairloom.curation.report.text import counted
 
 _MAX_LISTED = 20
 

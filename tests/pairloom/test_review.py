@@ -74,3 +74,13 @@ def test_reviews_hold_in_later_versions(dataset, tmp_path, capsys):
     assert (later.version, len(later), later.report()["reasons"]["reviewed_same"]) == (3, 3, 1)
     assert "first-reviewer found" in answer(capsys, "explain", out, "original")
     assert main(["review", str(out), "original", "other", "maybe"]) == 2
+
+
+def test_explain_finds_a_file_by_its_bare_name(tmp_path):
+    (folder := tmp_path / "photos").mkdir()
+    for seed, name in enumerate(["Foto (1).JPG", "Altes Foto (1).JPG"]):
+        (folder / name).write_bytes(jpeg(seed))
+    dataset = pairloom.curate(folder, tmp_path / "dataset", settings={"dedup.near": False})
+    assert [pair["origin"] for pair in pairloom.explain(dataset, "Foto (1).JPG")["pairs"]] == [
+        str(folder / "Foto (1).JPG")
+    ]
