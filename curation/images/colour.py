@@ -20,13 +20,19 @@ def to_srgb(image: Image.Image, profile: bytes | None) -> np.ndarray:
     mode = "L" if image.mode in GREY_MODES else "CMYK" if image.mode == "CMYK" else "RGB"
     alpha = None
     if image.has_transparency_data:
-        image = image.convert("RGBA")
+        image = _in_mode(image, "RGBA")
         alpha = image.getchannel("A")
-    transform = srgb_transform(profile, mode)
-    image = transform.apply(image.convert(mode)) if transform else image.convert("RGB")
+    if transform := srgb_transform(profile, mode):
+        image = transform.apply(_in_mode(image, mode))
     if alpha is not None:
-        image = Image.composite(image, Image.new("RGB", image.size, "white"), alpha)
-    return np.array(image)
+        image, foreground = Image.new("RGB", image.size, "white"), image
+        image.paste(foreground, mask=alpha)
+    return np.array(_in_mode(image, "RGB"))
+
+
+def _in_mode(image: Image.Image, mode: str) -> Image.Image:
+    """`convert` copies an image that is in that mode already, and the largest take 320 MB."""
+    return image if image.mode == mode else image.convert(mode)
 
 
 @lru_cache(maxsize=32)

@@ -29,6 +29,12 @@ def as_text(cell: Any) -> str | None:
     return None if cell is None or isinstance(cell, dict | list) else str(cell)
 
 
+def as_id(cell: Any) -> str | None:
+    """pandas writes 12.0 once a column of whole numbers has a gap."""
+    text = as_text(cell)
+    return text[:-2] if text and text.endswith(".0") and text[:-2].isdigit() else text
+
+
 def as_json(cell: Any, depth: int = MAX_NESTING) -> Any:
     if isinstance(cell, str):
         return without_password(cell) if len(cell) <= MAX_URL_LENGTH else cell

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from pairloom.curation.sources.files import NotASource
 from pairloom.curation.sources.settings import SourceSettings
 
+_log = logging.getLogger(__name__)
 # In order of preference, and spelled as `_folded` leaves them.
 _URL = ("imageurl", "imgurl", "photourl", "photoimageurl", "cocourl", "imagelink", "url", "urls", "link", "src")
 _IMAGE = (
@@ -63,6 +64,9 @@ def checked_columns(names: Iterable[str], where: str, settings: SourceSettings) 
     if settings.text_columns and not columns.texts:
         wanted = ",".join(settings.text_columns)
         raise NotASource(f"{where} has no column that source.text_columns={wanted} names; it has {_listed(names)}")
+    if columns.extra and not columns.texts:
+        advice = "name one with --set source.text_columns=NAME"
+        _log.warning("%s has no text column among %s; %s", where, _listed(columns.extra), advice)
     spellings = set(map(_folded, names))
     named = (
         settings.url_column,
@@ -73,7 +77,7 @@ def checked_columns(names: Iterable[str], where: str, settings: SourceSettings) 
     )
     for name in named:
         if name and _folded(name) not in spellings:
-            logging.getLogger(__name__).warning("%s has no column %r; it has %s", where, name, _listed(names))
+            _log.warning("%s has no column %r; it has %s", where, name, _listed(names))
     return columns
 
 

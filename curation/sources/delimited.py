@@ -8,15 +8,15 @@ from itertools import islice
 from typing import Any
 
 from pairloom.curation.errors import RowFailure
-from pairloom.curation.sources.columns import columns_of
+from pairloom.curation.sources.columns import checked_columns, columns_of
 from pairloom.curation.sources.files import NotASource
 from pairloom.curation.sources.header import (
     SAMPLE_ROWS,
     Header,
-    checked_header,
     inferred_header,
     named_header,
     names_an_image,
+    required_header,
 )
 from pairloom.curation.sources.lines import Lines, file_encoding, opened, pieces
 from pairloom.curation.sources.records import MAX_ROW_LENGTH, row_too_long
@@ -35,7 +35,7 @@ def plan(file: SourceFile) -> Iterator[Piece]:
         sample = [line[: csv.field_size_limit()] for line in islice(lines, SAMPLE_ROWS)]
     delimiter, header = _layout(sample, file)
     layout = {"encoding": encoding, "delimiter": delimiter, "names": header.names}
-    holds_images = bool(columns_of(tuple(header.names), file.settings).image)
+    holds_images = bool(checked_columns(header.names, file.url, file.settings).image)
     with opened(file, encoding) as lines:
         for _ in range(header.skip):
             lines.read()
@@ -70,7 +70,7 @@ def _layout(sample: list[str], file: SourceFile) -> tuple[str, Header]:
         delimiter = max(headers, key=lambda key: (len(headers[key].names), headers[key].evidence))
     else:
         delimiter = max(grids, key=lambda key: len(grids[key][0]))
-    return delimiter, checked_header(headers.get(delimiter), grids[delimiter][:3], file.url, file.settings)
+    return delimiter, required_header(headers.get(delimiter), grids[delimiter][:3], file.url)
 
 
 def _is_plain_list(sample: list[str], path: str) -> bool:

@@ -14,7 +14,7 @@ from pairloom.curation.errors import PairloomError
 from pairloom.curation.sources.columns import checked_columns
 from pairloom.curation.sources.encoding import decoded
 from pairloom.curation.sources.files import NotASource, Volume, suffix_of
-from pairloom.curation.sources.header import SAMPLE_ROWS, checked_header, inferred_header, named_header
+from pairloom.curation.sources.header import SAMPLE_ROWS, inferred_header, named_header, required_header
 from pairloom.curation.sources.json_lines import as_cells
 from pairloom.curation.sources.rows import Row, content_stamp
 from pairloom.curation.sources.settings import SourceSettings
@@ -118,7 +118,7 @@ def _workbook_rows(file: SourceFile) -> Iterator[Row]:
     }
     headers = {title: named_header(grid, file.settings) or inferred_header(grid) for title, grid in grids.items()}
     for title in [title for title in sheets if headers[title]] or list(sheets)[:1]:
-        names, skip, _ = checked_header(headers[title], grids[title], file.url, file.settings)
+        names, skip, _ = required_header(headers[title], grids[title], file.url)
         for number, values in enumerate(sheets[title][skip:], skip + 1):
             if values:
                 unnamed = [f"column{position + 1}" for position in range(len(names), len(values))]

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from itertools import takewhile
 from typing import NamedTuple
 
-from pairloom.curation.sources.columns import checked_columns, columns_of, no_image_column
+from pairloom.curation.sources.columns import columns_of, no_image_column
 from pairloom.curation.sources.files import IMAGE_SUFFIXES, suffix_of
 from pairloom.curation.sources.rows import WEB_URL
 from pairloom.curation.sources.settings import SourceSettings
@@ -72,10 +72,9 @@ def inferred_header(grid: Grid) -> Header | None:
     return Header(names, 0, counts[image])
 
 
-def checked_header(header: Header | None, grid: Grid, where: str, settings: SourceSettings) -> Header:
+def required_header(header: Header | None, grid: Grid, where: str) -> Header:
     if header is None:
         raise no_image_column(max(grid, key=lambda row: sum(map(bool, row)), default=[]), where)
-    checked_columns(header.names, where, settings)
     return header
 
 

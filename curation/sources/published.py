@@ -3,6 +3,9 @@
 from collections.abc import Iterator
 from typing import Any
 
+import pyarrow as pa
+
+from pairloom.curation.dataset.packs import read_jpegs
 from pairloom.curation.dataset.reader import open_dataset
 from pairloom.curation.errors import PairloomError
 from pairloom.curation.sources.records import Caption, Record
@@ -26,9 +29,8 @@ def read(folder: SourceFile, address: str) -> Iterator[Record]:
     store = Store(folder.url)
     try:
         for batch in store.read_table(address).to_batches(_BATCH_ROWS):
-            samples = batch.to_pylist()
-            jpegs = store.read_ranges([(sample["shard"], sample["offset"], sample["length"]) for sample in samples])
-            for sample, jpeg in zip(samples, jpegs, strict=True):
+            jpegs = read_jpegs(store, pa.Table.from_batches([batch]))
+            for sample, jpeg in zip(batch.to_pylist(), jpegs, strict=True):
                 yield Record(
                     source=f"{folder.url}#{sample['sample']}",
                     origin=sample["origin"],

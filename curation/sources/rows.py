@@ -11,7 +11,7 @@ from urllib.parse import urljoin
 from pairloom.curation.credentials import without_password
 from pairloom.curation.errors import RowFailure
 from pairloom.curation.fetching.urls import MAX_URL_LENGTH
-from pairloom.curation.sources.cells import as_captions, as_json, as_text
+from pairloom.curation.sources.cells import as_captions, as_id, as_json, as_text
 from pairloom.curation.sources.columns import Columns, columns_of
 from pairloom.curation.sources.files import IMAGE_SIGNATURE, IMAGE_SUFFIXES, check_size, suffix_of
 from pairloom.curation.sources.records import Record
@@ -69,7 +69,7 @@ def describe(record: Record, cells: Mapping[str, Any], columns: Columns) -> None
         if not captions and (cell if isinstance(cell, dict | list) else as_text(cell)):
             kept += (name,)
     if columns.id:
-        record.id = as_text(cells[columns.id])
+        record.id = as_id(cells[columns.id])
     if kept:
         record.extra = json.dumps({name: as_json(cells[name]) for name in kept}, ensure_ascii=False)
 

@@ -1,6 +1,7 @@
 """The language of a caption, as an ISO 639 code."""
 
 import re
+import unicodedata
 from functools import lru_cache
 
 import pycld2
@@ -30,9 +31,9 @@ def language_code(tag: str | None) -> str | None:
     """`en-US`, `eng_Latn` and `English` are all `en`. None for what names no language."""
     if not tag:
         return None
-    tag = tag.strip().lower()
+    tag = unicodedata.normalize("NFKC", tag).strip().lower()
     # `ga` is Irish, although a language is called Ga.
-    code = re.split(r"[-_,; ]", _BY_NAME.get(tag, tag) if len(tag) > 2 else tag)[0]
+    code = re.split(r"[-_,;. ]", _BY_NAME.get(tag, tag) if len(tag) > 2 else tag)[0]
     code = _USUAL.get(code, code)
     if code in _NOT_LANGUAGES or not re.fullmatch("[a-z]{2,3}", code):
         return None

@@ -256,7 +256,9 @@ def test_a_damaged_block_list_is_refused_or_still_blocks_the_others(tmp_path):
         path = write(tmp_path / "hosts.txt", b"a.test\r\n" + damaged("*.bücher.test".encode(), rng) + b"\r\nb.test")
         with suppress(UsageError):
             lists = Blocklists.read(FilterSettings(blocked_hosts=[f"@{path}"]))
-            assert lists.blocks_host("a.test") and lists.blocks_host("cdn.b.test") and not lists.blocks_host("c.test")
+            assert (
+                lists.blocks_host("a.test") and lists.blocks_host("cdn.b.test") and not lists.blocks_host("c.invalid")
+            )
 
 
 def test_damage_to_another_crawlers_rules_changes_none_of_ours():

@@ -4,16 +4,17 @@ import subprocess
 import sys
 import threading
 from contextlib import ExitStack
+from itertools import pairwise
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
-import pytest
 
 import pairloom
-from pairloom.curation.errors import PairloomError
+from tests import commands
 from tests.curation.fetching.conftest import no_proxy_from_outside  # noqa: F401
-from tests.curation.fetching.web import Site, hang, picture, redirect, slow_picture, status
+from tests.curation.fetching.web import Site, endless, hang, picture, redirect, slow_picture, status
+from tests.curation.sources.making import warc_of, write
 
 
 def listed(path, urls):
@@ -82,11 +83,45 @@ def test_the_host_limit_holds_for_redirects_when_workers_outnumber_it(tmp_path):
         assert target.image_hits() == {"/0.jpg": 1}
 
 
+def test_the_ledger_and_the_report_say_what_became_of_each_link_of_a_page(tmp_path):
+    routes = {
+        "/robots.txt": b"User-agent: *\nDisallow: /private/",
+        "/7.jpg": endless(b"x", 1),
+        "/tagged": status(200, {"X-Robots-Tag": "noai"}, picture(300)),
+        **{path: redirect(onward) for path, onward in pairwise(["/hop1", "/hop2", "/hop3", "/301.jpg"])},
+        "/loop": redirect("/loop"),
+    }
+    with Site(routes) as site:
+        followed = {
+            "../201.jpg": ("/media/201.jpg", "kept"),
+            "/202.jpg": ("/202.jpg", "kept"),
+            f"//127.0.0.1:{site.server_port}/203.jpg": ("/203.jpg", "kept"),
+            "204.jpg": ("/media/today/204.jpg", "kept"),
+            "/private/1.jpg": ("/private/1.jpg", "robots_disallowed"),
+            "/tagged": ("/tagged", "opted_out"),
+            "/hop1": ("/hop1", "kept"),
+            "/loop": ("/loop", "too_many_redirects"),
+            "/7.jpg": ("/7.jpg", "timeout"),
+        }
+        links = [*followed, "data:image/gif;base64,R0", "a.svg", "b.svg", *site.urls(200)]
+        page = '<base href="/media/today/">' + "".join(f'<img src="{link}">' for link in links)
+        source = write(tmp_path / "a.warc.gz", warc_of([(f"{site.url}/news/page.html", {}, page.encode())]))
+        dataset = curate([source], tmp_path / "out", workers=1, fetch__timeout=5)
+    assert [(path, fates(dataset)[site.url + path]) for path, _ in followed.values()] == list(followed.values())
+    assert dataset.ledger()["final_url"].drop_null().to_pylist() == [f"{site.url}/301.jpg"]
+    assert not any(path.startswith("/private") for path in site.hits) and len(dataset) == 204
+    once = ["robots_disallowed", "opted_out", "too_many_redirects", "timeout", "inline_image"]
+    assert dataset.report()["reasons"] == dict.fromkeys(once, 1) | {"vector_image": 2}
+
+
 def test_an_outage_fails_the_job_and_a_rerun_fetches_the_rest(tmp_path):
-    with Site({f"/{number}.jpg": status(502) for number in range(10, 20)}) as site:
-        source = listed(tmp_path / "urls.parquet", site.urls(20))
-        with pytest.raises(PairloomError, match=r"10 of 20 URLs failed for a passing cause \(10 http_502\)"):
-            curate([source], tmp_path / "out")
+    def down(request):
+        request.close_connection = True
+
+    with Site({f"/{number}.jpg": down for number in range(10, 20)}) as site:
+        source, options = listed(tmp_path / "urls.parquet", site.urls(20)), ["--set=fetch.allow_private=true"]
+        failed = commands.run("curate", source, "--out", tmp_path / "out", "--workers=1", *options, expect=1)
+        assert "10 of 20 URLs failed for a passing cause (10 connection_error)" in failed.stderr
         site.hits.clear()
         site.routes = {"/robots.txt": status(404)}
         dataset = curate([source], tmp_path / "out")

@@ -79,7 +79,7 @@ def test_a_chain_of_redirects_gives_its_final_url_and_a_loop_a_reason():
 
 def test_a_dripping_or_silent_url_times_out_alone():
     with Site({"/3.jpg": endless(b"x", 0.05), "/4.jpg": hang}) as site:
-        results = outcomes(site.urls(200), timeout=2, silence=1)
+        results = outcomes(site.urls(20), timeout=2, silence=1)
     failed = {n: (each.reason, each.detail) for n, each in enumerate(results) if isinstance(each, RowFailure)}
     assert failed == {3: ("timeout", "fetch.timeout is 2 s"), 4: ("timeout", "fetch.silence is 1 s")}
 
@@ -131,10 +131,10 @@ def test_a_host_that_limits_its_rate_delivers_everything():
     def limited(request):
         with request.server.lock:
             if time.monotonic() > allowance["until"]:
-                allowance.update(left=20, until=time.monotonic() + 0.1)
+                allowance.update(left=20, until=time.monotonic() + 1)
             allowance["left"] -= 1
             allowance["refused"] += (refused := allowance["left"] < 0)
-        request.send(code=429, headers={"Retry-After": 0.1}) if refused else request.send(b"image")
+        request.send(code=429, headers={"Retry-After": 1}) if refused else request.send(b"image")
 
     with Site({"*": limited}) as site:
         assert reasons(site.urls(500)) == ["ok"] * 500

@@ -55,7 +55,7 @@ def test_two_line_values_arrive_whole_across_splits(tmp_path, form):
     records = records_of(path)
     malformed = records.pop(2000)
 
-    assert len(splits_of(path)) >= 8
+    assert len(splits_of(path)) >= 8 and (form != "utf-8" or len(content) > 5_000_000)
     assert (malformed.failure.reason, malformed.source) == ("malformed_row", f"{path}#4002")
     assert [(record.url, record.captions[0].text) for record in records] == pairs
     assert records[-1].source == f"{path}#{2 * count + 1}"
@@ -132,12 +132,14 @@ def test_utf16_without_a_mark_asks_for_the_setting(tmp_path):
     assert pairs_of(path, encoding="utf-16-le") == PAIRS
 
 
-def test_unknown_columns_are_listed_and_can_be_mapped(tmp_path):
-    path = write(tmp_path / "list.csv", f"Nr,Adresse,Deutsch,Englisch,Preis\n7,{A},Hund,dog,3\n8,{B},Katze,,4\n")
+def test_unknown_columns_are_listed_and_can_be_mapped(tmp_path, caplog):
+    path = write(tmp_path / "list.csv", f"Nr,Adresse,Deutsch,Englisch,Preis\n7.0,{A},Hund,dog,3\n8,{B},Katze,,4\n")
     with pytest.raises(PairloomError, match=r"'Adresse', 'Deutsch'.*source\.url_column"):
         splits_of(path)
     with pytest.raises(PairloomError, match="text_columns=Dutsch"):
         splits_of(path, url_column="adresse", text_columns=["Dutsch"])
+    assert pairs_of(path, url_column="adresse") == [(A,), (B,)]
+    assert "no text column among 'Nr', 'Deutsch', 'Englisch', 'Preis'" in caplog.text
     mapping = {"url_column": "adresse", "text_columns": ["Deutsch", "Englisch"], "id_column": "nr"}
     assert pairs_of(path, **mapping) == [(A, "Hund", "dog"), (B, "Katze")]
     first = records_of(path, **mapping)[0]

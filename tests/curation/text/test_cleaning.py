@@ -134,7 +134,9 @@ def test_a_given_language_is_respected(given_lang, expected):
     assert cleaned("A brown dog runs across the field", given_lang).lang == expected
 
 
-@pytest.mark.parametrize("spellings", ["ga gle Irish", "tl fil tgl_Latn", "no nb nob", "ar arb_Arab", "sw swh", "bh"])
+@pytest.mark.parametrize(
+    "spellings", ["ga gle Irish", "tl fil tgl_Latn", "no nb nob", "ar arb_Arab", "sw swh ｓｗ SW.", "bh"]
+)
 def test_the_language_filter_and_the_ledger_spell_a_language_alike(spellings):
     usual, *others = spellings.split()
     assert {cleaned("A brown dog", tag).lang for tag in (usual, *others)} == {usual}
