@@ -19,6 +19,7 @@ import psutil
 
 import pairloom
 from pairloom.curation.config import resolve
+from pairloom.curation.storage import Store
 from pairloom.trainer.settings import TrainSettings
 
 WARM_UP = 2
@@ -40,11 +41,18 @@ def settings_for(arguments: argparse.Namespace, changes: dict[str, object]) -> T
 
 def write_peer_model(arguments: argparse.Namespace, folder: Path) -> None:
     from pairloom.trainer.export.formats import open_clip_files
+    from pairloom.trainer.export.writing import write_files
     from pairloom.trainer.students import initial_model
 
     model = initial_model(settings_for(arguments, {}).model, pairloom.open_dataset(arguments.dataset), seed=0)
-    for name, content in open_clip_files(model):
-        (folder / name).write_bytes(content)
+    write_files(Store(folder), open_clip_files(model))
+
+
+def peer_options(dataset: pairloom.Dataset, model: Path, batch: int, pairs: int) -> list[str]:
+    data = ["--train-data", "::".join(dataset.shards), "--dataset-type=webdataset", "--dataset-resampled"]
+    sizes = [f"--train-num-samples={pairs}", f"--batch-size={batch}", "--workers=1", "--epochs=1"]
+    update = ["--siglip", "--lr=1e-5", "--grad-clip-norm=1", "--opt-kwargs", "fused=True", "--device=cpu"]
+    return [*data, *sizes, *update, f"--model=local-dir:{model}", f"--logs={tempfile.mkdtemp(dir=model)}"]
 
 
 def contend(arguments: argparse.Namespace) -> None:
@@ -78,11 +86,8 @@ def contend(arguments: argparse.Namespace) -> None:
     else:
         from open_clip_train.main import main as open_clip_main
 
-        data = ["--train-data", "::".join(dataset.shards), "--dataset-type=webdataset", "--dataset-resampled"]
-        sizes = ["--train-num-samples=1000000", f"--batch-size={arguments.batch}", "--workers=1", "--epochs=1"]
-        update = ["--siglip", "--lr=1e-5", "--grad-clip-norm=1", "--opt-kwargs", "fused=True", "--device=cpu"]
-        model = [f"--model=local-dir:{folder}", f"--logs={tempfile.mkdtemp(dir=folder)}"]
-        open_clip_main([*data, *sizes, *update, *model, *PEER_FLAGS[arguments.contender]])
+        options = peer_options(dataset, folder, arguments.batch, 1_000_000)
+        open_clip_main([*options, *PEER_FLAGS[arguments.contender]])
 
 
 def main() -> None:

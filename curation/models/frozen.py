@@ -12,6 +12,8 @@ from pairloom.curation.models.siglip import Siglip
 from pairloom.curation.models.vision import Patches, Stem, image_features
 from pairloom.curation.models.weight_names import Layer, block_weights, layer_weights
 
+_POOL_LAYERS = ("q", "kv", "proj", "norm", "mlp.fc1", "mlp.fc2")
+
 
 class _Block:
     def __init__(self, layers: Sequence[Layer], heads: int, arithmetic: Arithmetic) -> None:
@@ -57,13 +59,9 @@ class ImageTower:
         self._stem = Stem(*arithmetic.placed(layer_weights(trunk, "patch_embed.proj.*")), trunk["pos_embed"].to(place))
         blocks = [block_weights(model.weights, "visual", number) for number in range(shape.depth)]
         self._blocks = _blocks(blocks, shape.heads, arithmetic, int8)
-        self._norm, self._query_1D = (
-            arithmetic.norm(layer_weights(trunk, "norm.*")),
-            trunk["attn_pool.latent"][0].to(place),
-        )
-        pool = [
-            layer_weights(trunk, f"attn_pool.{name}.*") for name in ("q", "kv", "proj", "norm", "mlp.fc1", "mlp.fc2")
-        ]
+        self._norm = arithmetic.norm(layer_weights(trunk, "norm.*"))
+        self._query_1D = trunk["attn_pool.latent"][0].to(place)
+        pool = [layer_weights(trunk, f"attn_pool.{name}.*") for name in _POOL_LAYERS]
         self._pool = _Pool(pool, shape.heads, arithmetic)
 
     def __call__(self, pixels: torch.Tensor) -> torch.Tensor:
@@ -92,9 +90,8 @@ class BackboneTower:
 class TextTower:
     def __init__(self, model: Siglip, arithmetic: Arithmetic, int8: bool) -> None:
         shape, weights, place = model.architecture.text, model.weights, arithmetic.device.torch
-        self._table, self._positions = (
-            weights[f"text.{name}"].to(place) for name in ("token_embedding.weight", "positional_embedding")
-        )
+        self._table = weights["text.token_embedding.weight"].to(place)
+        self._positions = weights["text.positional_embedding"].to(place)
         *blocks, (norm, qkv, *rest) = (block_weights(weights, "text", number) for number in range(shape.depth))
         self._blocks = _blocks(blocks, shape.heads, arithmetic, int8)
         # Only the last position is pooled, so the last block computes no other.

@@ -72,10 +72,10 @@ def _loaded(name: str) -> tuple["Siglip", int | None]:
 def _write(model: "Siglip", source: str, step: int | None, store: Store, format: str) -> None:
     from pairloom.trainer.export.card import model_card
     from pairloom.trainer.export.formats import open_clip_files, transformers_files
+    from pairloom.trainer.export.writing import write_files
 
     # An export that is stopped half way must not load as a mixture of two models.
     store.remove(_FILES[format][-1])
     store.write(_CARD, model_card(model, format, source, None if step is None else open_run(source).record, step))
-    for name, content in (transformers_files if format == "transformers" else open_clip_files)(model):
-        store.write(name, content)
+    write_files(store, (transformers_files if format == "transformers" else open_clip_files)(model))
     store.remove(INCOMPLETE)

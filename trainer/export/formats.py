@@ -5,17 +5,16 @@ from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Any
 
-import safetensors.torch
 from tokenizers import Regex, Tokenizer, normalizers
 
-from pairloom.curation.models.architecture import Architecture, Tower
+from pairloom.curation.models.architecture import NORM_EPSILON, Architecture, Tower
 from pairloom.curation.models.configs import TOWER_KEYS
 from pairloom.curation.models.inputs import Preprocessor
 from pairloom.curation.models.locating import OPEN_CLIP_CONFIG, OPEN_CLIP_WEIGHTS
 from pairloom.curation.models.siglip import Siglip
 from pairloom.curation.models.weight_names import Weights, to_transformers
 
-Files = Iterator[tuple[str, bytes]]
+Files = Iterator[tuple[str, bytes | Weights]]
 _HALF = [0.5, 0.5, 0.5]
 
 
@@ -42,8 +41,8 @@ def transformers_files(model: Siglip) -> Files:
     yield "tokenizer.json", tokenizer.to_str().encode()
     yield "tokenizer_config.json", _json(tokenizer_config)
     yield "preprocessor_config.json", _json(processor | sizes)
-    yield "model.safetensors", _saved(to_transformers(model.weights, shape, naflex=bool(naflex)))
-    yield "config.json", _json(_transformers_config(model, family, _end_id(preprocessor)))
+    yield "model.safetensors", to_transformers(model.weights, shape, naflex=bool(naflex))
+    yield "config.json", _json(_transformers_config(model, family, tokenizer))
 
 
 def open_clip_files(model: Siglip) -> Files:
@@ -58,25 +57,29 @@ def open_clip_files(model: Siglip) -> Files:
     ours = {"architecture": asdict(shape), "resample": preprocessor.resample, "length": naflex and naflex.length}
     yield "tokenizer.json", tokenizer.to_str().encode()
     yield "tokenizer_config.json", _json(_tokenizer_config(preprocessor, tokenizer))
-    yield OPEN_CLIP_WEIGHTS, _saved(model.weights)
+    yield OPEN_CLIP_WEIGHTS, model.weights
     yield OPEN_CLIP_CONFIG, _json({"model_cfg": config, "preprocess_cfg": preprocess, "pairloom": ours})
 
 
-def _transformers_config(model: Siglip, family: str, end_id: int) -> dict[str, Any]:
+def _transformers_config(model: Siglip, family: str, tokenizer: Tokenizer) -> dict[str, Any]:
     shape, kind = model.architecture, family.lower()
 
     def tower(name: str, sizes: Tower) -> dict[str, Any]:
         named = {theirs: getattr(sizes, ours) for ours, theirs in TOWER_KEYS.items()}
-        return {"model_type": f"{kind}_{name}_model", "hidden_act": "gelu_pytorch_tanh", "layer_norm_eps": 1e-6} | named
+        return {
+            "model_type": f"{kind}_{name}_model",
+            "hidden_act": "gelu_pytorch_tanh",
+            "layer_norm_eps": NORM_EPSILON,
+        } | named
 
     positions = {"num_patches": shape.patches} if model.preprocessor.naflex else {"image_size": shape.image_size}
     text = {
         "vocab_size": shape.vocabulary,
         "max_position_embeddings": shape.context_length,
         "projection_size": shape.vision.width,
-        "pad_token_id": model.preprocessor.pad_id,
+        "pad_token_id": tokenizer.token_to_id(model.preprocessor.pad_token),
         "bos_token_id": None,
-        "eos_token_id": end_id,
+        "eos_token_id": _end_id(tokenizer),
     }
     return {
         "architectures": [f"{family}Model"],
@@ -109,7 +112,7 @@ def _tokenizer_config(preprocessor: Preprocessor, tokenizer: Tokenizer) -> dict[
     return {
         "tokenizer_class": "PreTrainedTokenizerFast",
         "pad_token": preprocessor.pad_token,
-        "eos_token": tokenizer.id_to_token(_end_id(preprocessor)),
+        "eos_token": tokenizer.id_to_token(_end_id(tokenizer)),
         # No attention mask: the text tower was trained to attend to its padding.
         "model_input_names": ["input_ids"],
         "model_max_length": preprocessor.context_length,
@@ -120,12 +123,8 @@ def _tokenizer_config(preprocessor: Preprocessor, tokenizer: Tokenizer) -> dict[
     }
 
 
-def _end_id(preprocessor: Preprocessor) -> int:
-    return int(preprocessor.tokens([""])[0, 0])
-
-
-def _saved(weights: Weights) -> bytes:
-    return safetensors.torch.save({name: tensor.contiguous() for name, tensor in weights.items()}, {"format": "pt"})
+def _end_id(tokenizer: Tokenizer) -> int:
+    return tokenizer.encode("").ids[0]
 
 
 def _json(value: dict[str, Any]) -> bytes:

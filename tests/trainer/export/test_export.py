@@ -16,8 +16,10 @@ from pairloom.curation.models.reference import pin_reference
 from pairloom.curation.models.released import load_released
 from pairloom.curation.models.resolution import as_naflex
 from pairloom.curation.models.siglip import Siglip
+from pairloom.curation.storage import Store
 from pairloom.trainer.export.exporting import export
 from pairloom.trainer.export.formats import open_clip_files
+from pairloom.trainer.export.writing import write_files
 from tests import drawing
 
 IMAGES = [Image.open(io.BytesIO(drawing.jpeg(seed))).resize(size) for seed, size in enumerate([(90, 40), (33, 200)])]
@@ -40,8 +42,7 @@ KINDS = {
 def sources(reference, tmp_path_factory):
     folders = {kind: tmp_path_factory.mktemp("source") for kind in KINDS}
     for kind, change in KINDS.items():
-        for name, content in open_clip_files(change(load_released(Path(reference)))):
-            (folders[kind] / name).write_bytes(content)
+        write_files(Store(folders[kind]), open_clip_files(change(load_released(Path(reference)))))
     return {kind: str(folder) for kind, folder in folders.items()}
 
 
@@ -66,6 +67,7 @@ def test_export_gives_our_embeddings_there_and_back_here(sources, tmp_path, kind
     assert (back.architecture, back.preprocessor.naflex) == (source.architecture, naflex)
     torch.testing.assert_close(back.towers.state_dict(), source.towers.state_dict(), rtol=0, atol=0)
     np.testing.assert_array_equal(back.preprocessor.tokens(TEXTS), source.preprocessor.tokens(TEXTS))
+    assert len({file.stat().st_mode for file in Path(folder).iterdir()}) == 1
 
     pinned = pin_reference(folder, "float32", None)
     images, texts = in_pairloom(folder, IMAGES[:1], ["A dog", "A cat"])
