@@ -18,6 +18,7 @@ _BLOCK = tarfile.BLOCKSIZE
 _READ_BYTES, _BUILT_BYTES = 16 << 20, 4 << 20
 _ENTRY_OVERHEAD = 5 * _BLOCK
 _SIZE_DIGITS, _CHECKSUM_DIGITS = slice(124, 135), slice(148, 154)
+_SUFFIX = slice(NAME_LENGTH, NAME_LENGTH + 8)
 _PADDINGS = pa.array([bytes(length) for length in range(_BLOCK)])
 
 
@@ -35,6 +36,22 @@ def write_shard(store: Store, samples: pa.Table) -> tuple[Blob, pa.Array]:
                 upload.write(_bytes_of(entries))
         upload.write(bytes(2 * _BLOCK))
         return upload.commit_by_content("shards", ".tar"), pa.array(np.concatenate(offsets))
+
+
+def holds_images(store: Store, shard: str, samples: pa.Table) -> bool:
+    """Whether the tar's JPEGs are just these, under their keys and where `offset` and `length` say."""
+    found, starts = [np.empty((0, _BLOCK), np.uint8)], [np.empty(0, np.int64)]
+    with store.fs.open(store.path(shard)) as file:
+        while content := file.read(_READ_BYTES):
+            blocks = np.frombuffer(content, np.uint8).reshape(-1, _BLOCK)
+            rows = np.flatnonzero(blocks[:, _SUFFIX].view("S8")[:, 0] == b".jpg")
+            found.append(blocks[rows])
+            starts.append(file.tell() - len(content) + (rows + 1) * _BLOCK)
+    samples = samples.sort_by("offset")
+    expected = _bytes_of(_headers(samples["sample"].combine_chunks(), "jpg", samples["length"].to_numpy()))
+    return np.array_equal(np.concatenate(starts), samples["offset"]) and np.concatenate(found).tobytes() == bytes(
+        expected
+    )
 
 
 def _batches(samples: pa.Table, overhead: int, size: int) -> Iterator[pa.Table]:

@@ -1,6 +1,5 @@
 """Checks that a version is whole, and that its files agree with each other."""
 
-import tarfile
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
@@ -8,12 +7,13 @@ import pyarrow.compute as pc
 
 from pairloom.curation.dataset.manifest import Part
 from pairloom.curation.dataset.reader import Dataset
+from pairloom.curation.dataset.shards import holds_images
 from pairloom.curation.errors import PairloomError
 from pairloom.curation.progress import progress_bar
 from pairloom.curation.storage import Blob, Store
 from pairloom.curation.tables import vector_matrix
 
-_THREADS = 8
+_THREADS = 4
 
 
 def problems(dataset: Dataset) -> list[str]:
@@ -47,8 +47,8 @@ def _disagreements(store: Store, part: Part) -> Iterator[str]:
     ledger = store.read_table(part.ledger.path, ["sample"])
     if len(ledger) != part.pair_count:
         yield f"{part.ledger.path} has {len(ledger):,} rows, not {part.pair_count:,}"
-    samples = store.read_table(part.samples.path, ["sample", "offset", "length"]).to_pylist() if part.samples else []
-    keys = [sample["sample"] for sample in samples]
+    samples = store.read_table(part.samples.path, ["sample", "offset", "length"]) if part.samples else None
+    keys = samples["sample"].to_pylist() if samples else []
     if len(keys) != part.sample_count or set(keys) != set(pc.drop_null(ledger["sample"]).to_pylist()):
         yield f"{part.ledger.path} and its samples table name different samples"
     if part.embeddings and store.read_table(part.embeddings.path, ["sample"])["sample"].to_pylist() != keys:
@@ -60,8 +60,5 @@ def _disagreements(store: Store, part: Part) -> Iterator[str]:
         x0, y0, x1, y1 = vector_matrix(regions["box"]).T
         if not ((x0 >= 0) & (x0 < x1) & (x1 <= 1) & (y0 >= 0) & (y0 < y1) & (y1 <= 1)).all():
             yield f"{part.regions.path} holds a box that is empty or leaves its image"
-    if part.shard:
-        with store.fs.open(store.path(part.shard.path)) as file, tarfile.open(fileobj=file, mode="r:") as tar:
-            stored = {(member.name, member.offset_data, member.size) for member in tar if member.name.endswith(".jpg")}
-        if stored != {(f"{sample['sample']}.jpg", sample["offset"], sample["length"]) for sample in samples}:
-            yield f"{part.shard.path} does not hold the images that its samples table lists"
+    if part.shard and not (samples and holds_images(store, part.shard.path, samples)):
+        yield f"{part.shard.path} does not hold the images that its samples table lists"

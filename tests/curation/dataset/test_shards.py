@@ -1,4 +1,6 @@
 import json
+import os
+import shutil
 import subprocess
 import sys
 import tarfile
@@ -10,10 +12,13 @@ import webdataset
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import pairloom
 from pairloom.curation.dataset.packs import image_key
 from pairloom.curation.dataset.schemas import SAMPLES
-from pairloom.curation.dataset.shards import write_shard
+from pairloom.curation.dataset.shards import holds_images, write_shard
+from pairloom.curation.dataset.verify import problems
 from pairloom.curation.storage import Store
+from pairloom.curation.tables import with_columns
 
 FIELDS = ("key", "texts", "source", "origin", "width", "height", "id", "extra")
 WORDS = st.text('a"\\/\n\x00\x1f\x7f é写😀', max_size=300)
@@ -54,6 +59,27 @@ def test_shard_is_what_tarfile_and_json_write(tmp_path_factory, samples):
     shard, offsets = write_shard(store, table.append_column("pack", table["shard"]))
     assert store.read(shard.path) == expected + bytes(1024)
     assert all(expected.startswith(jpeg, at) for (_, jpeg), at in zip(samples, offsets.to_pylist(), strict=True))
+    listed = with_columns(table, offset=offsets)
+    assert holds_images(store, shard.path, listed)
+    for wrong in (
+        pa.concat_tables([listed, listed.slice(0, 1)]),
+        listed.slice(1),
+        with_columns(listed, offset=[at + 512 for at in offsets.to_pylist()]),
+        with_columns(listed, length=[row["length"] + 1 for row in rows]),
+        with_columns(listed, sample=[image_key(b"another")] * len(rows)),
+    ):
+        assert not (wrong and holds_images(store, shard.path, wrong))
+
+
+@pytest.mark.parametrize("into_member", [-512, 100])
+def test_a_shard_cut_between_members_or_inside_one_is_reported(embedded, tmp_path, into_member):
+    shutil.copytree(embedded.url, tmp_path / "cut", ignore=shutil.ignore_patterns("staging"))
+    dataset = pairloom.open_dataset(tmp_path / "cut")
+    samples, shard = dataset.samples(), dataset.shards[0]
+    os.truncate(shard, samples["offset"][3].as_py() + into_member)
+    assert problems(dataset) == [f"{shard} is damaged: it does not match its checksum"]
+    with pytest.raises(OSError, match=f"{shard} is cut short"):
+        dataset.jpegs(samples)
 
 
 def test_webdataset_reads_what_the_tables_say(embedded):
