@@ -1,4 +1,4 @@
-import json
+import contextlib
 from pathlib import Path
 
 import pytest
@@ -9,31 +9,24 @@ from tests import drawing
 
 @pytest.fixture(scope="session")
 def reference(tmp_path_factory):
-    """A very small SigLIP with random weights, saved by Transformers itself."""
-    import torch
-    from transformers import SiglipConfig, SiglipModel
+    from tests.references import save_reference
 
-    from pairloom.trainer.students import fitted_tokenizer
+    return save_reference(tmp_path_factory.mktemp("reference"))
 
-    folder = tmp_path_factory.mktemp("reference")
-    tokenizer = fitted_tokenizer(map(drawing.caption, range(50)), 300)
-    tokenizer.save(str(folder / "tokenizer.json"))
-    tower = {"hidden_size": 32, "intermediate_size": 72, "num_hidden_layers": 2, "num_attention_heads": 2}
-    text = {"vocab_size": 300, "max_position_embeddings": 40, "bos_token_id": None, "eos_token_id": 1}
-    torch.manual_seed(0)
-    model = SiglipModel(
-        SiglipConfig(text_config=tower | text, vision_config=tower | {"image_size": 32, "patch_size": 8})
-    )
-    with torch.no_grad():
-        # Transformers starts biases at 0 and norms at 1, which would hide a swapped pair of them.
-        for parameter in model.parameters():
-            parameter += 0.05 * torch.randn_like(parameter)
-        model.logit_scale.fill_(2.5)
-        model.logit_bias.fill_(-4.0)
-    model.save_pretrained(folder)
-    (folder / "tokenizer_config.json").write_text(json.dumps({"pad_token": "<pad>"}))
-    (folder / "preprocessor_config.json").write_text(json.dumps({"resample": 2, "size": {"height": 32, "width": 32}}))
-    return str(folder)
+
+@pytest.fixture(scope="module")
+def small_default_models(tmp_path_factory, reference):
+    """The default reference and detector are very small ones, in this process and in those that it starts."""
+    from huggingface_hub import constants
+
+    from tests.references import write_model_cache
+
+    cache = write_model_cache(tmp_path_factory.mktemp("models"), reference)
+    with pytest.MonkeyPatch.context() as patch:
+        for name, value in {"HF_HUB_CACHE": cache, "HF_HUB_OFFLINE": "1"}.items():
+            patch.setenv(name, value)
+            patch.setattr(constants, name, value)
+        yield
 
 
 @pytest.fixture(scope="session")
@@ -51,3 +44,19 @@ def real_data():
     if not folder.is_dir():
         pytest.skip("the real data is not beside this checkout")
     return folder
+
+
+@pytest.fixture(scope="module")
+def without_ray():
+    """`train` runs its loop and its scorers in this process, which saves the seconds that Ray takes to start."""
+    from pairloom import training
+    from pairloom.trainer import local
+
+    def follow(run, launch):
+        local.train_locally(pairloom.open_dataset(launch.dataset, run.record.dataset_version), run.url, launch.settings)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(training, "launch_and_follow", follow)
+        # `train` holds the run already.
+        patch.setattr(local, "claimed", contextlib.nullcontext)
+        yield

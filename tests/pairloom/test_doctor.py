@@ -6,12 +6,12 @@ import sys
 import pytest
 
 from pairloom.cli import main
-from pairloom.doctor import examine
 from pairloom.trainer.cluster.launch import NO_TELEMETRY, OWN_CLUSTER
+from tests.docs.pages import ROOT, command_in
 
 _ONE_NODE = """
 import sys, ray
-node = ray.init(address="local", num_cpus=2, resources={"trainer": 1}, include_dashboard=False)
+node = ray.init(address="local", num_cpus=2, resources={"trainer": 1, "scorer": 1}, include_dashboard=False)
 print(node["gcs_address"], flush=True)
 sys.stdin.read()
 """
@@ -44,10 +44,16 @@ def cluster(tmp_path, monkeypatch):
         yield head.stdout.readline().strip()
 
 
-def test_a_ray_cluster_is_compared_with_the_training(cluster, tmp_path):
-    def finding(**settings):
-        return examine(tmp_path, models=[], settings={"trainer_resource": "trainer", **settings}, address=cluster)[-1]
+def test_the_cluster_guide_s_command_compares_a_cluster_with_the_training(cluster, tmp_path, reference, capsys):
+    line = command_in("docs/guides/ray-cluster.md", "pairloom doctor").replace("/data", str(tmp_path))
+    line = line.replace("/etc/pairloom", f"{ROOT}/deploy/kubernetes/base/ray").replace("auto", cluster)
 
-    assert finding()[1:3] == ("ok", "1 node(s) see 1 location(s), and have room for 1 worker(s) on cpu and 1 scorer(s)")
-    too_many = finding(workers=2)
-    assert too_many.status == "failed" and "2 trainer" in too_many.detail and "add nodes" in too_many.fix
+    def finding(*more):
+        status = main([*line.split()[1:], f"--model={reference}", "--set=selection.scorers=1", "--json", *more])
+        return status, json.loads(capsys.readouterr().out)[-1]
+
+    status, fits = finding("--set=workers=1")
+    assert status == 0
+    assert fits["detail"] == "1 node(s) see 1 location(s), and have room for 1 worker(s) on cpu and 1 scorer(s)"
+    status, too_many = finding()
+    assert status == 1 and "2 trainer" in too_many["detail"] and "add nodes" in too_many["fix"]

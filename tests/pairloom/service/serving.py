@@ -80,8 +80,8 @@ class Served(Calls):
 
 
 class Inside(Calls):
-    def __init__(self, folder, database=None, **policy):
-        self.root = folder / "root"
+    def __init__(self, folder, database=None, root="root", **policy):
+        self.root = folder / root
         self.root.mkdir(exist_ok=True)
         home = Home(folder / "home")
         self.jobs = home.jobs

@@ -1,4 +1,5 @@
 import re
+import socket
 
 import pytest
 from fastapi.routing import iter_route_contexts
@@ -6,8 +7,9 @@ from fastapi.testclient import TestClient
 
 import pairloom
 from pairloom.cli import main
+from pairloom.service.server import MAX_HEADER_BYTES
 from pairloom.service.web.app import MAX_BODY_BYTES
-from tests.pairloom.service.serving import Inside, curating
+from tests.pairloom.service.serving import Inside, Served, curating
 
 OPEN = {"/health", "/health/ready", "/sign-in", "/openapi.json"}
 # Any other GET is a viewer's, and any other change an admin's.
@@ -117,3 +119,16 @@ def test_a_body_without_its_content_type_is_told_so(inside):
 def test_bodies_past_the_limits_are_refused(inside, body, statuses):
     response = inside.client.post("/api/jobs", content=body, headers={"Content-Type": "application/json"})
     assert response.status_code in statuses
+
+
+def test_a_real_server_refuses_a_request_that_is_too_large_before_its_end(tmp_path):
+    start = b"POST /api/jobs HTTP/1.1\r\nHost: here\r\nContent-Type: application/json\r\n"
+    unfinished = {
+        b"413": start + b"Content-Length: 99000000000\r\n\r\n",
+        b"400": start + b"Cookie: ".ljust(MAX_HEADER_BYTES, b"a"),
+    }
+    with Served(tmp_path) as served:
+        for status, request in unfinished.items():
+            with socket.create_connection(("127.0.0.1", served.client.base_url.port), timeout=60) as connection:
+                connection.sendall(request)
+                assert connection.recv(100).split()[1] == status

@@ -13,8 +13,9 @@ from schemathesis.checks import not_a_server_error
 from schemathesis.specs.openapi.checks import response_schema_conformance
 from selectolax.lexbor import LexborHTMLParser
 
+import pairloom
 from pairloom.service.jobs.folder import JobFolder
-from pairloom.service.web.api.runs import curves_of
+from pairloom.trainer.charts import curves_of
 from tests.pairloom.service.serving import Inside, curating
 
 
@@ -48,11 +49,11 @@ def test_generated_requests_cause_no_server_error(api):
         check()
 
 
-def test_a_run_trained_over_http_has_curves(inside, embedded):
+def test_a_listed_run_has_curves(inside, embedded, without_ray):
     shutil.copytree(embedded.url, inside.root / "dataset")
     small = {"steps": 4, "batch_size": 8, "device": "cpu", "precision": "float32"}
-    job = inside.ended(*inside.submit({"kind": "train", "dataset": "dataset", "run": "runs/a", "settings": small}))
-    assert job["state"] == "succeeded", job["message"]
+    pairloom.train(inside.root / "dataset", inside.root / "runs/a", settings=small)
+    inside.client.post("/api/runs", json={"location": "runs/a"}).raise_for_status()
     run = inside.client.get("/api/runs/1").json()
     assert (run["curves"]["step"], run["checkpoints"]) == ([1, 2, 3, 4], [4])
     page = LexborHTMLParser(inside.client.get("/runs/1").text)

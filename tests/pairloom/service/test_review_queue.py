@@ -24,6 +24,8 @@ def test_doubts_and_merges_across_sources_leave_the_queue_once_decided(inside):
 
     ((doubt,), (merge,)) = waiting(), waiting(verdict="merged")
     assert {doubt["first"]["id"], doubt["second"]["id"]} == {"label", "relabelled"}
+    (listed,) = pairloom.doubtful_pairs(inside.root / "dataset")
+    assert {listed["origin"], listed["other_origin"]} == {doubt["first"]["origin"], doubt["second"]["origin"]}
     assert (merge["first"]["id"], merge["second"]["texts"]) == ("photo", ["the copy here"])
     assert (waiting(verdict="merged", name="copy"), waiting(name="copy"), waiting(offset=1)) == ([merge], [], [])
     images = [pair[side]["image"] for pair in (doubt, merge) for side in ("first", "second")]
@@ -35,3 +37,4 @@ def test_doubts_and_merges_across_sources_leave_the_queue_once_decided(inside):
     assert inside.client.post("/api/datasets/1/reviews", json=unknown, headers=reviewer).status_code == 404
     assert inside.client.post("/api/datasets/1/reviews", json=decision, headers=reviewer).json()["who"] == "a reviewer"
     assert (waiting(), inside.client.get("/api/datasets/1").json()["unpublished_reviews"]) == ([], 1)
+    assert pairloom.doubtful_pairs(inside.root / "dataset") == []

@@ -1,20 +1,17 @@
 """Training runs and their curves."""
 
-import math
 from typing import Any
 
-import pyarrow as pa
-import pyarrow.compute as pc
 from fastapi import APIRouter
 
 from pairloom.curation.config import flattened
 from pairloom.service import places
 from pairloom.service.web.access import Admin, Running
 from pairloom.service.web.api.parameters import Number
+from pairloom.trainer.charts import curves_of
 from pairloom.trainer.runs import open_run
 
 router = APIRouter(prefix="/api/runs", tags=["runs"])
-_POINTS = 300
 
 
 class RunView(places.Listed):
@@ -61,13 +58,3 @@ def show_run(number: Number, service: Running) -> RunView:
             checkpoints=sorted(run.checkpoints.steps()),
             curves=curves_of(run.metrics()),
         )
-
-
-def curves_of(metrics: pa.Table) -> dict[str, list[float | None]]:
-    if not len(metrics):
-        return {}
-    span = math.ceil(pc.max(metrics["step"]).as_py() / _POINTS)
-    numeric = [field.name for field in metrics.schema if pa.types.is_floating(field.type)]
-    spans = metrics.append_column("span", pc.divide(pc.subtract(metrics["step"], 1), span)).group_by("span")
-    means = spans.aggregate([("step", "max"), *((name, "mean") for name in numeric)]).sort_by("span")
-    return {"step": means["step_max"].to_pylist()} | {name: means[f"{name}_mean"].to_pylist() for name in numeric}
