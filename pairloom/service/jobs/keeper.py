@@ -18,7 +18,7 @@ from pairloom.curation.progress import say
 from pairloom.service.jobs.folder import JobFolder, Outcome
 
 _SECONDS_TO_STOP = 30
-_FAILURE = "pairloom: "
+_PROMPT, _FAILURE = "$ pairloom ", "pairloom: "
 
 
 def keep(folder: JobFolder, lock: int) -> Outcome:
@@ -36,7 +36,7 @@ def keep(folder: JobFolder, lock: int) -> Outcome:
         config = folder.path / "settings.yaml"
         config.write_text(yaml.safe_dump(settings))
         arguments.insert(0, f"--config={config}")
-    say(f"$ pairloom {shlex.join([spec.kind, *arguments])}")
+    say(f"{_PROMPT}{shlex.join([spec.kind, *arguments])}")
     # A model's name is first tried as a path, so the job's empty working folder is a root too.
     limit = json.dumps([*order.policy.roots, str(folder.work)])
     with folder.output.open("wb") as output:
@@ -68,7 +68,9 @@ def _wait(command: subprocess.Popen, folder: JobFolder) -> int:
 def _cause(status: int, folder: JobFolder) -> str:
     if status < 0:
         return f"ended by signal {-status}" + "; if memory ran out, use fewer workers" * (status == -signal.SIGKILL)
-    lines = [line for line in folder.read_log().text.splitlines() if line.startswith(_FAILURE)]
+    # The log also holds the tries before this one.
+    this_try = folder.read_log().text.rpartition(f"\n{_PROMPT}")[2]
+    lines = [line for line in this_try.splitlines() if line.startswith(_FAILURE)]
     return lines[-1].removeprefix(_FAILURE).replace("\0", "") if lines else f"ended with status {status}"
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, StrictBool, TypeAdapter, ValidationError, model_validator
+from pydantic import BeforeValidator, Field, StrictBool, TypeAdapter, ValidationError, model_validator
 
 from pairloom.curation.dataset.manifest import Manifest, newest_manifest
 from pairloom.curation.errors import UsageError
@@ -17,8 +17,16 @@ from pairloom.trainer.recipes import DEFAULT_RECIPE, recipe_settings
 from pairloom.trainer.runs import is_run, open_run
 from pairloom.trainer.settings import TrainSettings
 
+
+def _not_nested(value: Any) -> Any:
+    if isinstance(value, dict):
+        raise ValueError("write settings under dotted names, such as embed.enabled")
+    return value
+
+
 Scalar = StrictBool | int | float | Line
-Settings = Annotated[dict[Name, Scalar | list[Scalar] | None], Field(max_length=200)]
+Value = Annotated[Scalar | list[Scalar] | None, BeforeValidator(_not_nested)]
+Settings = Annotated[dict[Name, Value], Field(max_length=200)]
 Texts = Annotated[list[Text], Field(max_length=1000)]
 
 

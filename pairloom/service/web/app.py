@@ -71,12 +71,8 @@ def _answer_problem(request: Request, error: Exception) -> Response:
     headers = None
     if isinstance(error, HTTPException):
         status, detail, headers = error.status_code, error.detail, error.headers
-    elif isinstance(error, RequestValidationError) and isinstance(error.body, bytes):
-        status, detail = 422, "send the body as JSON, with the header 'Content-Type: application/json'"
     elif isinstance(error, RequestValidationError):
-        first = error.errors()[0]
-        where = ".".join(map(str, first["loc"][1:])) or first["loc"][0]
-        status, detail = 422, f"{where}: {first['msg'].removeprefix('Value error, ')}"
+        status, detail = 422, _first_mistake(error)
     else:
         status = 404 if isinstance(error, NotFound) else 422 if isinstance(error, UsageError) else 409
         detail = str(error)
@@ -88,6 +84,16 @@ def _answer_problem(request: Request, error: Exception) -> Response:
         destination = f"{request.url.path}?{request.url.query}".rstrip("?")
         return page(request, "sign_in", status, destination=destination, problem=None)
     return page(request, "problem", status, detail=detail)
+
+
+def _first_mistake(error: RequestValidationError) -> str:
+    first = error.errors()[0]
+    if isinstance(error.body, bytes):
+        return "send the body as JSON, with the header 'Content-Type: application/json'"
+    if first["type"] == "json_invalid":
+        return f"the body is not JSON: {first['ctx']['error']}, at character {first['loc'][-1]}"
+    where = ".".join(map(str, first["loc"][1:])) or first["loc"][0]
+    return f"{where}: {first['msg'].removeprefix('Value error, ')}"
 
 
 class _Observed:

@@ -101,9 +101,17 @@ def test_a_start_without_an_admin_makes_one_whatever_names_are_taken(inside, tmp
     assert Inside(tmp_path).client.get("/api/tokens").status_code == 200
 
 
-def test_a_body_without_its_content_type_is_told_so(inside):
-    as_curl_sends_it = {"Content-Type": "application/x-www-form-urlencoded"}
-    assert "application/json" in inside.client.post("/api/jobs", content=b"{}", headers=as_curl_sends_it).text
+@pytest.mark.parametrize(
+    ("content_type", "body", "message"),
+    [
+        ("x-www-form-urlencoded", "{}", "Content-Type: application/json"),
+        ("json", '{"steps": [,', "not JSON: Expecting value, at character 11"),
+        ("json", '{"steps": [{"kind": "curate", "dataset": "a", "settings": {"embed": {}}}]}', "dotted names"),
+    ],
+)
+def test_mistakes_made_with_curl_are_named(inside, content_type, body, message):
+    response = inside.client.post("/api/jobs", content=body, headers={"Content-Type": f"application/{content_type}"})
+    assert response.status_code == 422 and message in response.json()["detail"]
 
 
 @pytest.mark.parametrize(

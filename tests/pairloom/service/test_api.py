@@ -15,6 +15,7 @@ from selectolax.lexbor import LexborHTMLParser
 
 import pairloom
 from pairloom.service.jobs.folder import JobFolder
+from pairloom.service.jobs.keeper import _cause
 from pairloom.trainer.charts import curves_of
 from tests.pairloom.service.serving import Inside, curating
 
@@ -75,6 +76,13 @@ def test_following_a_log_gives_each_line_once(tmp_path):
         pieces.append(folder.read_log(pieces[-1].offset, 25))
     assert "".join(piece.text for piece in pieces).startswith(text)
     assert folder.progress().model_dump() == {"stage": "Reading", "done": 5, "total": 20, "left": "00:03"}
+
+
+def test_a_retry_that_dies_silently_is_not_given_the_first_try_s_cause(tmp_path):
+    (folder := JobFolder(tmp_path)).log.write_text("$ pairloom gc a\npairloom: no space\n")
+    assert _cause(1, folder) == "no space"
+    folder.log.write_text(folder.log.read_text() + "$ pairloom gc a\n")
+    assert _cause(1, folder) == "ended with status 1"
 
 
 def test_the_service_loads_no_engine():
