@@ -12,7 +12,7 @@ from pairloom.curation.dataset.regions import regions_table
 from pairloom.curation.dataset.schemas import LEDGER, REGION, SAMPLES, conformed
 from pairloom.curation.dataset.shards import write_shard
 from pairloom.curation.storage import Blob, Store
-from pairloom.curation.tables import look_up, with_columns
+from pairloom.curation.tables import with_columns
 
 # `home` tells `compact` which shard a dropped pair belongs with.
 _STORED_LEDGER = [*LEDGER.names, "home"]
@@ -32,9 +32,6 @@ class PartTables(NamedTuple):
             store.check(table)
         ledger = store.read_table(part.ledger.path)
         samples = store.read_table(part.samples.path) if part.samples else SAMPLES.empty_table()
-        if "home" not in ledger.column_names:
-            homes = look_up(ledger["sample"], samples, "sample")["home"].fill_null(part.homes[0])
-            ledger = ledger.append_column("home", homes)
         samples = samples.append_column("pack", samples["shard"])
         if part.regions:
             samples = samples.append_column("regions", _by_sample(store.read_table(part.regions.path), samples))

@@ -1,7 +1,9 @@
+import io
 import json
 import os
 import random
 import shutil
+import tarfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -10,6 +12,7 @@ import pytest
 from PIL import Image
 
 import pairloom
+from pairloom.curation.dataset.packs import image_key
 from pairloom.curation.dataset.verify import problems
 from pairloom.curation.models.devices import Device
 from pairloom.curation.models.encoder import Encoder
@@ -150,24 +153,39 @@ def test_empty_result_names_the_filter_and_publishes_nothing(tmp_path):
 
 
 def test_shard_that_cannot_be_written_fails_the_job_and_a_rerun_repairs_it(tmp_path):
-    source, out = write_table(tmp_path / "a.parquet", rows(range(5))), tmp_path / "out"
-    out.mkdir()
-    (out / "shards").write_text("in the way")
-    with pytest.raises(pairloom.PairloomError, match="cannot write the shard"):
-        curate(source, out)
+    sources, out = [write_table(tmp_path / f"{n}.parquet", rows([n])) for n in range(3)], tmp_path / "out"
+    unbroken = curate(sources, tmp_path / "unbroken", {"publish.shard_samples": 1}).manifest.parts
+    (in_the_way := out / unbroken[1].shard.path).mkdir(parents=True)
+    with pytest.raises(pairloom.PairloomError, match=f"cannot write the shard .*{in_the_way.name}"):
+        curate(sources, out, {"publish.shard_samples": 1})
     assert not (out / "versions").exists()
-    (out / "shards").unlink()
-    dataset = curate(source, out)
+    in_the_way.rmdir()
+    dataset = curate(sources, out, {"publish.shard_samples": 1})
+    assert dataset.manifest.parts == unbroken
     Path(dataset.shards[0]).write_bytes(b"cut")
     assert problems(dataset) == [f"{dataset.shards[0]} is damaged: it does not match its checksum"]
-    assert curate(source, out).version == 1
+    assert curate(sources, out).version == 1
 
 
 def test_rows_spread_over_hundreds_of_shards_all_come_back(tmp_path):
-    sources = [write_table(tmp_path / f"{n:03}.parquet", rows([n])) for n in range(300)]
+    captions = [{"text": f"harbour {lang}", "lang": lang} for lang in "en de fr es it nl pt sv da fi".split()]  # noqa: SIM905
+    tables = ([{"id": str(n), "image": jpeg(n), "captions": captions}] for n in range(300))
+    sources = [write_table(tmp_path / f"{n:03}.parquet", table) for n, table in enumerate(tables)]
     dataset = curate(sources, tmp_path / "out", {"publish.shard_samples": 1})
-    assert len(set(dataset.shards)) == 300
-    assert sorted(dataset.samples()["id"].to_pylist()) == sorted(f"row-{n}" for n in range(300))
+    written = sorted((str(n), caption["text"]) for n in range(300) for caption in captions)
+    assert len(set(dataset.shards)) == 300 and sorted(fate[:2] for fate in fates(dataset)) == written
+    assert sorted((row["id"], at["text"]) for row in dataset.samples().to_pylist() for at in row["texts"]) == written
+
+
+def test_sources_of_one_name_size_and_time_are_not_taken_for_each_other(tmp_path):
+    for seed in range(2):
+        (tmp_path / f"v{seed}").mkdir()
+        with tarfile.open(source := tmp_path / f"v{seed}/00000.tar", "w") as tar:
+            member = tarfile.TarInfo("0.jpg")
+            member.size = len(jpeg(seed))
+            tar.addfile(member, io.BytesIO(jpeg(seed)))
+        os.utime(source, (1, 1))
+    assert len(curate(tmp_path / "v*/00000.tar", tmp_path / "out", workers=1)) == 2
 
 
 def test_two_writers_both_land(tmp_path):
@@ -191,6 +209,11 @@ def test_scores_can_be_recomputed_from_the_shards(embedded, reference):
     ledger = embedded.ledger().to_pydict()
     scores = (np.array([by_key[key] for key in ledger["sample"]]) * encoder.texts(ledger["text"])).sum(1)
     np.testing.assert_allclose(ledger["score"], scores, atol=0.01)
+    recorded = embedded.manifest.reference
+    assert recorded.model == reference and recorded.revision and recorded.preprocessing
+    assert embedded.manifest.settings["image.short_side"] and list(by_key) == list(
+        map(image_key, embedded.jpegs(samples))
+    )
 
 
 def test_only_what_is_new_is_embedded(tmp_path, reference):

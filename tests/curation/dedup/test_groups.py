@@ -56,14 +56,14 @@ def test_a_panning_camera_makes_no_chain():
 
 @pytest.mark.parametrize(("verdict", "merged"), [("same", 19_999), ("different", 0)])
 def test_a_group_of_20000_costs_linear_work(monkeypatch, verdict, merged):
-    calls, held = [], []
+    calls, held, progress = [], [], []
     monkeypatch.setattr(groups, "compare", lambda *_: calls.append(1) or Comparison(verdict, "", shares=(1, 1)))
     images = [
         Image(f"{n:08x}", "home", "pack", n, 1, 100, rank_of(Standing.NEW, 100, f"{n:08x}")) for n in range(20_000)
     ]
     links = [Link(image, images[image.offset // 2], Comparison("same", "")) for image in images[2:]]
     judge = Judge(lambda wanted: held.append(len(wanted)) or [b"jpeg"] * len(wanted), DedupSettings())
-    found = [link for link in resolve(judge, images, links, lambda _: None) if link.other == images[0]]
-    assert len(found) == merged
+    found = [link for link in resolve(judge, images, links, progress.append) if link.other == images[0]]
+    assert len(found) == merged and progress.count(1) == len(images) - 1
     assert len(calls) <= (1 + groups.MAX_REGROUPINGS) * len(images)
     assert max(held) <= groups.PICTURES_IN_MEMORY + 1
