@@ -1,6 +1,6 @@
 """Inputs far past each limit, most of them too large for the memory that the job is given.
 
-`python -m tests.oversized FOLDER` curates each alone and prints its CPU time and peak memory.
+`python -m tests.oversized FOLDER` curates each alone and prints its CPU time.
 """
 
 import gzip
@@ -187,7 +187,11 @@ def start_capped(*command):
     def cap():
         resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_CAP, MEMORY_CAP))
 
-    return subprocess.Popen(command, preexec_fn=cap, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True)
+    # Arrow's own allocator reserves whatever it can get, and BLAS a buffer for each core.
+    environment = os.environ | {"ARROW_DEFAULT_MEMORY_POOL": "system", "OMP_NUM_THREADS": "1"}
+    return subprocess.Popen(
+        command, preexec_fn=cap, env=environment, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
+    )
 
 
 def start_curating(sources, out):
@@ -203,6 +207,6 @@ if __name__ == "__main__":
     with Site() as web:
         for each in (nothing_wrong, *ROW_CASES, *FILE_CASES):
             source = made(each, Path(sys.argv[1]), web)
-            _, code, used = os.wait4(start_curating([source], source.with_name("out")).pid, 0)
-            seconds = used.ru_utime + used.ru_stime
-            print(f"{each.__name__}: exit {code >> 8}, {seconds:.1f} CPU-s, {used.ru_maxrss >> 10} MB")
+            job = start_curating([source], source.with_name("out"))
+            errors, (_, _, used) = job.stderr.read(), os.wait4(job.pid, 0)
+            print(f"{each.__name__}: {used.ru_utime + used.ru_stime:.1f} CPU-s", errors.strip())

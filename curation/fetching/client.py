@@ -55,6 +55,8 @@ class Client:
         self._is_blocked = is_blocked
         self._crawler = crawler_name(settings.user_agent)
         self._proxies = urllib.request.getproxies_environment()
+        self._not_private: set[str | None] = set()
+        """Names that were looked up for the proxy, which aiohttp's own cache never sees."""
         self._robots = Robots(self._crawler, self._get_robots)
         self._large_bodies = asyncio.Semaphore(LARGE_BODIES)
         self._resources = AsyncExitStack()
@@ -141,10 +143,11 @@ class Client:
         proxy = self._proxies.get(url.scheme) or self._proxies.get("all")
         if not proxy or urllib.request.proxy_bypass_environment(host_of(url), self._proxies):  # type: ignore[attr-defined]
             return None
-        if not self.settings.allow_private:
+        if not self.settings.allow_private and url.raw_host not in self._not_private:
             # Behind some proxies no outside name resolves. Then only the proxy can judge the address.
             with suppress(OSError):
                 await self._resolver.resolve(url.raw_host or "")
+            self._not_private.add(url.raw_host)
         try:
             return web_url(proxy if "://" in proxy else f"http://{proxy}")
         except RowFailure:

@@ -312,6 +312,7 @@ def test_the_proxy_comes_from_the_environment_and_is_no_way_inside(names, monkey
         monkeypatch.setenv("http_proxy", proxy.url)
         urls = ["http://far.test/1.jpg", "http://inside.test/1.jpg", *near.urls(1)]
         assert reasons(urls, allow_private=False) == ["ok", "private_address", "private_address"]
+        assert names.asked.count("far.test") == 1
         monkeypatch.setenv("http_proxy", proxy.url.replace("http", "socks5"))
         assert reasons(near.urls(1), retries=0) == ["proxy_error"]
         monkeypatch.setenv("no_proxy", "127.0.0.1")

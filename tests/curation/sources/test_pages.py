@@ -88,7 +88,8 @@ def test_stored_images_and_zipped_bodies_are_used(tmp_path):
 
 @pytest.mark.parametrize(("encoding", "codec"), [("br", "brotli"), ("zstd", "zstd"), ("X-Gzip", "gzip")])
 def test_a_packed_body_is_read_in_chunks_too(tmp_path, encoding, codec):
-    body = pa.compress(b'<img src="/a.jpg">', codec, asbytes=True)
+    # With words before it that it repeats, or the tag would stand in the packed body as it is.
+    body = pa.compress(b'img src="/a.jpg"> ' * 9 + b'<img src="/a.jpg">', codec, asbytes=True)
     chunked = b"".join(b"%x\r\n%s\r\n" % (len(part), part) for part in (body[:5], body[5:], b""))
     headers = {"Content-Encoding": encoding}
     responses = [(PAGE, headers, body), (PAGE, headers | {"Transfer-Encoding": "Chunked"}, chunked)]
