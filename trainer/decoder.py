@@ -65,7 +65,7 @@ class Decoder(nn.Module):
         for table in (self.token_embedding.weight, self.positions, self.head.weight):
             nn.init.normal_(table, std=width**-0.5)
         # Neighbouring places of a box's side start alike, so that what is learned of one carries over to the next.
-        places = torch.linspace(0, 1, settings.box_bins)[:, None]
+        places = torch.linspace(0, 1, settings.box_bins, device=self.head.weight.device)[:, None]
         for table in (self.token_embedding.weight, self.head.weight):
             angles = places * _BOX_FREQUENCY * torch.randn(width) + math.tau * torch.rand(width)
             table.data[vocabulary.box_ids.start : vocabulary.box_ids.stop] = (2 / width) ** 0.5 * angles.cos()

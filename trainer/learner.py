@@ -70,6 +70,11 @@ class Learner:
         self._unwrapped = [value for value in self.parameters.values() if value not in wrapped]
         self._optimizer = build_optimizer(self.parameters, settings.optimizer, device)
         load_optimizer_state(self._optimizer, state.optimizer)
+        if settings.parallelism == "fsdp":
+            # XLA would give each device all of the state that it has loaded.
+            for parts in self._optimizer.state.values():
+                for tensor in parts.values():
+                    device.spread_rows(tensor)
         automatic = "bfloat16" if device.gains_from_bfloat16 else "float32"
         self._precision = automatic if settings.precision == "auto" else settings.precision
 

@@ -13,6 +13,7 @@ from pairloom.trainer.schedule import learning_rate
 from tests.trainer.small import DECODER, DENSE, NAFLEX, assert_same, gradients, inputs_for, learner_for, small
 
 pytestmark = pytest.mark.skipif(not importlib.util.find_spec("torch_xla"), reason="torch_xla has no wheel here")
+WEIGHT = "text.text_projection.weight"
 
 
 def results_on(device):
@@ -27,12 +28,15 @@ def results_on(device):
         learner.update(inputs_for(learner, settings, step), learning_rate(step, 50, settings.optimizer))
         for step in range(1, 51)
     ]
+    state = learner.state()
+    results |= {"weight": state.weights[WEIGHT], "compilations after a checkpoint": learner.device.compilations()}
     if device == "xla":
         from torch_xla import _XLAC
 
-        results["sharding"] = _XLAC._get_xla_sharding_spec(learner.parameters["text.text_projection.weight"])
-    results["weight"] = learner.state().weights["text.text_projection.weight"]
-    return results | {"compilations after a checkpoint": learner.device.compilations()}
+        resumed = learner_for(settings, state)
+        tensors = learner.parameters[WEIGHT], resumed._optimizer.state[resumed.parameters[WEIGHT]]["exp_avg"]
+        results["shardings"] = list(map(_XLAC._get_xla_sharding_spec, tensors))
+    return results
 
 
 @pytest.fixture(scope="module")
@@ -56,7 +60,7 @@ def test_two_devices_give_the_gradients_of_one(xla_and_plain):
 
 def test_sharded_weights_are_trained_as_whole_ones_are(xla_and_plain):
     xla, plain = xla_and_plain
-    assert xla["sharding"].startswith("{devices=[2,1]")
+    assert [sharding[:14] for sharding in xla["shardings"]] == ["{devices=[2,1]"] * 2
     np.testing.assert_allclose(*([step["loss"] for step in each["steps"]] for each in xla_and_plain), rtol=1e-3)
     torch.testing.assert_close(xla["weight"], plain["weight"], atol=1e-3, rtol=0)
 
