@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from pairloom.curation.config import resolve
-from pairloom.curation.dataset.reader import Dataset, open_dataset
+from pairloom.curation.dataset.reader import Dataset
 from pairloom.curation.errors import UsageError
 from pairloom.curation.selection.settings import POLICIES
 from pairloom.curation.selection.shares import usable_count
@@ -15,7 +15,7 @@ from pairloom.trainer.pinning import with_pinned_models
 from pairloom.trainer.preflight import check_phases
 from pairloom.trainer.recipes import DEFAULT_RECIPE, recipe_settings
 from pairloom.trainer.settings import TrainSettings
-from pairloom.training import given_settings, ready_dataset, with_batch_that_fits
+from pairloom.training import as_dataset, given_settings, ready_dataset, with_batch_that_fits
 
 _STEPS, _MOST_HELD_OUT, _LEAST_HELD_OUT = 500, 1000, 20
 
@@ -39,7 +39,7 @@ def ablate(
         raise UsageError(f"seeds={seeds}: an interval needs at least 2")
     given = given_settings(config, settings)
     shared = resolve(TrainSettings, recipe_settings(recipe or DEFAULT_RECIPE), {"steps": _STEPS}, given, {"workers": 1})
-    opened = dataset if isinstance(dataset, Dataset) else open_dataset(dataset)
+    opened = as_dataset(dataset)
     if validation:
         reading.locate([os.fspath(validation)])
     elif not shared.selection.held_out:

@@ -14,7 +14,7 @@ from pairloom.trainer.cluster.launch import Launch, launch_and_follow
 from pairloom.trainer.distillation.outline import fitted_to_teacher
 from pairloom.trainer.evaluation.settings import PATHS
 from pairloom.trainer.pinning import is_pinned_as, with_pinned_models
-from pairloom.trainer.preflight import check_evaluations, check_machine, check_phases
+from pairloom.trainer.preflight import check_means, check_phases
 from pairloom.trainer.recipes import DEFAULT_RECIPE, recipe_settings
 from pairloom.trainer.runs import Run, RunRecord, check_vacant, claimed, create_run, is_run, open_run
 from pairloom.trainer.settings import TrainSettings
@@ -43,44 +43,52 @@ def train(
     store = Store(out)
     store.check_shared()
     given = given_settings(config, settings)
-    run = open_run(out) if is_run(store) else None
-    if run:
-        resolved = _resumed_settings(run.record, recipe, given)
-    else:
-        resolved = resolve(TrainSettings, recipe_settings(recipe or DEFAULT_RECIPE), given)
-        check_vacant(store)
-    opened = dataset if isinstance(dataset, Dataset) else open_dataset(dataset)
-    if run:
-        _check_same_data(run, opened)
-        if run.is_finished():
-            say("This run has already finished.")
-            return run
-    if not address:
-        check_machine(resolved)
-    check_evaluations(resolved)
-    record = run.record if run else _new_record(opened, recipe or DEFAULT_RECIPE, resolved, "batch_size" not in given)
+    if is_run(store):
+        return _resume(open_run(out), dataset, recipe, given, address)
+    check_vacant(store)
+    resolved = resolve(TrainSettings, recipe_settings(recipe or DEFAULT_RECIPE), given)
+    opened = as_dataset(dataset)
+    check_means(resolved, own_cluster=not address)
+    record = _new_record(opened, recipe or DEFAULT_RECIPE, resolved, may_shrink_batch="batch_size" not in given)
     with claimed(store):
-        if not run and is_run(store):
+        if is_run(store):
             raise PairloomError(f"another `train` has started a run in {store.url()} meanwhile")
-        launch = Launch(
-            run=store.url(), dataset=opened.url, settings=resolved if run else record.settings, address=address
-        )
-        run = run or create_run(store, record)
-        _train_to_end(run, launch)
-    return run
+        return _trained(create_run(store, record), opened, record.settings, address)
 
 
-def _train_to_end(run: Run, launch: Launch) -> None:
+def _resume(
+    run: Run, dataset: Location | Dataset, recipe: str | None, given: Mapping[str, Any], address: str | None
+) -> Run:
+    settings, opened = _resumed_settings(run.record, recipe, given), as_dataset(dataset)
+    is_finished, pinned = run.is_finished(), run.record.dataset_version
+    # `gc` does not keep the version of a finished run.
+    is_collected = opened.url == run.record.dataset and pinned < opened.version and pinned not in versions(opened.store)
+    if not (is_finished and is_collected):
+        _check_same_data(run.record, opened)
+    if is_finished:
+        say("This run has already finished.")
+        return run
+    check_means(settings, own_cluster=not address)
+    with claimed(run.store):
+        return _trained(run, opened, settings, address)
+
+
+def _trained(run: Run, dataset: Dataset, settings: TrainSettings, address: str | None) -> Run:
     step = run.recover()
-    run.announce_to_dataset(launch.dataset)
+    run.announce_to_dataset(dataset.url)
     say(f"Resuming from step {step:,}." if step else f"Training on version {run.record.dataset_version}.")
     try:
-        launch_and_follow(run, launch)
+        launch_and_follow(run, Launch(run=run.url, dataset=dataset.url, settings=settings, address=address))
     except UsageError:
         if not run.step and not run.store.names("metrics"):
             # Nothing was learned, and the corrected command must not be taken for a changed run.
             run.discard()
         raise
+    return run
+
+
+def as_dataset(dataset: Location | Dataset) -> Dataset:
+    return dataset if isinstance(dataset, Dataset) else open_dataset(dataset)
 
 
 def given_settings(config: Location | None, settings: Mapping[str, Any] | None) -> dict[str, Any]:
@@ -90,10 +98,10 @@ def given_settings(config: Location | None, settings: Mapping[str, Any] | None) 
 
 def with_batch_that_fits(settings: TrainSettings, dataset: Dataset) -> TrainSettings:
     """A recipe's batch shrinks until the dataset holds two of them, and still divides among devices."""
-    samples, size = max(0, usable_count(dataset, settings.selection) - settings.selection.held_out), settings.batch_size
+    samples, size = usable_count(dataset, settings.selection) - settings.selection.held_out, settings.batch_size
     while 2 * size > samples and size % (2 * settings.workers) == 0 and size > 2:
         size //= 2
-    if size < settings.batch_size and samples:
+    if size < settings.batch_size and samples > 0:
         say(f"The dataset has only {samples:,} samples to train on, so batch_size is {size}.")
     return settings.model_copy(update={"batch_size": size})
 
@@ -145,10 +153,7 @@ def _resumed_settings(record: RunRecord, recipe: str | None, given: Mapping[str,
     return resolved
 
 
-def _check_same_data(run: Run, dataset: Dataset) -> None:
-    record, pinned = run.record, run.record.dataset_version
-    is_collected = pinned < dataset.version and pinned not in versions(dataset.store)
-    if run.step >= record.settings.steps and dataset.url == record.dataset and is_collected:
-        return  # `gc` does not keep the version of a finished run.
+def _check_same_data(record: RunRecord, dataset: Dataset) -> None:
+    pinned = record.dataset_version
     if dataset.version < pinned or open_dataset(dataset.url, pinned).manifest.identity != record.dataset_digest:
         raise UsageError(f"this run trains on version {pinned} of {record.dataset}; use another --out for a new run")

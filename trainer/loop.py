@@ -45,6 +45,7 @@ def train_rank(
 class _Training:
     def __init__(self, run: Run, dataset: Dataset, settings: TrainSettings, device: Device, tell: Tell) -> None:
         self._run, self._last_step, self._device, self._suite = run, settings.steps, device, Suite(settings.eval)
+        self._tell = tell
         self.step, self._seconds, files = run.checkpoints.newest(tell=tell) or (0, 0.0, {})
         if own_rank() == 0:
             run.roll_back(self.step)
@@ -74,7 +75,9 @@ class _Training:
             learner.lend_weights(partial(feed.reached, batch.step))
             took = time.monotonic() - clock
             self._seconds += took
-            measures |= self._suite.after_step(self.step, self._last_step, learner.state, settings, self._device)
+            measures |= self._suite.after_step(
+                self.step, self._last_step, learner.state, settings, self._device, self._tell
+            )
             # Evaluation is no part of a run's seconds.
             clock = time.monotonic()
             pace = {"examples_per_second": settings.batch_size / took, "idle_share": waited / took}

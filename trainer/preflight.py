@@ -22,8 +22,17 @@ class _Shape(NamedTuple):
     backbone: str | None
 
 
-def check_machine(settings: TrainSettings) -> None:
-    """For a run that starts its own Ray."""
+def check_means(settings: TrainSettings, own_cluster: bool) -> None:
+    """What a resumed run may change: the data that it is scored on, and what it asks of this machine."""
+    if own_cluster:
+        _check_machine(settings)
+    if settings.eval.kinds:
+        from pairloom.trainer.evaluation.suite import Suite
+
+        Suite(settings.eval)
+
+
+def _check_machine(settings: TrainSettings) -> None:
     for key, name in {
         "trainer_resource": settings.trainer_resource,
         "selection.resource": settings.selection.resource,
@@ -36,13 +45,6 @@ def check_machine(settings: TrainSettings) -> None:
         available_kind(settings.device)
         if settings.selection.gpus and available_kind("auto") != "cuda":
             raise UsageError(f"selection.gpus={settings.selection.gpus:g}, but torch finds no GPU here")
-
-
-def check_evaluations(settings: TrainSettings) -> None:
-    if settings.eval.kinds:
-        from pairloom.trainer.evaluation.suite import Suite
-
-        Suite(settings.eval)
 
 
 def check_phases(settings: TrainSettings) -> None:

@@ -115,6 +115,10 @@ def test_other_programs_read_a_sealed_log(crashed):
     assert pq.read_table(f"{crashed.url}/selections").to_pylist() == crashed.selections().to_pylist()
 
 
+def reverse_rows(file):
+    pq.write_table(pq.read_table(file)[::-1], file)
+
+
 def flip_a_bit_of_each_image(shard):
     # Among the compressed pixels, where a decoder would not notice.
     content = bytearray(shard.read_bytes())
@@ -125,7 +129,12 @@ def flip_a_bit_of_each_image(shard):
 
 @pytest.mark.parametrize(
     ("part", "damage", "at_step"),
-    [("shard", flip_a_bit_of_each_image, 2), ("shard", cut, 2), ("samples", flip_bit, 0), ("embeddings", flip_bit, 0)],
+    [
+        ("shard", flip_a_bit_of_each_image, 2),
+        ("shard", cut, 2),
+        ("samples", flip_bit, 0),
+        ("embeddings", reverse_rows, 0),
+    ],
 )
 def test_a_dataset_that_is_damaged_during_training_stops_it_until_it_is_mended(
     embedded, unbroken, tmp_path, monkeypatch, part, damage, at_step

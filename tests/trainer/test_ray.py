@@ -4,6 +4,7 @@ import json
 import os
 import shlex
 import shutil
+import socket
 import subprocess
 import sys
 from contextlib import suppress
@@ -18,12 +19,12 @@ import pairloom
 from pairloom.curation.config import flattened
 from pairloom.curation.storage import Store
 from pairloom.trainer.checkpoints import Checkpoints
-from pairloom.trainer.cluster.launch import NO_TELEMETRY, OWN_CLUSTER
+from pairloom.trainer.cluster.launch import NO_TELEMETRY, OWN_CLUSTER, Launch
 from pairloom.trainer.local import train_locally
 from pairloom.trainer.logs import summed_mixture
 from tests import commands, drawing
 from tests.trainer.breaking import flip_bit, outcome, train_until_crash
-from tests.trainer.small import SMALL
+from tests.trainer.small import SMALL, small
 
 
 def assigned(*layers):
@@ -100,6 +101,19 @@ cluster.shutdown()
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with psutil.Popen([sys.executable, "-c", script], env=os.environ | {"HOME": str(tmp_path)}, **pipes) as nodes:
         yield nodes, json.loads(nodes.stdout.readline())
+
+
+def test_an_address_that_does_not_answer_is_given_up(tmp_path):
+    script = "from pairloom.trainer.cluster import driver; driver._JOIN_SECONDS = 1; driver.main()"
+    environment = os.environ | NO_TELEMETRY | OWN_CLUSTER | {"RAY_AUTH_MODE": "disabled"}
+    with socket.socket() as silent:
+        silent.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{silent.getsockname()[1]}"
+        launch = Launch(run=str(tmp_path), dataset="", settings=small(), address=address).model_dump_json()
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+        with subprocess.Popen([sys.executable, "-c", script, launch], env=environment, **pipes) as driver:
+            assert driver.wait(120) == 1
+            assert driver.stdout.read() == f"cannot join the Ray cluster at {address}: no answer in 1 s"
 
 
 def kubernetes_command(dataset, runs):

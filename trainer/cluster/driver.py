@@ -1,10 +1,11 @@
 """The process that starts or joins Ray and runs Ray Train. `launch` gives it its environment."""
 
-import json
 import os
 import shutil
 import sys
 import tempfile
+import threading
+from collections.abc import Callable
 from pathlib import Path
 
 import loky
@@ -12,7 +13,7 @@ import ray
 
 from pairloom.curation.children import exit_with_parent
 from pairloom.curation.errors import PairloomError, UsageError
-from pairloom.trainer.cluster.launch import Launch
+from pairloom.trainer.cluster.launch import USAGE_STATUS, Launch
 from pairloom.trainer.cluster.resources import allocate
 from pairloom.trainer.cluster.supervision import fit
 
@@ -20,22 +21,31 @@ from pairloom.trainer.cluster.supervision import fit
 _NO_PROBE = "ray_bootstrap_config.yaml"
 # The parent reads only once this process has ended, so a message must fit in the pipe.
 _LONGEST_MESSAGE = 1000
+_JOIN_SECONDS = 30
 
 
-def drive(launch: Launch, scratch: Path) -> None:
+def drive(launch: Launch, scratch: Path, give_up: Callable[[Exception], None]) -> None:
     if launch.address:
-        _join(launch.address)
+        _join(launch.address, give_up)
     else:
         _start_on_loopback(launch, scratch)
     nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
     fit(launch, allocate(launch.settings, nodes, own_cluster=not launch.address))
 
 
-def _join(address: str) -> None:
+def _join(address: str, give_up: Callable[[Exception], None]) -> None:
+    def failure(cause: object) -> PairloomError:
+        return PairloomError(f"cannot join the Ray cluster at {address}: {' '.join(str(cause).split())}")
+
+    # Ray would try for many minutes, and cannot be interrupted.
+    timer = threading.Timer(_JOIN_SECONDS, give_up, [failure(f"no answer in {_JOIN_SECONDS} s")])
+    timer.start()
     try:
         ray.init(address=address)
     except (ConnectionError, ValueError, ray.exceptions.RayError) as error:
-        raise PairloomError(f"cannot join the Ray cluster at {address}: {' '.join(str(error).split())}") from None
+        raise failure(error) from None
+    finally:
+        timer.cancel()
 
 
 def _start_on_loopback(launch: Launch, scratch: Path) -> None:
@@ -68,11 +78,20 @@ def main() -> None:
         ray.shutdown()
         shutil.rmtree(scratch, ignore_errors=True)
 
+    def end(error: Exception | None) -> None:
+        if error:
+            os.write(to_parent, str(error)[:_LONGEST_MESSAGE].encode(errors="replace"))
+        clean_up()
+        sys.stdout.flush()
+        # The user need not wait while Python takes its modules apart.
+        os._exit(USAGE_STATUS if isinstance(error, UsageError) else bool(error))
+
     exit_with_parent(clean_up)
     try:
-        drive(launch, scratch)
+        drive(launch, scratch, give_up=end)
+        end(None)
     except (PairloomError, OSError) as error:
-        os.write(to_parent, json.dumps([isinstance(error, UsageError), str(error)[:_LONGEST_MESSAGE]]).encode())
+        end(error)
     finally:
         clean_up()
 

@@ -4,7 +4,6 @@ Ray is kept on loopback by environment variables that it reads on import, and ta
 process of its own, none of that touches the caller's program.
 """
 
-import json
 import subprocess
 import sys
 import tempfile
@@ -22,6 +21,7 @@ from pairloom.trainer.runs import Run
 from pairloom.trainer.settings import TrainSettings
 
 RAY_FOLDER, RAY_LOG = "ray", "ray.log"
+USAGE_STATUS = 2
 _NOTICES = f"{RAY_FOLDER}/notices"
 NO_TELEMETRY = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_USAGE_STATS_REPORT_URL": "", "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0"}
 OWN_CLUSTER = {
@@ -75,9 +75,8 @@ def launch_and_follow(run: Run, launch: Launch) -> None:
             log.seek(0)
             with suppress(OSError):
                 run.store.write(RAY_LOG, log.read())
-    if failure:
-        is_usage, message = json.loads(failure)
-        raise UsageError(message) if is_usage else PairloomError(message)
+    if driver.returncode and failure:
+        raise (UsageError if driver.returncode == USAGE_STATUS else PairloomError)(failure.decode())
     if run.step < launch.settings.steps:
         raise PairloomError(
             f"training stopped before its end (status {driver.returncode}; see {run.store.url(RAY_LOG)}); "
