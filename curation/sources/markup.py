@@ -112,7 +112,7 @@ def _best_link(image: LexborNode) -> str:
 
 def _first_option(image: LexborNode) -> LexborNode | None:
     options = islice(image.parent.iter(), _MAX_OPTIONS) if image.parent and image.parent.tag == "picture" else ()
-    return next((node for node in options if "srcset" in node.attrs or "data-srcset" in node.attrs), None)
+    return next((node for node in options if node.tag == "source"), None)
 
 
 def _largest(srcset: str) -> str:

@@ -242,7 +242,7 @@ def test_any_sidecars_leave_one_record_for_each_image(tmp_path):
 def test_tag_soup_gives_the_images_that_a_browser_would_show():
     tags = ["a", "b", "i", "font", "p", "div", "table", "td", "figure", "figcaption", "picture", "li", "noscript"]
     for rng in rounds(100):
-        parts = (rng.choice(["<{}>", "</{}>", '<img src={1}.jpg alt="a <b {1}">']) for _ in range(40))
+        parts = (rng.choice(["<{}>", "</{}>", "<!--{}-->", '<img src={1}.jpg alt="a <b {1}">']) for _ in range(40))
         html = "".join(part.format(rng.choice(tags), number) for number, part in enumerate(parts))
         records = page_records(io.BytesIO(html.encode()).read, "page", "http://a.test/", {})
         shown = {

@@ -26,7 +26,7 @@ def crawled(tmp_path, html, encoding="utf-8", **headers):
         ('<img src="data:image/gif;base64,R0" data-src="/lazy.jpg" width=1 height=1>', "http://a.test/lazy.jpg"),
         ('<img src="/s.jpg" srcset="/m.jpg 600w, /w_9,h_9/l.jpg 1200w,/s.jpg 90w">', "http://a.test/w_9,h_9/l.jpg"),
         ('<img srcset="/one.jpg, /two.jpg 2x">', "http://a.test/two.jpg"),
-        ('<picture><source srcset="/p.webp"><img></picture>', "http://a.test/p.webp"),
+        ('<picture><!-- wide --> <source srcset="/p.webp"><img></picture>', "http://a.test/p.webp"),
         ('<img data-src="/a.jpg"><noscript><img src="/a.jpg"></noscript>', "http://a.test/a.jpg"),
         ("<img>", "no_image"),
         ('<img src="data:image/png;base64,AAAA">', "inline_image"),
