@@ -4,22 +4,16 @@ from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from functools import partial
 from typing import NamedTuple
 
 import pyarrow as pa
 
 from pairloom.curation.dataset.reader import Dataset
-from pairloom.curation.models.devices import Device
-from pairloom.curation.models.encoder import Encoder
-from pairloom.curation.selection.plan import ScoringJob
 from pairloom.curation.selection.scorer import Delivery, assembled
-from pairloom.curation.selection.settings import SelectionSettings
-from pairloom.curation.selection.shares import usable_count
 from pairloom.trainer.description import Description
 from pairloom.trainer.draft import Inputs
 from pairloom.trainer.inputs import InputMaker
-from pairloom.trainer.loading import load_model
+from pairloom.trainer.scoring import fitted_selection
 from pairloom.trainer.settings import TrainSettings
 
 
@@ -30,34 +24,6 @@ class Batch(NamedTuple):
     staleness: int | None
     offered: pa.Table
     left_over: int
-
-
-def fitted_selection(dataset: Dataset, settings: TrainSettings) -> SelectionSettings:
-    return settings.selection.fitted(usable_count(dataset, settings.selection), settings.steps * settings.batch_size)
-
-
-def scoring_job(dataset: Dataset, settings: TrainSettings, description: Description, device: str) -> ScoringJob:
-    selection = fitted_selection(dataset, settings)
-    is_live = selection.uses_reference and not selection.uses_cache
-    return ScoringJob(
-        dataset=dataset,
-        settings=selection,
-        batch_size=settings.batch_size,
-        ranks=settings.workers,
-        seed=settings.seed,
-        student=partial(_student, description, settings),
-        reference=partial(_reference, settings) if is_live else None,
-        device=device,
-    )
-
-
-def _student(description: Description, settings: TrainSettings, weights: bytes, device: Device) -> Encoder:
-    return Encoder(description.with_weights(weights), device, settings.precision, settings.selection.image_size)
-
-
-def _reference(settings: TrainSettings, device: Device) -> Encoder:
-    assert settings.selection.reference
-    return Encoder(load_model(settings.selection.reference), device, settings.precision)
 
 
 class Feed(ABC):

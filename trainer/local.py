@@ -7,11 +7,12 @@ from pairloom.curation.models.devices import Device
 from pairloom.curation.selection.plan import ScoringPlan, plan_scoring
 from pairloom.curation.selection.scorer import Delivery, Scorer
 from pairloom.curation.storage import Store
-from pairloom.trainer.batches import Feed, scoring_job
+from pairloom.trainer.batches import Feed
 from pairloom.trainer.description import Description
 from pairloom.trainer.loop import train_rank
 from pairloom.trainer.preflight import check_phases
 from pairloom.trainer.runs import Run, RunRecord, claimed, create_run, is_run, open_run
+from pairloom.trainer.scoring import scoring_job
 from pairloom.trainer.settings import TrainSettings
 
 

@@ -55,8 +55,11 @@ class ScorerActor:
 
     def __init__(self, index: int, threads: int) -> None:
         import_for_good("pairloom.curation.selection.scorer")
+        import pyarrow
         import torch
 
+        # Arrow imports pandas for its first array, which is best done while the trainer is still starting.
+        pyarrow.array([])
         torch.set_num_threads(threads)
         # Arrays from Ray's object store are read-only, and are only read.
         warnings.filterwarnings("ignore", "The given NumPy array is not writable")

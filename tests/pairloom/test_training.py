@@ -1,6 +1,8 @@
 """What `train` settles before it starts Ray. Here, training in this process stands in for Ray's."""
 
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -9,9 +11,9 @@ import pairloom
 from pairloom.cli import main
 from pairloom.curation.models.devices import Device, available_kind
 from pairloom.curation.selection.plan import plan_scoring
-from pairloom.trainer.batches import scoring_job
 from pairloom.trainer.local import LocalFeed, train_locally
 from pairloom.trainer.loop import train_rank
+from pairloom.trainer.scoring import scoring_job
 from tests import drawing
 from tests.trainer.breaking import flip_bit, outcome, train_until_crash
 from tests.trainer.small import small
@@ -97,3 +99,16 @@ def test_a_reference_or_a_teacher_that_trains_on_changes_nothing(embedded, tmp_p
     train_locally(embedded, other.url, its_settings)
     shutil.rmtree(Path(run.url, "checkpoints/000000004"))
     assert outcome(pairloom.train(embedded, run.url, settings=SHORT | {key: other.url})) == before
+
+
+@pytest.mark.parametrize(
+    ("module", "spared"),
+    [
+        ("pairloom.training", "torch ray pairloom.pipelines"),
+        ("pairloom.trainer.cluster.supervision", "torch"),
+        ("pairloom.trainer.scoring", "open_clip timm"),
+    ],
+)
+def test_the_command_rays_controller_and_the_scorers_import_only_what_they_need(module, spared):
+    script = f"import sys, {module}; print(*(name for name in sys.argv[1:] if name in sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", script, *spared.split()]).split() == []

@@ -16,8 +16,8 @@ from pairloom.curation.selection.shares import split_samples, usable_count
 from pairloom.curation.selection.window import Window
 from pairloom.trainer.ablation.trials import Trial, Trials
 from pairloom.trainer.ablation.verdict import BASELINE, recommendation, summary
-from pairloom.trainer.batches import fitted_selection
 from pairloom.trainer.evaluation.features import load_encoder
+from pairloom.trainer.scoring import fitted_selection
 from pairloom.trainer.settings import TrainSettings
 
 # Timings differ by as much from run to run, so a second run of nearly the same length would show nothing new.

@@ -15,13 +15,14 @@ from pairloom.curation.errors import PairloomError
 from pairloom.curation.models.devices import Device
 from pairloom.curation.selection.actors import Selection
 from pairloom.curation.selection.scorer import Delivery
-from pairloom.trainer.batches import Feed, scoring_job
+from pairloom.trainer.batches import Feed
 from pairloom.trainer.cluster.launch import Launch
 from pairloom.trainer.cluster.rendezvous import join_ranks
 from pairloom.trainer.cluster.resources import Allocation
 from pairloom.trainer.description import Description
 from pairloom.trainer.loop import train_rank
 from pairloom.trainer.runs import open_run
+from pairloom.trainer.scoring import scoring_job
 from pairloom.trainer.settings import TrainSettings
 
 
