@@ -154,20 +154,31 @@ class Volume:
     @contextmanager
     def open(self, path: str) -> Iterator[IO[bytes]]:
         """A source file, unzipped if its bytes are gzip whatever its name. Failing to read it fails the job."""
-        try:
+        with self.errors_named(path):
             self.size(path)
             with open(path, "rb") if self.is_local else _to_true_end(self.fs.open(path)) as file:
                 is_gzip = file.read(2) == b"\x1f\x8b"
                 file.seek(0)
                 yield cast(IO[bytes], gzip.GzipFile(fileobj=file)) if is_gzip else file
+
+    @contextmanager
+    def errors_named(self, path: str) -> Iterator[None]:
+        """Whatever goes wrong in reading becomes one line that names the file."""
+        try:
+            yield
+        except (PairloomError, MemoryError):
+            raise
         except RowFailure as failure:
             raise PairloomError(f"cannot read {self.url(path)}: {failure.detail}") from None
         except (EOFError, zlib.error, gzip.BadGzipFile) as error:
             raise PairloomError(f"{self.url(path)} is cut short or damaged: {error}") from None
-        except UnicodeError as error:
-            raise PairloomError(f"cannot read {self.url(path)}: {error}") from None
-        except OSError as error:
-            raise PairloomError(f"cannot read {self.url(path)}: {error.strerror or error}") from None
+        except Exception as error:
+            # Each remote file system lets its own client's errors through.
+            if self.is_local and not isinstance(error, OSError | UnicodeError):
+                raise
+            where = getattr(error, "filename", None) if self.is_local else None
+            cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
+            raise PairloomError(f"cannot read {where or self.url(path)}: {cause}") from None
 
 
 def check_size(size: int, max_bytes: int) -> None:

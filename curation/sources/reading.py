@@ -26,10 +26,8 @@ def locate(arguments: Sequence[str]) -> list[str]:
         if not argument.strip():
             raise PairloomError("a source is an empty string")
         volume = Volume(argument)
-        try:
+        with volume.errors_named(volume.path):
             paths = [volume.path] if volume.fs.exists(volume.path) else _matches(volume, argument)
-        except OSError as error:
-            raise PairloomError(f"cannot read the source {argument}: {error}") from None
         for path in paths:
             locations[volume.url(posixpath.normpath(path) if volume.is_local else path)] = None
     return list(locations)
@@ -38,10 +36,8 @@ def locate(arguments: Sequence[str]) -> list[str]:
 def plan(location: str, settings: SourceSettings) -> list[Split]:
     volume = Volume(location)
     file = SourceFile(volume, volume.path, settings)
-    try:
+    with volume.errors_named(volume.path):
         plans = _planned_directory(file) if not volume.is_web and volume.fs.isdir(file.path) else list(planned(file))
-    except OSError as error:
-        raise PairloomError(f"cannot read {error.filename or location}: {error.strerror or error}") from None
     return [
         Split(location=location, kind=kind, rows=count, part={"path": path, "address": address})
         for kind, path, count, address in plans
@@ -50,15 +46,18 @@ def plan(location: str, settings: SourceSettings) -> list[Split]:
 
 def stamp(split: Split, settings: SourceSettings) -> str:
     """Changes whenever anything that `read` would open changes."""
-    return digest(reader_of(split.kind).stamp(_file_of(split, settings), split.part["address"]))
+    file = _file_of(split, settings)
+    with file.volume.errors_named(file.path):
+        return digest(reader_of(split.kind).stamp(file, split.part["address"]))
 
 
 def read(split: Split, settings: SourceSettings) -> Iterator[Record]:
     """A bad row is a record with a failure; a source that cannot be read to its end raises PairloomError."""
     file, reader, address = _file_of(split, settings), reader_of(split.kind), split.part["address"]
     is_table = split.kind in TABLE_KINDS
-    records = rows.records(reader.rows(file, address), file) if is_table else reader.read(file, address)
-    return map(_storable, map(_within_limit, records))
+    with file.volume.errors_named(file.path):
+        records = rows.records(reader.rows(file, address), file) if is_table else reader.read(file, address)
+        yield from map(_storable, map(_within_limit, records))
 
 
 def _matches(volume: Volume, argument: str) -> list[str]:

@@ -11,6 +11,7 @@ from fsspec.spec import AbstractBufferedFile, AbstractFileSystem
 
 from pairloom.curation.errors import PairloomError
 from pairloom.curation.sources.reading import locate
+from tests.curation.fetching.web import Site, status
 from tests.curation.sources.making import json_lines, pairs_of, picture, splits_of, write
 
 
@@ -82,6 +83,12 @@ def test_a_file_longer_than_its_listed_size_is_read_to_its_end(monkeypatch, serv
     fsspec.register_implementation("underlisted", UnderListingStore, clobber=True)
     monkeypatch.setattr(UnderListingStore, "content", serve(json_lines({"url": url} for url in urls).encode()))
     assert pairs_of("underlisted://bucket/list.jsonl.gz") == [(url,) for url in urls]
+
+
+def test_a_source_on_the_web_whose_body_is_cut_is_named():
+    cut = status(200, {"Content-Length": 5000, "Connection": "close"}, b"url\nhttp://a.test/a.jpg\n")
+    with Site({"/list.csv": cut}) as site, pytest.raises(PairloomError, match=f"cannot read {site.url}/list.csv: "):
+        pairs_of(f"{site.url}/list.csv")
 
 
 def test_what_a_table_on_the_web_names_is_left_to_the_fetcher(tmp_path):

@@ -1,5 +1,6 @@
 import gzip
 import json
+import random
 
 import pyarrow as pa
 import pytest
@@ -103,6 +104,12 @@ def test_a_body_that_cannot_be_unpacked_and_each_opt_out_header_are_in_the_ledge
         (PAGE, {"X-Robots-Tag": "noai", "x-robots-tag": "all"}, page),
     ]
     assert pairs_of(write(tmp_path / "a.warc.gz", warc_of(responses))) == [("corrupt_body",), ("opted_out",)]
+
+
+def test_a_gzip_stream_cut_inside_a_long_page_is_named(tmp_path):
+    content = warc_of([(PAGE, {}, b"<img src=a>"), (PAGE, {}, random.Random(0).randbytes(500_000))])
+    with pytest.raises(PairloomError, match=r"a\.warc\.gz is cut short"):
+        records_of(write(tmp_path / "a.warc.gz", content[:300_000]))
 
 
 def test_the_shares_of_a_warc_file_cover_each_page_once(tmp_path, monkeypatch):
