@@ -6,11 +6,12 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 
-import pairloom
+from pairloom.curating import curate
 from pairloom.curation.errors import UsageError
 from pairloom.curation.progress import say
 from pairloom.curation.report.text import headline, reasons_table
 from pairloom.demo.sample import HELD_OUT, write_sample
+from pairloom.training import train
 
 _MARK = ".pairloom-demo"
 _WRITTEN = ("crawl.parquet", "held-out.parquet", "dataset", "run")
@@ -29,11 +30,14 @@ def run_demo(folder: str | os.PathLike[str] = "pairloom-demo") -> str:
     say("1/4 Drawing a crawl with planted copies, wrong captions and broken images.")
     sample = write_sample(root)
     say("2/4 Curating it with Beam.")
-    dataset = pairloom.curate(sample.crawl, root / "dataset", embed=True)
+    dataset = curate(sample.crawl, root / "dataset", embed=True)
     say("3/4 Training a tiny model on Ray, on batches chosen by learnability.")
-    run = pairloom.train(dataset, root / "run", recipe="tiny", settings=_TRAINING)
+    run = train(dataset, root / "run", recipe="tiny", settings=_TRAINING)
     say("4/4 Measuring it on new scenes.")
-    scores = pairloom.evaluate_retrieval(run.url, sample.held_out)
+    # Not above: it loads torch, which the driver has no use for until now.
+    from pairloom.trainer.evaluation.retrieval import evaluate_retrieval
+
+    scores = evaluate_retrieval(run.url, sample.held_out)
 
     samples, report = dataset.samples(), dataset.report()
     wrong = samples.filter(pc.is_in(samples["id"], pa.array(sorted(sample.wrong_ids))))["sample"]

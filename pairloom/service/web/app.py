@@ -2,6 +2,7 @@
 
 import logging
 import time
+from importlib.metadata import version
 from typing import Any
 
 from fastapi import Depends, FastAPI, Request, Response
@@ -12,7 +13,6 @@ from starlette.datastructures import MutableHeaders
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-import pairloom
 from pairloom.curation.errors import PairloomError, UsageError
 from pairloom.service.errors import NotFound
 from pairloom.service.service import Service
@@ -48,7 +48,7 @@ class Problem(BaseModel):
 def make_app(service: Service) -> FastAPI:
     app = FastAPI(
         title="pairloom",
-        version=pairloom.__version__,
+        version=version("pairloom"),
         # Both would load their scripts from the internet.
         docs_url=None,
         redoc_url=None,
