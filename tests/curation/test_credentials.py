@@ -56,7 +56,7 @@ def test_a_source_is_read_with_its_secrets_and_stored_without(tmp_path):
 
 def test_a_secret_that_would_have_to_be_stored_is_refused_and_not_repeated(tmp_path):
     secret = "s3://KEY:hunter2@bucket/x"
-    for out, settings in [(secret, {}), (tmp_path, {"balance.concepts": secret})]:
+    for out, settings in [(secret, {}), (tmp_path / "out", {"balance.concepts": secret})]:
         with pytest.raises(pairloom.UsageError, match=r"credentials go in|cannot hold a password") as refusal:
             pairloom.curate(tmp_path, out, settings=settings)
         assert "hunter2" not in str(refusal.value)
