@@ -34,6 +34,8 @@ MEANINGS = {
     "not_an_image": "the bytes are in no image format",
     "truncated_image": "the file ends before the picture does",
     "corrupt_image": "the file is damaged",
+    "corrupt_body": "a WARC record is not compressed as its header says",
+    "packed_source": "a table, page or archive inside a tar; unpack it and name it as a source",
     "too_many_pixels": "refused before decoding",
     **{f"http_{status.value}": f"the host answered: {status.phrase}" for status in HTTPStatus},
 }
