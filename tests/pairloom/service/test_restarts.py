@@ -65,7 +65,7 @@ def test_killing_the_service_loses_no_job_and_repeats_none(tmp_path, database, i
         served.start()
         assert [served.ended(number)["state"] for number in (1, 2)] == ["succeeded", "succeeded"]
         assert (starts(served, 1), starts(served, 2), images.requests) == (1, 1, ["/a.jpg"])
-        assert "Version 1: 1 samples" in served.job(1)["output"]
+        assert "Version 1: 1 sample " in served.job(1)["output"]
     entries = list(map(json.loads, served.log.read_text().splitlines()))
     assert {"job started", "request"} <= {entry["message"] for entry in entries}
     assert {entry["level"] for entry in entries} == {"info"} and served.token not in served.log.read_text()
