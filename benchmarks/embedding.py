@@ -41,12 +41,14 @@ def write_stored_pairs(dataset: pairloom.Dataset, path: Path) -> None:
 def cosines(dataset: pairloom.Dataset, peer: dict[str, np.ndarray]) -> dict[str, float]:
     table = pa.concat_tables(dataset.store.read_table(part.embeddings.path) for part in dataset.manifest.parts)
     ours = {"images": table["image_embedding"], "texts": pc.list_flatten(table["text_embeddings"])}
-    values = {side: (vector_matrix(column) * peer[side]).sum(1) for side, column in ours.items()}
+    vectors = {side: vector_matrix(column).astype(np.float32) for side, column in ours.items()}
+    owners = pc.list_parent_indices(table["text_embeddings"].combine_chunks()).to_numpy()
+    our_scores, their_scores = ((both["images"][owners] * both["texts"]).sum(1) for both in (vectors, peer))
     return {
-        f"{name}_cosine_{side}": float(f(values[side]))
+        f"{name}_cosine_{side}": float(f((vectors[side] * peer[side]).sum(1)))
         for side in ours
         for name, f in (("min", min), ("mean", np.mean))
-    }
+    } | {"largest_score_difference": float(abs(our_scores - their_scores).max())}
 
 
 def main() -> None:

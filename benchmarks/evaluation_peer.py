@@ -8,7 +8,6 @@ PEER_PYTHON is an interpreter that has `clip_benchmark`. Both sides are whole co
 
 import argparse
 import json
-import os
 import subprocess
 import sys
 import tempfile
@@ -62,13 +61,18 @@ def retrieval(pairs: Path, folder: Path, count: int) -> Task:
     return Task([folder / "karpathy.json"], [*theirs], names)
 
 
+def peer_command(python: str, exported: str | Path, folder: Path, task: Task) -> list[str | Path]:
+    model = ["--model", f"local-dir:{exported}", "--pretrained", ""]
+    places = ["--dataset_root", folder, "--output", folder / "peer.json"]
+    return [python, "-m", "clip_benchmark.cli", "eval", *model, *places, *task.theirs]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("python")
     parser.add_argument("kind", choices=["zeroshot", "retrieval"])
     parser.add_argument("data", type=Path)
     parser.add_argument("--images", type=int, default=200)
-    parser.add_argument("--cores", default="1")
     parser.add_argument("--model", default=DEFAULT_REFERENCE)
     arguments = parser.parse_args()
 
@@ -76,29 +80,19 @@ def main() -> None:
         folder, data, kind = Path(scratch), arguments.data, arguments.kind
         task = zeroshot(data, folder) if kind == "zeroshot" else retrieval(data, folder, arguments.images)
         exported = pairloom.export(arguments.model, folder / "model", format="open_clip")
-        peer = [arguments.python, "-m", "clip_benchmark.cli", "eval", "--model", f"local-dir:{exported}"]
-        commands = {
-            "pairloom": [sys.executable, "-m", "pairloom", "eval", kind, arguments.model, *task.ours, "--json"],
-            "peer": [
-                *peer,
-                "--pretrained",
-                "",
-                "--dataset_root",
-                folder,
-                "--output",
-                folder / "peer.json",
-                *task.theirs,
-            ],
-        }
-        seconds, environment = {}, os.environ | {"OMP_NUM_THREADS": arguments.cores}
-        for side, command in commands.items():
-            with (folder / f"{side}.out").open("w") as out:
-                seconds[side] = timed(partial(subprocess.run, command, env=environment, stdout=out, check=True))
-        ours, theirs = (json.loads((folder / name).read_bytes()) for name in ("pairloom.out", "peer.json"))
-    ours = ours.get("en", ours)
-    for name, peer_name in task.names.items():
-        print(f"{name:20} pairloom {ours[name]:.4f}  clip_benchmark {theirs['metrics'][peer_name]:.4f}")
-    print(json.dumps(seconds | {"speed_by_cpu": round(seconds["peer"]["cpu"] / seconds["pairloom"]["cpu"], 2)}))
+        peer = peer_command(arguments.python, exported, folder, task)
+        ours = [sys.executable, "-m", "pairloom", "eval", kind, arguments.model, *task.ours, "--json"]
+        seconds, scores = {}, {}
+        for side, command in {"pairloom": ours, "int8": [*ours, "--precision", "int8"], "peer": peer}.items():
+            with (output := folder / f"{side}.out").open("w") as out:
+                seconds[side] = timed(partial(subprocess.run, command, stdout=out, check=True))
+            scores[side] = json.loads((folder / "peer.json" if side == "peer" else output).read_bytes())
+    theirs = scores.pop("peer")["metrics"]
+    print("clip_benchmark", seconds["peer"], {name: round(theirs[its], 4) for name, its in task.names.items()})
+    for side, found in scores.items():
+        gap = max(abs(found.get("en", found)[name] - theirs[its]) for name, its in task.names.items())
+        speed = seconds["peer"]["wall"] / seconds[side]["wall"]
+        print(side, seconds[side], f"{speed:.2f}x as fast; scores within {100 * gap:.2f} points")
 
 
 if __name__ == "__main__":

@@ -8,64 +8,28 @@ Needs Linux, openssl, and nginx with its echo module. WORK takes about 7 GB.
 import argparse
 import itertools
 import json
-import os
-import resource
 import shutil
-import sys
 import tarfile
-import time
-from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
-import psutil
 import pyarrow as pa
 import pyarrow.parquet as pq
 from PIL import Image
 
 import pairloom
 from benchmarks import ingest_web as web
+from benchmarks.timing import CORES, PAIRLOOM, Cost, measure
 
-CORES = len(os.sched_getaffinity(0))
 SMALL_PHOTOS, LARGE_PHOTOS = 20_000, 4_000
 
 
-class Cost(NamedTuple):
-    wall: float
-    cpu: float
-    other_cpu: float
-    """What the server and everything else on the machine used meanwhile."""
-    peak_bytes: int
-    """Resident memory, summed over all processes."""
-
-    def __str__(self) -> str:
-        cpu = f"{self.cpu:.1f} s CPU (others {self.other_cpu:.1f})"
-        return f"{self.wall:.1f} s wall, {cpu}, {self.peak_bytes / 1e9:.2f} GB"
-
-
-def busy_seconds() -> float:
-    times = psutil.cpu_times()
-    return sum(times) - times.idle - times.iowait
-
-
-def measure(command: list[str], log: Path) -> Cost:
-    start, before, peak = time.monotonic(), resource.getrusage(resource.RUSAGE_CHILDREN), 0
-    busy_before = busy_seconds()
-    cpu_by_process: dict[int, float] = {}
-    with log.open("w") as output, psutil.Popen(command, stdout=output, stderr=output) as job:
-        while job.returncode is None:
-            with suppress(psutil.Error):
-                processes = [job, *job.children(recursive=True)]
-                peak = max(peak, sum(process.memory_info().rss for process in processes))
-                cpu_by_process |= {process.pid: sum(process.cpu_times()[:2]) for process in processes}
-                job.wait(0.25)
-    if job.returncode:
-        sys.exit(f"{command[0]} failed: see {log}")
-    after = resource.getrusage(resource.RUSAGE_CHILDREN)
-    # Either count can only be too low: one misses children that nobody waited for, the other their last moments.
-    cpu = max(sum(after[:2]) - sum(before[:2]), sum(cpu_by_process.values()))
-    return Cost(time.monotonic() - start, cpu, busy_seconds() - busy_before - cpu, peak)
+def tuned_img2dataset(urls: int, output: str) -> list[str]:
+    return (
+        f"--input_format parquet --caption_col caption --output_format {output} --image_size 256 "
+        "--resize_mode keep_ratio --resize_only_if_bigger True --extract_exif False --thread_count 32 "
+        f"--processes_count {CORES} --number_sample_per_shard {-(-urls // CORES)}"
+    ).split()
 
 
 class Bench:
@@ -86,8 +50,7 @@ class Bench:
     def curate(self, *settings: str) -> tuple[Cost, int]:
         """The cost, and the number of pairs kept."""
         settings += ("image.short_side=256", "dedup.near=false", "fetch.allow_private=true")
-        program = str(Path(sys.executable).with_name("pairloom"))
-        command = [program, "curate", str(self.urls), "--out", str(self.ours), *(f"--set={s}" for s in settings)]
+        command = [PAIRLOOM, "curate", str(self.urls), "--out", str(self.ours), *(f"--set={s}" for s in settings)]
         cost = measure(command, self.work / "ours.log")
         return cost, pairloom.open_dataset(str(self.ours)).ledger()["verdict"].to_pylist().count("kept")
 
@@ -96,13 +59,8 @@ class Bench:
         for path in paths:  # Into the page cache, so that neither tool waits for the server's disk.
             (self.work / "photos" / path).read_bytes()
         ours, kept = self.curate()
-        options = (
-            "--input_format parquet --caption_col caption --output_format webdataset --image_size 256 "
-            "--resize_mode keep_ratio --resize_only_if_bigger True --extract_exif False --thread_count 32 "
-            f"--processes_count {CORES} --number_sample_per_shard {-(-len(paths) // CORES)}"
-        )
         command = [self.img2dataset, "--url_list", str(self.urls), "--output_folder", str(self.theirs)]
-        theirs = measure(command + options.split(), self.work / "theirs.log")
+        theirs = measure([*command, *tuned_img2dataset(len(paths), "webdataset")], self.work / "theirs.log")
         stored = sum(json.loads(path.read_text())["successes"] for path in self.theirs.glob("*_stats.json"))
         print(f"{name}: {theirs.wall / ours.wall:.2f} times as fast on {len(paths):,} URLs")
         for tool, cost, count, shards in (
@@ -174,8 +132,7 @@ def main() -> None:
         "refilter": lambda: bench.refilter(small + large),
         "million": lambda: bench.million(options.rows),
     }
-    with web.nginx(work) as bundle, web.tiny_images():
-        os.environ.update(SSL_CERT_FILE=str(bundle), no_proxy="*", NO_ALBUMENTATIONS_UPDATE="1", WANDB_MODE="disabled")
+    with web.nginx(work), web.tiny_images():
         for case in options.cases:
             cases[case]()
 

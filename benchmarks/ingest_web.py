@@ -2,6 +2,7 @@
 
 import asyncio
 import multiprocessing
+import os
 import socket
 import ssl
 import subprocess
@@ -41,8 +42,8 @@ def make_photos(data: Path, folder: Path, count: int, *, large: bool) -> None:
 
 
 @contextmanager
-def nginx(work: Path) -> Iterator[Path]:
-    """Serves work/photos on every host. Gives the system's bundle of certificates with ours added."""
+def nginx(work: Path) -> Iterator[None]:
+    """Serves work/photos on every host. Programs started meanwhile trust its certificate besides the system's."""
     key, certificate, bundle, config = (work / name for name in ("key.pem", "site.pem", "bundle.pem", "nginx.conf"))
     names = "subjectAltName=" + ",".join(f"IP:{host}" for host in HOSTS)
     request = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=benchmark"
@@ -73,7 +74,10 @@ def nginx(work: Path) -> Iterator[Path]:
     with subprocess.Popen(["nginx", "-p", work, "-c", config]) as server:
         try:
             _wait_for(HTTP_PORT)
-            yield bundle
+            os.environ.update(
+                SSL_CERT_FILE=str(bundle), no_proxy="*", NO_ALBUMENTATIONS_UPDATE="1", WANDB_MODE="disabled"
+            )
+            yield
         finally:
             server.terminate()
 

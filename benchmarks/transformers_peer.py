@@ -1,5 +1,9 @@
-"""SigLIP as Transformers' documentation runs it: float32, on every core."""
+"""SigLIP as Transformers' documentation runs it: float32, on every core.
 
+python -m benchmarks.transformers_peer MODEL IMAGE LABEL...
+"""
+
+import sys
 from collections.abc import Sequence
 
 import numpy as np
@@ -34,3 +38,9 @@ class Peer:
 def _in_batches(embed, items: Sequence) -> np.ndarray:
     vectors = torch.cat([embed(items[start : start + BATCH]) for start in range(0, len(items), BATCH)])
     return torch.nn.functional.normalize(vectors).numpy()
+
+
+if __name__ == "__main__":
+    name, image, *labels = sys.argv[1:]
+    peer = Peer(name)
+    print(peer.texts([f"this is a photo of {label}." for label in labels]) @ peer.images([image])[0])
