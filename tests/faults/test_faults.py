@@ -228,7 +228,8 @@ def damage_checkpoint(trial):
     *earlier, step = pairloom.open_run(trial.folder / "run").checkpoints.steps()
     damage(file := trial.random.choice(sorted(trial.folder.glob(f"run/checkpoints/{step:09}/*"))), trial.random)
     if not earlier:
-        assert (command := trial.start().wait()).status
+        command = trial.start().wait()
+        assert command.status
         return ending(command, file.name)
     trial.check_rerun()
     return "went on"
