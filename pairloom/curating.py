@@ -77,9 +77,13 @@ def _check_out(store: Store, request: Request) -> None:
     store.check_shared()
     if store.fs.isfile(store.root):
         raise UsageError(f"--out {store.url()} is a file; a dataset is a folder")
-    # As a dataset it would no longer be read as a folder of images.
-    is_source = canonical(store.url()) in map(canonical, request.sources)
-    if not versions(store) and (is_source or IMAGE_SUFFIXES & set(map(suffix_of, store.names()))):
+    if versions(store):
+        return
+    # As a dataset it would no longer be read as a folder of images, or of classes. A source inside it still would.
+    sources = set(map(canonical, request.sources))
+    inner = [name for name in store.names() if not suffix_of(name) and canonical(store.url(name)) not in sources]
+    has_images = any(suffix_of(name) in IMAGE_SUFFIXES for folder in ("", *inner) for name in store.names(folder))
+    if has_images or canonical(store.url()) in sources:
         raise UsageError(f"--out {store.url()} holds input of yours; give the dataset a folder of its own")
 
 

@@ -129,7 +129,7 @@ def test_a_folder_of_images_or_a_file_is_not_taken_for_a_dataset(tmp_path):
     source, photos = write_table(tmp_path / "a.parquet", rows([1])), tmp_path / "photos"
     photos.mkdir()
     (photos / "a.JPG").write_bytes(jpeg(1))
-    for given, out in [(source, photos), (tmp_path, tmp_path)]:
+    for given, out in [(source, photos), (source, tmp_path), (tmp_path, tmp_path)]:
         with pytest.raises(pairloom.UsageError, match="a folder of its own"):
             curate(given, out)
     with pytest.raises(pairloom.PairloomError, match="is not a dataset"):
