@@ -153,7 +153,8 @@ class Cases:
 
     def _verify(self, count: int) -> Call:
         rows = self._inputs.rows(count)
-        peer = ["sha256sum", *pairloom.open_dataset(rows).shards]
+        # Verifying once leaves the files in the page cache, for all contenders alike.
+        peer = ["sha256sum", *pairloom.verify(rows).shards]
         return Call(["verify", rows], lambda: pairloom.verify(rows), peers={"sha256sum": [peer]})
 
     def _upkeep(self, dataset: Path, words: Command, python: Callable[[], object], **step: Any) -> Call:

@@ -31,7 +31,7 @@ def load_encoder(model: Location, device: str, precision: str) -> Encoder:
 
 
 def evaluating_encoder(model: Siglip, device: Device, precision: str = "auto") -> Encoder:
-    """int8 only if it is asked for: on a few hundred images, its rounding moves a score by more than a point."""
+    """int8 only if it is asked for: on a small set, each near tie that its rounding turns shows in the score."""
     return Encoder(model, device, float_precision(device) if precision == "auto" else precision)
 
 
