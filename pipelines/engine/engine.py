@@ -2,6 +2,7 @@
 
 import json
 import math
+import tempfile
 import threading
 import time
 import uuid
@@ -17,6 +18,7 @@ from pairloom.curation.progress import progress_bar
 from pairloom.curation.storage import SCRATCH, Store
 from pairloom.pipelines.engine.cluster import Cluster
 from pairloom.pipelines.engine.processes import WorkerPool
+from pairloom.pipelines.engine.spool import Spool
 from pairloom.pipelines.engine.steps import Step, unmarked
 
 LOCAL = "local"
@@ -65,11 +67,13 @@ class Engine:
         """A folder of the store that lasts as long as the engine."""
         self._runner = runner
         self._pool: WorkerPool | None = None
+        self._spool: Spool | None = None
         self._cluster: Cluster | None = None
         with ExitStack() as stack:
             stack.callback(store.remove, self.scratch)
             if runner.is_local:
-                self._pool = stack.enter_context(closing(WorkerPool(self.workers, preload)))
+                self._spool = Spool(stack.enter_context(tempfile.TemporaryFile()).fileno())
+                self._pool = stack.enter_context(closing(WorkerPool(self.workers, preload, self._spool)))
             elif runner.is_dask:
                 self._cluster = stack.enter_context(closing(Cluster(runner.address, self.workers)))
                 self._cluster.check_workers(store, f"{self.scratch}/probe")
@@ -104,8 +108,8 @@ class Engine:
 
         started = time.monotonic()
         scratch = f"{self.scratch}/{uuid.uuid4().hex}"
-        last = len(functions) - 1
-        steps = [Step(function, self.store, scratch, n == 0, n == last) for n, function in enumerate(functions)]
+        last, spool = len(functions) - 1, self._spool
+        steps = [Step(function, self.store, scratch, n == 0, n == last, spool) for n, function in enumerate(functions)]
         try:
             with self._showing_progress(f"{scratch}/progress", title, total, unit):
                 if self._pool:
@@ -116,6 +120,8 @@ class Engine:
                     runners.run_on(self._runner.name, self._runner.options, tasks, steps)
         except Exception as error:
             raise unmarked(error) or error from None
+        if spool:
+            spool.clear()
         results = dict(json.loads(note) for note in self.store.read_notes(f"{scratch}/results"))
         if not last and len(results) != len(tasks):
             raise PairloomError(f"{title}: {self.store.url()} lists {len(results)} of its {len(tasks)} results")

@@ -17,6 +17,7 @@ from typing import Any
 from pairloom.curation.children import exit_with_parent, start_module
 from pairloom.curation.errors import PairloomError
 from pairloom.curation.progress import say
+from pairloom.pipelines.engine.spool import Spool
 
 ATTEMPTS = 3
 # One thread each: the workers already fill the cores, and sums then do not depend on how many there are.
@@ -28,11 +29,11 @@ _KEEP_MEMORY = {"MIMALLOC_PURGE_DELAY": "3000"}
 
 
 class WorkerPool:
-    def __init__(self, size: int, preload: str) -> None:
-        self._preload = preload
+    def __init__(self, size: int, preload: str, spool: Spool) -> None:
+        self._preload, self._spool = preload, spool
         self._closed = False
         self.failure: Exception | None = None
-        self._workers = [_Worker(preload) for _ in range(size)]
+        self._workers = [_Worker(preload, spool) for _ in range(size)]
         # Callers take turns, so that all bundles advance together and none is left to run alone at the end.
         self._turns = ThreadPoolExecutor(size)
         # Last in, first out, so that a small job stays on workers that have their models loaded.
@@ -54,7 +55,7 @@ class WorkerPool:
                     if self._closed:
                         raise InterruptedError("the job has stopped") from None
                     say(f"A worker ended with status {status}; its task starts again on a new one.")
-                    self._workers[slot] = _Worker(self._preload)
+                    self._workers[slot] = _Worker(self._preload, self._spool)
                     continue
                 if succeeded:
                     return outcome
@@ -76,7 +77,7 @@ class WorkerPool:
 
 
 class _Worker:
-    def __init__(self, preload: str) -> None:
+    def __init__(self, preload: str, spool: Spool) -> None:
         self._connection, theirs = Pipe()
         with theirs:
             # Its standard output goes to standard error, which keeps ours for the command's result.
@@ -84,7 +85,7 @@ class _Worker:
                 __name__,
                 [str(theirs.fileno()), preload],
                 _SINGLE_THREADED | _KEEP_MEMORY,
-                pass_fds=[theirs.fileno()],
+                pass_fds=[theirs.fileno(), spool.descriptor],
                 stdout=2,
             )
 

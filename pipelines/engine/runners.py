@@ -23,6 +23,7 @@ finally:
 # The local runner deals elements out in advance. More bundles than workers lets a free worker take the next.
 _BUNDLES_PER_WORKER = 3
 _DASK_PARTITIONS_PER_THREAD = 4, 32
+_DASK_RUNNER = "apache_beam.runners.dask.dask_runner.DaskRunner"
 
 # Beam copies a DoFn by pickling it, so a local one finds its job's pool here.
 _pools: dict[str, WorkerPool] = {}
@@ -74,14 +75,9 @@ def run_on_dask(
     # A shuffle there has as many partitions as its input, so a job with few tasks is padded with empty ones.
     least, most = (threads * factor for factor in _DASK_PARTITIONS_PER_THREAD)
     partitions = min(max(len(tasks), least if len(steps) > 1 else 1), most)
-    pipeline = _pipeline(
-        "apache_beam.runners.dask.dask_runner.DaskRunner",
-        [f"--dask_client_address={address}", f"--dask_npartitions={partitions}", *options],
-        tasks,
-        steps,
-        padding=partitions - len(tasks),
-    )
-    result = pipeline.run()
+    options = [f"--dask_client_address={address}", f"--dask_npartitions={partitions}", *options]
+    grouped = [(key, [task]) for key, task in _numbered(tasks)] + [("", [])] * (partitions - len(tasks))
+    result = _pipeline(_DASK_RUNNER, options, beam.Create(grouped), steps).run()
     # The runner opens a client for each pipeline and never closes it. Closing also cancels what is left of a failure.
     with closing(result.client):
         try:
@@ -92,18 +88,21 @@ def run_on_dask(
 
 
 def run_on(runner: str, options: Sequence[str], tasks: Sequence[Any], steps: Sequence[Step]) -> None:
+    # Grouping spreads the tasks over the workers, as Create's own reshuffle would with six more transforms to start.
+    start = beam.Create(_numbered(tasks), reshuffle=False) | beam.GroupByKey()
     # Some runners report a failed or cancelled job by its state alone.
-    if (state := _pipeline(runner, options, tasks, steps).run().wait_until_finish()) not in ("DONE", None):
+    if (state := _pipeline(runner, options, start, steps).run().wait_until_finish()) not in ("DONE", None):
         raise PairloomError(f"a pipeline on {runner} ended as {state}; the same command goes on from there")
 
 
-def _pipeline(
-    runner: str, options: Sequence[str], tasks: Sequence[Any], steps: Sequence[Step], padding: int = 0
-) -> Any:
+def _numbered(tasks: Sequence[Any]) -> list[tuple[str, tuple[str, bytes]]]:
+    return [(f"{n:09}", ("task", pickle.dumps(task))) for n, task in enumerate(tasks)]
+
+
+def _pipeline(runner: str, options: Sequence[str], start: Any, steps: Sequence[Step]) -> Any:
     """One line of steps without tags or branches, which some runners get silently wrong."""
     pipeline = beam.Pipeline(runner=runner, options=PipelineOptions(list(options)))
-    numbered = [(f"{n:09}", [("task", pickle.dumps(task))]) for n, task in enumerate(tasks)]
-    elements = pipeline | beam.Create(numbered + [("", [])] * padding)
+    elements = pipeline | "Tasks" >> start
     for index, step in enumerate(steps):
         if index:
             elements |= f"Shuffle{index}" >> beam.GroupByKey()

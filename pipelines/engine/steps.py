@@ -20,6 +20,7 @@ from pairloom.curation import credentials, roots
 from pairloom.curation.errors import PairloomError
 from pairloom.curation.storage import Store, digest
 from pairloom.curation.tables import stable_hashes
+from pairloom.pipelines.engine.spool import Spool
 
 _REPORT_SECONDS = 1.0
 
@@ -57,6 +58,7 @@ class Step:
     scratch: str
     first: bool
     last: bool
+    spool: Spool | None = None
     limit: roots.Roots | None = field(default_factory=roots.current)
     """A cluster's workers do not inherit the driver's environment."""
     whole_urls: Mapping[str, str] = field(default_factory=credentials.given, repr=False)
@@ -69,8 +71,9 @@ class Step:
         meter = _Meter(self.store, f"{self.scratch}/progress")
         _meter.set(meter)
         try:
-            result = self.function(pickle.loads(values[0][1])) if self.first else self.function(key, _tables(values))
-            blocks = [] if self.last else [(block.key, (block.tag, _packed(block.table))) for block in result]
+            arguments = [pickle.loads(values[0][1])] if self.first else [key, self._tables(values)]
+            result = self.function(*arguments)
+            blocks = [] if self.last else [(block.key, (block.tag, self._packed(block.table))) for block in result]
             if self.last:
                 self.store.write_note(f"{self.scratch}/results/{digest(key)}", json.dumps([key, result]))
             meter.report()
@@ -83,6 +86,22 @@ class Step:
                 raise marked(error) from error
             raise
 
+    def _packed(self, table: pa.Table) -> bytes:
+        sink = pa.BufferOutputStream()
+        with pa.ipc.new_stream(sink, table.schema) as writer:
+            writer.write_table(table)
+        # As a whole: Arrow would compress each buffer of each column apart, which is slow for small blocks.
+        packed = sink.tell().to_bytes(8) + pa.compress(sink.getvalue(), "zstd", asbytes=True)
+        return self.spool.put(packed) if self.spool else packed
+
+    def _tables(self, values: list[tuple[str, bytes]]) -> dict[str, pa.Table]:
+        pieces: dict[str, list[pa.Table]] = {}
+        for tag, value in values:
+            packed = self.spool.get(value) if self.spool else value
+            stream = pa.decompress(memoryview(packed)[8:], int.from_bytes(packed[:8]), "zstd")
+            pieces.setdefault(tag, []).append(pa.ipc.open_stream(stream).read_all())
+        return {tag: pa.concat_tables(tables).combine_chunks() for tag, tables in pieces.items()}
+
 
 def marked(error: Exception) -> RuntimeError:
     """Runners wrap and retype errors, but keep their text."""
@@ -93,22 +112,6 @@ def marked(error: Exception) -> RuntimeError:
 def unmarked(error: Exception) -> PairloomError | None:
     match = re.search(r"pairloom-failure:([0-9a-f]*):", str(error))
     return PairloomError(bytes.fromhex(match[1]).decode()) if match else None
-
-
-def _packed(table: pa.Table) -> bytes:
-    sink = pa.BufferOutputStream()
-    with pa.ipc.new_stream(sink, table.schema) as writer:
-        writer.write_table(table)
-    # As a whole: Arrow would compress each buffer of each column apart, which is slow for small blocks.
-    return sink.tell().to_bytes(8) + pa.compress(sink.getvalue(), "zstd", asbytes=True)
-
-
-def _tables(values: list[tuple[str, bytes]]) -> dict[str, pa.Table]:
-    pieces: dict[str, list[pa.Table]] = {}
-    for tag, packed in values:
-        stream = pa.decompress(memoryview(packed)[8:], int.from_bytes(packed[:8]), "zstd")
-        pieces.setdefault(tag, []).append(pa.ipc.open_stream(stream).read_all())
-    return {tag: pa.concat_tables(tables).combine_chunks() for tag, tables in pieces.items()}
 
 
 def advance(count: int) -> None:

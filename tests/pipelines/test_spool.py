@@ -1,0 +1,62 @@
+import resource
+import tempfile
+import tracemalloc
+import zlib
+from random import Random
+
+import pyarrow as pa
+import pytest
+
+from pairloom.curation.errors import PairloomError
+from pairloom.curation.storage import Store
+from pairloom.pipelines.engine.engine import Engine, Runner
+from pairloom.pipelines.engine.steps import Block
+
+KEYS = [f"{number:02}" for number in range(50)]
+
+
+def noise(task, key):
+    random = Random(f"{task}/{key}")
+    return random.randbytes(random.randrange(200_000))
+
+
+def spread(task):
+    return (Block(key, "noise", pa.table({"bytes": [noise(task, key)]})) for key in KEYS)
+
+
+def spread_on_a_small_disk(task):
+    resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 20, 1 << 20))
+    return spread(task)
+
+
+def checksums(_, tables):
+    return sorted(map(zlib.crc32, tables["noise"]["bytes"].to_pylist()))
+
+
+@pytest.fixture
+def engine(tmp_path, monkeypatch, request):
+    monkeypatch.setenv("PYTHONPATH", str(request.config.rootpath))
+    with Engine(Store(tmp_path), Runner(workers=3), __name__) as started:
+        yield started
+
+
+def test_blocks_that_workers_write_at_once_arrive_whole_and_never_enter_the_driver(engine):
+    def shuffled(tasks):
+        return engine.run("Shuffling", tasks, spread, checksums, total=0)
+
+    def expected(tasks):
+        return [sorted(zlib.crc32(noise(task, key)) for task in tasks) for key in KEYS]
+
+    assert shuffled([99]) == expected([99])
+    tracemalloc.start()
+    found = shuffled(range(20))
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert found == expected(range(20))
+    # Of the 100 MB shuffled. Beam's own bz2 buffers take some.
+    assert peak < 60 << 20
+
+
+def test_a_temporary_folder_without_room_is_named(engine):
+    with pytest.raises(PairloomError, match=f"File too large: '{tempfile.gettempdir()}'"):
+        engine.run("Shuffling", [1], spread_on_a_small_disk, checksums, total=0)
