@@ -1,6 +1,5 @@
 import io
 
-import huggingface_hub
 import numpy as np
 import pytest
 import torch
@@ -55,8 +54,6 @@ def test_boxes_and_scores_are_those_of_transformers(tmp_path, kind, size, precis
 
 
 def test_the_released_detector_finds_a_thing_at_the_bottom_of_a_wide_or_tall_picture():
-    if not huggingface_hub.try_to_load_from_cache(DEFAULT_DETECTOR, "model.safetensors"):
-        pytest.skip("the default detector is not downloaded")
     detector = Detector(detector_folder(DEFAULT_DETECTOR), Device("cpu"))
     for width, height in ((1920, 1080), (1080, 1920)):
         image, box = Image.new("RGB", (width, height), "white"), np.array([200, height - 340, 500, height - 40])
