@@ -1,5 +1,6 @@
 """The pages. They show what the API returns, and their buttons call it."""
 
+import json
 from typing import Any, get_args
 
 from fastapi import APIRouter, Request, Response
@@ -56,6 +57,13 @@ def job_page(request: Request, number: Number, service: Running) -> Response:
 def schedules_page(request: Request, service: Running) -> Response:
     found = [(one, jobs.list_jobs(service, schedule=one.id, limit=1)) for one in schedules.list_schedules(service)]
     return page(request, "schedules", schedules=found)
+
+
+@router.get("/schedules/{number}")
+def schedule_page(request: Request, number: Number, service: Running, _: Admin) -> Response:
+    schedule = schedules.show_schedule(number, service)
+    steps = json.dumps(schedule.steps, indent=2, ensure_ascii=False)
+    return page(request, "schedule", schedule=schedule, steps=steps, timezones=timezones())
 
 
 @router.get("/datasets")

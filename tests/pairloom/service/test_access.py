@@ -18,6 +18,7 @@ ROLES = {
     "GET /api/audit": "admin",
     "GET /access": "admin",
     "GET /jobs/new": "admin",
+    "GET /schedules/{number}": "admin",
     "GET /datasets/{number}/takedown": "admin",
     "POST /api/datasets/{number}/reviews": "reviewer",
     "POST /api/datasets/{number}/publish": "reviewer",

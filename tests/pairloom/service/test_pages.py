@@ -66,13 +66,18 @@ def test_schedule_watch_review_and_take_down(page, tmp_path):
         page.get_by_label("Token").fill(served.token)
         click(page, "Sign in", "button")
         click(page, "New schedule")
-        for field, value in {"dataset": HOSTILE, "sources": "photos", "name": HOSTILE, "timezone": "Berlin"}.items():
+        for field, value in {"dataset": HOSTILE, "sources": "fotos", "name": HOSTILE, "timezone": "Berlin"}.items():
             page.fill(f"[name={field}]", value)
         click(page, "Submit", "button")
         expect(page.get_by_role("alert")).to_contain_text("not a time zone")
         page.fill("[name=timezone]", "Europe/Berlin")
         click(page, "Submit", "button")
+        click(page, "Edit")
+        page.get_by_label("Steps").fill(page.get_by_label("Steps").input_value().replace("fotos", "photos"))
+        page.get_by_label("Cron").fill("0 4 * * mon")
+        click(page, "Save", "button")
         expect(page.get_by_role("link", name=HOSTILE)).to_be_visible()
+        expect(page.locator("#schedules code")).to_have_text("0 4 * * mon")
         with closing(sqlite3.connect(served.home / "service.db", timeout=30)) as database, database:
             database.execute("UPDATE schedules SET next_run = '2020-01-06 02:00:00.000000'")
         click(page, "job 1")

@@ -5,14 +5,14 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.runtime.migration import MigrationContext
-from sqlalchemy import text
+from sqlalchemy import select, text
 
 from pairloom.curation.errors import PairloomError
 from pairloom.service.jobs.queue import MAX_INTERRUPTIONS
 from pairloom.service.jobs.schedules import fire_due, next_time
 from pairloom.service.state.database import Database
 from pairloom.service.state.home import Home
-from pairloom.service.state.tables import Job, Row, now
+from pairloom.service.state.tables import Job, Row, Schedule, now
 from tests.pairloom.service.serving import Inside, curating
 
 TRAIN = {"kind": "train", "dataset": "a", "run": "run"}
@@ -100,6 +100,31 @@ def test_a_schedule_catches_up_once_and_never_overlaps_itself(served, end):
     assert len(at(late + timedelta(days=50))) == 4
     served.client.delete("/api/schedules/1").raise_for_status()
     assert served.job(1)["schedule"] is None
+
+
+def test_a_change_to_a_schedule_keeps_the_fields_that_it_does_not_name(served):
+    steps = [curating("a", "crawl/{date}.csv", **{"filter.min_side": 64}), TRAIN]
+    plan = {"name": "nightly", "cron": "30 3 * * *", "steps": steps, "webhook": "https://hooks.test/secret"}
+    before = served.client.post("/api/schedules", json=plan).json()
+
+    def changed(**fields):
+        return served.client.patch("/api/schedules/1", json=fields)
+
+    after = changed(cron="15 4 * * *", paused=True).json()
+    assert after == before | {"cron": "15 4 * * *", "paused": True, "next_run": after["next_run"]}
+    assert "T04:15" in after["next_run"]
+    assert served.service.database.all(select(Schedule.webhook)) == [plan["webhook"]]
+    for mistake, cause in [
+        ({"timezone": "Berlin"}, "not a time zone"),
+        ({"name": None}, "name: "),
+        ({"paused": None}, "paused: "),
+        ({"steps": [curating("/etc")]}, "outside the service's roots"),
+    ]:
+        refusal = changed(**mistake)
+        assert refusal.status_code == 422 and cause in refusal.json()["detail"]
+    assert served.client.get("/api/schedules/1").json() == after
+    assert changed(webhook=None).json()["webhook"] is None
+    assert served.client.patch("/api/schedules/2", json={"name": "other"}).status_code == 404
 
 
 def test_a_daily_time_comes_once_on_the_days_that_clocks_change():

@@ -4,13 +4,15 @@ from datetime import datetime
 from typing import Any
 
 from fastapi import APIRouter
-from pydantic import BaseModel, field_validator
+from fastapi.exceptions import RequestValidationError
+from pydantic import BaseModel, ValidationError, field_validator
 from sqlalchemy import select
 from yarl import URL
 
 from pairloom.curation.errors import PairloomError
-from pairloom.service.fields import Body
+from pairloom.service.fields import Body, Name, Text
 from pairloom.service.jobs.schedules import Plan, fire, next_time
+from pairloom.service.jobs.specs import Steps
 from pairloom.service.jobs.webhooks import checked_webhook
 from pairloom.service.service import Service
 from pairloom.service.state.database import audit, row_of
@@ -39,8 +41,16 @@ class ScheduleView(BaseModel, from_attributes=True):
         return address and (URL(address).raw_host or address)
 
 
-class Pause(Body):
-    paused: bool
+class Change(Body):
+    """Fields that are left out stay as they are."""
+
+    name: Name | None = None
+    cron: Name | None = None
+    timezone: Name | None = None
+    steps: Steps | None = None
+    webhook: Text | None = None
+    """Null removes it."""
+    paused: bool | None = None
 
 
 @router.get("")
@@ -53,20 +63,29 @@ def add_schedule(plan: Plan, service: Running, token: Admin) -> ScheduleView:
     return _save(None, plan, service, token.name)
 
 
+@router.get("/{number}")
+def show_schedule(number: Number, service: Running) -> ScheduleView:
+    return ScheduleView.model_validate(service.database.get(Schedule, number))
+
+
 @router.put("/{number}")
 def replace_schedule(number: Number, plan: Plan, service: Running, token: Admin) -> ScheduleView:
     return _save(number, plan, service, token.name)
 
 
 @router.patch("/{number}")
-def pause_schedule(number: Number, change: Pause, service: Running, token: Admin) -> ScheduleView:
-    """Pause or resume. Times that pass during a pause are not caught up."""
-    with service.database.writing() as session:
-        schedule = row_of(session, Schedule, number)
-        if schedule.paused != change.paused:
-            schedule.paused, schedule.next_run = change.paused, next_time(schedule.cron, schedule.timezone, now())
-            audit(session, token.name, "schedule.pause" if change.paused else "schedule.resume", schedule.name)
-    return ScheduleView.model_validate(schedule)
+def change_schedule(number: Number, change: Change, service: Running, token: Admin) -> ScheduleView:
+    """Change some fields, pause or resume. Times that pass during a pause are not caught up."""
+    # A schedule whose steps are no longer allowed can still be paused.
+    if change.paused is not None and change.model_fields_set == {"paused"}:
+        return _pause(number, change.paused, service, token.name)
+    stored = service.database.get(Schedule, number)
+    fields = {name: getattr(change if name in change.model_fields_set else stored, name) for name in Plan.model_fields}
+    try:
+        plan = Plan.model_validate(fields)
+    except ValidationError as error:
+        raise RequestValidationError([one | {"loc": ("body", *one["loc"])} for one in error.errors()]) from None
+    return _save(number, plan, service, token.name)
 
 
 @router.post("/{number}/run", status_code=201)
@@ -83,6 +102,15 @@ def delete_schedule(number: Number, service: Running, token: Admin) -> None:
     with service.database.writing() as session:
         session.delete(schedule := row_of(session, Schedule, number))
         audit(session, token.name, "schedule.delete", schedule.name)
+
+
+def _pause(number: int, paused: bool, service: Service, who: str) -> ScheduleView:
+    with service.database.writing() as session:
+        schedule = row_of(session, Schedule, number)
+        if schedule.paused != paused:
+            schedule.paused, schedule.next_run = paused, next_time(schedule.cron, schedule.timezone, now())
+            audit(session, who, "schedule.pause" if paused else "schedule.resume", schedule.name)
+    return ScheduleView.model_validate(schedule)
 
 
 def _save(number: int | None, plan: Plan, service: Service, who: str) -> ScheduleView:

@@ -62,6 +62,9 @@ const forms = {
     if (values.train) job.steps.push({ kind: "train", dataset, run, recipe, settings: settingsIn(values.train_settings) });
     return values.repeat ? call("POST", "/api/schedules", { ...job, name, cron, timezone }) : call("POST", "/api/jobs", job);
   },
+  schedule({ steps, webhook, unhook, ...timing }, form) {
+    return call("PATCH", form.action, { ...timing, steps: JSON.parse(steps), webhook: webhook || (unhook ? null : undefined) });
+  },
 };
 
 addEventListener("submit", (event) => {
