@@ -2,7 +2,6 @@
 
 import json
 import math
-import tempfile
 import threading
 import time
 import uuid
@@ -18,7 +17,7 @@ from pairloom.curation.progress import progress_bar
 from pairloom.curation.storage import SCRATCH, Store
 from pairloom.pipelines.engine.cluster import Cluster
 from pairloom.pipelines.engine.processes import WorkerPool
-from pairloom.pipelines.engine.spool import Spool
+from pairloom.pipelines.engine.spool import Spool, new_spool
 from pairloom.pipelines.engine.steps import Step, unmarked
 
 LOCAL = "local"
@@ -72,7 +71,7 @@ class Engine:
         with ExitStack() as stack:
             stack.callback(store.remove, self.scratch)
             if runner.is_local:
-                self._spool = Spool(stack.enter_context(tempfile.TemporaryFile()).fileno())
+                self._spool = stack.enter_context(new_spool())
                 self._pool = stack.enter_context(closing(WorkerPool(self.workers, preload, self._spool)))
             elif runner.is_dask:
                 self._cluster = stack.enter_context(closing(Cluster(runner.address, self.workers)))

@@ -4,6 +4,8 @@ import fcntl
 import os
 import struct
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 _TICKET = struct.Struct("QQ")
@@ -40,3 +42,14 @@ class Spool(NamedTuple):
         finally:
             fcntl.lockf(self.descriptor, fcntl.LOCK_UN)
         return start
+
+
+@contextmanager
+def new_spool() -> Iterator[Spool]:
+    with tempfile.TemporaryFile() as file:
+        # A daemon may have closed its standard input, and in a worker that number stands for another file.
+        descriptor = fcntl.fcntl(file, fcntl.F_DUPFD_CLOEXEC, 3)
+    try:
+        yield Spool(descriptor)
+    finally:
+        os.close(descriptor)

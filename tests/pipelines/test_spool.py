@@ -1,4 +1,6 @@
+import os
 import resource
+import subprocess
 import tempfile
 import tracemalloc
 import zlib
@@ -7,10 +9,13 @@ from random import Random
 import pyarrow as pa
 import pytest
 
+import pairloom
 from pairloom.curation.errors import PairloomError
 from pairloom.curation.storage import Store
 from pairloom.pipelines.engine.engine import Engine, Runner
 from pairloom.pipelines.engine.steps import Block
+from tests.commands import PAIRLOOM
+from tests.drawing import rows, write_table
 
 KEYS = [f"{number:02}" for number in range(50)]
 
@@ -60,3 +65,9 @@ def test_blocks_that_workers_write_at_once_arrive_whole_and_never_enter_the_driv
 def test_a_temporary_folder_without_room_is_named(engine):
     with pytest.raises(PairloomError, match=f"File too large: '{tempfile.gettempdir()}'"):
         engine.run("Shuffling", [1], spread_on_a_small_disk, checksums, total=0)
+
+
+def test_a_command_whose_standard_input_is_closed_can_shuffle(tmp_path):
+    command = [PAIRLOOM, "curate", write_table(tmp_path / "a.parquet", rows([1, 2])), "--out", tmp_path / "out"]
+    subprocess.run([*command, "--workers=1", "--set=dedup.near=false"], preexec_fn=lambda: os.close(0), check=True)
+    assert len(pairloom.open_dataset(tmp_path / "out").samples()) == 2
