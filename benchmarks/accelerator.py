@@ -45,7 +45,7 @@ def main() -> None:
     rng, gpu = np.random.default_rng(0), Device("cuda")
     pixels, tokens = rng.integers(0, 256, (IMAGES, 224, 224, 3), np.uint8), rng.integers(0, 256_000, (BATCH, 64))
     model = Siglip.untrained(
-        B16, Preprocessor(image_size=224, resample=2, tokenizer_json="", pad_token="", context_length=64)
+        B16, Preprocessor(image_size=224, resample=2, tokenizer_json=b"", pad_token="", context_length=64)
     )
     results: dict[str, object] = {"gpu": torch.cuda.get_device_name(), "torch": torch.__version__}
 

@@ -63,7 +63,7 @@ def untrained_model(settings: ModelSettings, texts: Iterator[str], seed: int) ->
     preprocessor = Preprocessor(
         image_size=settings.image_size,
         resample=_BILINEAR,
-        tokenizer_json=tokenizer.to_str(),
+        tokenizer_json=tokenizer.to_str().encode(),
         pad_token=_PAD,
         context_length=settings.context_length,
     )

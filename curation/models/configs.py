@@ -40,7 +40,7 @@ def described(folder: Path) -> tuple[Architecture, Preprocessor]:
     return architecture, Preprocessor(
         image_size=architecture.image_size,
         resample=resample,
-        tokenizer_json=(folder / "tokenizer.json").read_text(encoding="utf-8"),
+        tokenizer_json=(folder / "tokenizer.json").read_bytes(),
         pad_token=_read(folder, "tokenizer_config.json")["pad_token"],
         context_length=architecture.context_length,
         naflex=NaFlex(patch_size=architecture.patch_size, length=length) if length else None,

@@ -17,7 +17,8 @@ from pairloom.curation.models.naflex import NaFlex
 class Preprocessor:
     image_size: int
     resample: int
-    tokenizer_json: str = field(repr=False)
+    tokenizer_json: bytes = field(repr=False)
+    """As a string, Gemma's would take four bytes for each character: 130 MB."""
     pad_token: str
     context_length: int
     naflex: NaFlex | None = None
@@ -85,8 +86,8 @@ class Preprocessor:
 
 
 @cache
-def _parsed_tokenizer(tokenizer_json: str, pad_token: str, context_length: int) -> Tokenizer:
-    tokenizer = Tokenizer.from_str(tokenizer_json)
+def _parsed_tokenizer(tokenizer_json: bytes, pad_token: str, context_length: int) -> Tokenizer:
+    tokenizer = Tokenizer.from_buffer(tokenizer_json)
     tokenizer.enable_truncation(context_length)
     # The text tower attends to padding and pools the last position, so the length is always the trained one.
     tokenizer.enable_padding(length=context_length, pad_id=tokenizer.token_to_id(pad_token), pad_token=pad_token)

@@ -1,5 +1,7 @@
 """The command line. Each command imports what it needs when it runs."""
 
+import atexit
+import gc
 import os
 import sys
 import traceback
@@ -11,6 +13,8 @@ from pairloom.curation.errors import PairloomError, UsageError
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    # Python would search the libraries' million objects for garbage as it exits, which takes half a second.
+    atexit.register(gc.freeze)
     arguments = parser().parse_args((sys.argv[1:] if argv is None else argv) or ["--help"])
     try:
         arguments.command(arguments)

@@ -4,7 +4,6 @@ Beam's own multi-process mode opens unauthenticated ports, starts its workers an
 dies. These workers talk over pipes, last for the whole job, and are replaced.
 """
 
-import importlib
 import queue
 import signal
 import sys
@@ -16,6 +15,7 @@ from typing import Any
 
 from pairloom.curation.children import exit_with_parent, start_module
 from pairloom.curation.errors import PairloomError
+from pairloom.curation.imports import import_for_good
 from pairloom.curation.progress import say
 from pairloom.pipelines.engine.spool import Spool
 
@@ -103,7 +103,7 @@ class _Worker:
 def _serve(connection: Connection, preload: str) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     exit_with_parent()
-    importlib.import_module(preload)
+    import_for_good(preload)
     while True:
         try:
             function, arguments = connection.recv()

@@ -101,7 +101,7 @@ def _naflex_vision(fixed: dict[str, Any], shape: Architecture, length: int) -> d
 
 def _lowering_tokenizer(preprocessor: Preprocessor) -> Tokenizer:
     """Lower-cases as `Preprocessor.tokens` does, so that no user has to remember it."""
-    tokenizer = Tokenizer.from_str(preprocessor.tokenizer_json)
+    tokenizer = Tokenizer.from_buffer(preprocessor.tokenizer_json)
     # Python gives a Greek word its final sigma; the library's Lowercase does not.
     steps = [normalizers.Replace(Regex(r"(?<=\p{L})Σ(?!\p{L})"), "ς"), normalizers.Lowercase()]
     tokenizer.normalizer = normalizers.Sequence(steps + ([tokenizer.normalizer] if tokenizer.normalizer else []))
