@@ -10,6 +10,7 @@ import urllib.request
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,7 @@ Command = Sequence[str | Path]
 HOME = Path("home")
 OUT = Path("written/out")
 """What a call writes. It is new for each interface."""
+_REPEATED_UNDER_SECONDS = 120
 
 
 class Service:
@@ -70,6 +72,21 @@ class Call:
 
     def timings(self, running: Service) -> dict[str, Any]:
         """Seconds for each interface and each peer, and the command line's peak memory."""
+        found = self._side_by_side()
+        # Whoever comes first may meet cold caches, which weighs on a short run.
+        if self.peers and found["cli"] + sum(found["peers"].values()) < _REPEATED_UNDER_SECONDS:
+            again = self._side_by_side()
+            peers = {peer: min(seconds, again["peers"][peer]) for peer, seconds in found["peers"].items()}
+            found = min(found, again, key=itemgetter("cli")) | {"peers": peers}
+        for interface, call in {"python": self.python, "http": self.http and (lambda: self.http(running))}.items():
+            if call:
+                self._reset()
+                started = time.monotonic()
+                call()
+                found[interface] = time.monotonic() - started
+        return found
+
+    def _side_by_side(self) -> dict[str, Any]:
         self._reset()
         cost = measure([PAIRLOOM, *self.words], Path("last.log"))
         found: dict[str, Any] = {"cli": cost.wall, "bytes": cost.peak_bytes, "other_cpu": cost.other_cpu, "peers": {}}
@@ -78,12 +95,6 @@ class Call:
             self._reset()
             found["peers"][peer] = sum(measure(command, Path("last.log")).wall for command in commands)
             self._tell(peer)
-        for interface, call in {"python": self.python, "http": self.http and (lambda: self.http(running))}.items():
-            if call:
-                self._reset()
-                started = time.monotonic()
-                call()
-                found[interface] = time.monotonic() - started
         return found
 
     def _tell(self, contender: str) -> None:
