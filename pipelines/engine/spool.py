@@ -4,11 +4,14 @@ import fcntl
 import os
 import struct
 import tempfile
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
 _TICKET = struct.Struct("QQ")
+# The file's own lock keeps out other processes only.
+_one_thread = threading.Lock()
 
 
 class Spool(NamedTuple):
@@ -35,12 +38,13 @@ class Spool(NamedTuple):
         os.ftruncate(self.descriptor, 0)
 
     def _reserve(self, length: int) -> int:
-        fcntl.lockf(self.descriptor, fcntl.LOCK_EX)
-        try:
-            start = os.fstat(self.descriptor).st_size
-            os.ftruncate(self.descriptor, start + length)
-        finally:
-            fcntl.lockf(self.descriptor, fcntl.LOCK_UN)
+        with _one_thread:
+            fcntl.lockf(self.descriptor, fcntl.LOCK_EX)
+            try:
+                start = os.fstat(self.descriptor).st_size
+                os.ftruncate(self.descriptor, start + length)
+            finally:
+                fcntl.lockf(self.descriptor, fcntl.LOCK_UN)
         return start
 
 

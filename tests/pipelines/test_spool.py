@@ -4,6 +4,7 @@ import subprocess
 import tempfile
 import tracemalloc
 import zlib
+from concurrent.futures import ThreadPoolExecutor
 from random import Random
 
 import pyarrow as pa
@@ -13,6 +14,7 @@ import pairloom
 from pairloom.curation.errors import PairloomError
 from pairloom.curation.storage import Store
 from pairloom.pipelines.engine.engine import Engine, Runner
+from pairloom.pipelines.engine.spool import new_spool
 from pairloom.pipelines.engine.steps import Block
 from tests.commands import PAIRLOOM
 from tests.drawing import rows, write_table
@@ -71,3 +73,9 @@ def test_a_command_whose_standard_input_is_closed_can_shuffle(tmp_path):
     command = [PAIRLOOM, "curate", write_table(tmp_path / "a.parquet", rows([1, 2])), "--out", tmp_path / "out"]
     subprocess.run([*command, "--workers=1", "--set=dedup.near=false"], preexec_fn=lambda: os.close(0), check=True)
     assert len(pairloom.open_dataset(tmp_path / "out").samples()) == 2
+
+
+def test_threads_of_one_process_do_not_write_over_each_other():
+    contents = [noise(0, key)[:2000] for key in KEYS] * 40
+    with new_spool() as spool, ThreadPoolExecutor(8) as threads:
+        assert list(map(spool.get, list(threads.map(spool.put, contents)))) == contents
