@@ -88,7 +88,7 @@ def run_on_dask(
 
 
 def run_on(runner: str, options: Sequence[str], tasks: Sequence[Any], steps: Sequence[Step]) -> None:
-    # Grouping spreads the tasks over the workers, as Create's own reshuffle would with six more transforms to start.
+    # Grouping spreads the tasks over the workers, as Create's own reshuffle would, with fewer transforms to start.
     start = beam.Create(_numbered(tasks), reshuffle=False) | beam.GroupByKey()
     # Some runners report a failed or cancelled job by its state alone.
     if (state := _pipeline(runner, options, start, steps).run().wait_until_finish()) not in ("DONE", None):
