@@ -20,10 +20,10 @@ from pairloom.curation.models.devices import Device
 from pairloom.curation.models.encoder import Encoder
 from pairloom.curation.models.inputs import Preprocessor
 from pairloom.curation.models.siglip import Siglip, scaled_images
-from pairloom.trainer.description import Description
-from pairloom.trainer.learner import Learner
-from pairloom.trainer.settings import TrainSettings
-from pairloom.trainer.state import State
+from pairloom.trainer.config.settings import TrainSettings
+from pairloom.trainer.loop.learner import Learner
+from pairloom.trainer.model.state import State
+from pairloom.trainer.model.student import ModelSpec
 
 BASE = Tower(width=768, depth=12, heads=12, mlp_width=3072)
 B16 = Architecture(vision=BASE, text=BASE, image_size=224, patch_size=16, vocabulary=256_000, context_length=64)
@@ -63,7 +63,7 @@ def main() -> None:
     results["transformers_float32_images_per_second"] = per_second(IMAGES, run_peer)
 
     def learner_on(device: Device, precision: str) -> Learner:
-        state = State(Description(B16, model.preprocessor), copy.deepcopy(model.towers.state_dict()))
+        state = State(ModelSpec(B16, model.preprocessor), copy.deepcopy(model.towers.state_dict()))
         return Learner(state, TrainSettings(precision=precision), device)
 
     few, batch = ({"pixels": pixels[:count], "tokens": tokens[:count]} for count in (16, BATCH))

@@ -26,21 +26,21 @@ from PIL import Image
 from timm.models import save_for_hf
 from torchvision.transforms import v2
 
-from pairloom.curation.config import resolve
+from pairloom.curation.core.config import resolve
 from pairloom.curation.models.devices import Device
 from pairloom.curation.models.encoder import Encoder
 from pairloom.curation.models.locating import model_folder
 from pairloom.curation.models.siglip import Siglip
-from pairloom.trainer.distillation.outline import class_prompts
-from pairloom.trainer.distillation.teachers import ClassTeacher, class_teacher
-from pairloom.trainer.distillation.views import TEACHER_PIXELS
-from pairloom.trainer.inputs import InputMaker
-from pairloom.trainer.learner import Learner
-from pairloom.trainer.recipes import recipe_settings
-from pairloom.trainer.schedule import learning_rate
-from pairloom.trainer.settings import TrainSettings
-from pairloom.trainer.state import State
-from pairloom.trainer.students import initial_weights
+from pairloom.trainer.config.recipes import recipe_settings
+from pairloom.trainer.config.settings import TrainSettings
+from pairloom.trainer.data.distillation_views import TEACHER_PIXELS
+from pairloom.trainer.loop.inputs import InputMaker
+from pairloom.trainer.loop.learner import Learner
+from pairloom.trainer.model.initialization import initial_weights
+from pairloom.trainer.model.state import State
+from pairloom.trainer.model.teacher_spec import class_prompts
+from pairloom.trainer.model.teachers import ClassTeacher, class_teacher
+from pairloom.trainer.optim.schedule import learning_rate
 
 TEACHER, TEACHER_SIDE, TEACHER_VIEWS = "timm/mobilenetv3_small_100.lamb_in1k", 128, 8
 FOLDS, SHORT, T_95 = 5, 300, 2.776
@@ -149,7 +149,7 @@ def trained(
         return class_teacher(*arguments) if known is None else remembering(class_teacher(*arguments), known)
 
     with patch("pairloom.trainer.objectives.distillation.class_teacher", teacher):
-        learner, make_inputs = Learner(state, settings, device), InputMaker(settings, state.blueprint, 0)
+        learner, make_inputs = Learner(state, settings, device), InputMaker(settings, state.spec, 0)
     stream, losses = batches(np.flatnonzero(photos.folds != fold), settings.batch_size, fold), []
     for step, rows in zip(range(1, settings.steps + 1), stream, strict=False):
         pairs = pa.table({"sample": rows.astype(str), "text": [""] * len(rows)})
@@ -157,7 +157,7 @@ def trained(
         if labels_alone:
             inputs[TEACHER_PIXELS] = photos.labels[rows]
         losses.append(learner.update(inputs, learning_rate(step, settings.steps, settings.optimizer))["loss"])
-    model = Siglip(state.blueprint.architecture, state.blueprint.preprocessor, learner.weights())
+    model = Siglip(state.spec.architecture, state.spec.preprocessor, learner.weights())
     encoder = Encoder(model, device, "float32")
     cosines = encoder.jpegs(photos.jpegs) @ encoder.texts(class_prompts(settings.distill)).T
     return cosines.argmax(1), float(np.mean(losses[-30:]))

@@ -20,8 +20,8 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 import pairloom
+from pairloom.curation.core.tables import vector_matrix
 from pairloom.curation.models.locating import DEFAULT_REFERENCE
-from pairloom.curation.tables import vector_matrix
 
 
 def run_peer(folder: Path, model_name: str) -> None:

@@ -16,8 +16,8 @@ from transformers import AutoModel, AutoProcessor
 from pairloom.curation.models.devices import Device
 from pairloom.curation.models.encoder import Encoder
 from pairloom.curation.models.naflex import NaFlex
-from pairloom.trainer.export.exporting import export
-from pairloom.trainer.loading import load_model
+from pairloom.trainer.export.export import export
+from pairloom.trainer.model.loading import load_model
 
 TEXTS = ["A Red Bicycle.", "Ein Hund LÄUFT über die Straße", "一只狗在草地上奔跑", "ΟΔΟΣ ΑΘΗΝΑΣ", "stone " * 200]
 Embeddings = tuple[np.ndarray, np.ndarray]

@@ -14,7 +14,7 @@ import pairloom
 from pairloom.curation.filters.content import PROMPT, prompt_probability
 from pairloom.curation.filters.presets import PRESETS
 from pairloom.curation.filters.settings import ContentSettings
-from pairloom.pipelines.embedding import reference_encoder
+from pairloom.pipelines.stages.embed import reference_encoder
 
 
 def main() -> None:

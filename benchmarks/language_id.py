@@ -15,7 +15,7 @@ import ftfy
 import pyarrow.parquet as pq
 import pycld2
 
-from pairloom.curation.sources.records import Caption
+from pairloom.curation.text.captions import Caption
 from pairloom.curation.text.cleaning import clean
 from pairloom.curation.text.settings import TextSettings
 

@@ -23,23 +23,23 @@ import torch
 from torchvision.ops import box_iou
 
 import pairloom
-from pairloom.curation.config import parse_assignments, resolve
+from pairloom.curation.core.config import parse_assignments, resolve
 from pairloom.curation.models.devices import Device
 from pairloom.curation.models.encoder import Encoder
 from pairloom.curation.models.siglip import Siglip
 from pairloom.demo.scenes import Scene
-from pairloom.trainer.description import Description
+from pairloom.trainer.config.recipes import RECIPES
+from pairloom.trainer.config.settings import TrainSettings
 from pairloom.trainer.evaluation.retrieval import Retrieval
-from pairloom.trainer.inputs import InputMaker
-from pairloom.trainer.learner import Learner
-from pairloom.trainer.loading import load_model
-from pairloom.trainer.local import train_locally
-from pairloom.trainer.locator import Locator
-from pairloom.trainer.phases import phases_of
-from pairloom.trainer.recipes import RECIPES
-from pairloom.trainer.settings import TrainSettings
-from pairloom.trainer.state import State
-from pairloom.trainer.students import untrained_model
+from pairloom.trainer.loop.inputs import InputMaker
+from pairloom.trainer.loop.learner import Learner
+from pairloom.trainer.loop.local import train_locally
+from pairloom.trainer.loop.phases import phases_of
+from pairloom.trainer.model.initialization import untrained_model
+from pairloom.trainer.model.loading import load_model
+from pairloom.trainer.model.locator import Locator
+from pairloom.trainer.model.state import State
+from pairloom.trainer.model.student import ModelSpec
 
 SIDE, TRAINING_SCENES, TEST_SCENES = 64, 6000, 500
 NO_DENSE, NO_DECODER = {"self_distillation.weight": 0}, {"decoder.weight": 0}
@@ -93,10 +93,10 @@ def _box(mask: np.ndarray) -> list[float]:
 def trained(settings: TrainSettings, scenes: Scenes) -> State:
     pairs, rng = scenes.pairs(), np.random.default_rng(settings.seed)
     model = untrained_model(settings.model, iter(pairs["text"].to_pylist()), settings.seed)
-    state = State(Description(model.architecture, model.preprocessor), model.towers.state_dict())
+    state = State(ModelSpec(model.architecture, model.preprocessor), model.towers.state_dict())
     for phase in phases_of(settings):
         learner = Learner(state.adapted(phase.settings), phase.settings, Device(settings.device))
-        make_inputs = InputMaker(phase.settings, learner.student.blueprint, rank=0)
+        make_inputs = InputMaker(phase.settings, learner.student.spec, rank=0)
         for step in range(1, phase.settings.steps + 1):
             rows = rng.choice(len(pairs), settings.batch_size, replace=False)
             learner.update(make_inputs(step, pairs.take(rows), [scenes.jpegs[row] for row in rows]), phase.rate(step))
@@ -138,7 +138,7 @@ def scene_scores(settings: TrainSettings, training: Scenes, test: Scenes) -> dic
     state, scores = trained(settings, training), {}
     if locator := Locator.of_state(state, settings.decoder, "cpu"):
         scores["located"] = located_share(locator, test)
-    model = Siglip(state.blueprint.architecture, state.blueprint.preprocessor, state.weights)
+    model = Siglip(state.spec.architecture, state.spec.preprocessor, state.weights)
     encoder = Encoder(model, Device("cpu"), "float32")
     return scores | {"captioned": captioned_share(encoder, test), "probed": probed_share(encoder, test)}
 

@@ -21,6 +21,7 @@ from benchmarks.drawn_photos import drawn_photo
 from benchmarks.image_edits import EDITS
 from benchmarks.ingest import measure
 from benchmarks.near_duplicates import as_jpeg, curate, edited, flickr_photos, held_out_photos
+from pairloom.curation.core.store import Store
 from pairloom.curation.dataset.schemas import IMAGES
 from pairloom.curation.dedup.descriptor import CODE_BITS, describe
 from pairloom.curation.dedup.entries import CODES, shortlists
@@ -28,14 +29,13 @@ from pairloom.curation.dedup.index import RADIUS, Layout, centres_of, hamming, s
 from pairloom.curation.dedup.picture import Picture
 from pairloom.curation.images.prepare import prepare
 from pairloom.curation.settings import CurateSettings
-from pairloom.curation.storage import Store
-from pairloom.pipelines.dedup.describing import Described
-from pairloom.pipelines.dedup.searching import index_images, search
 from pairloom.pipelines.engine.engine import Engine, Runner
-from pairloom.pipelines.job import Job
+from pairloom.pipelines.stages.context import JobContext
+from pairloom.pipelines.stages.near_duplicates.describe import Described
+from pairloom.pipelines.stages.near_duplicates.search import index_images, search
 
 SETTINGS = CurateSettings()
-MILLION, HOME_SIZE = 1_000_000, 8192
+MILLION, SEGMENT_SIZE = 1_000_000, 8192
 PLANTED = 200 * len(EDITS)
 INCREMENTAL_IMAGES = 30_000
 
@@ -60,8 +60,8 @@ def imitations(real: np.ndarray, count: int) -> Iterator[np.ndarray]:
     mean = signs.mean(axis=0)
     axes = np.linalg.eigh(np.cov(signs.T))[1][:, -128:].T.astype(np.float32)
     loadings = (signs - mean) @ axes.T
-    for start in range(0, count, HOME_SIZE):
-        rows = min(HOME_SIZE, count - start)
+    for start in range(0, count, SEGMENT_SIZE):
+        rows = min(SEGMENT_SIZE, count - start)
         # A real photo's loadings with random signs keep the heavy tails without copying the photo.
         shared = (
             loadings[random.integers(len(real), size=rows)] * random.choice(np.float32([-1, 1]), (rows, 128))
@@ -81,37 +81,44 @@ def write_million(data: Path, work: Path) -> None:
     originals, copies = planted_codes(data, work)
     codes = np.concatenate([originals, copies, *imitations(originals, MILLION - 2 * len(originals))])
     print(f"pairs within the radius: {chance_pairs(originals):.5f} real, {chance_pairs(codes[-4000:]):.5f} imitated")
-    store, homes = Store(work / "million"), []
-    for number, rows in enumerate(np.array_split(np.random.default_rng(1).permutation(MILLION), MILLION // HOME_SIZE)):
-        keys, home = list(map(key_of, rows)), key_of(-1 - number)
-        facts = {"home": home, "pack": home, "published": False, "width": 400, "height": 300, "length": 30_000}
+    store, segments = Store(work / "million"), []
+    for number, rows in enumerate(
+        np.array_split(np.random.default_rng(1).permutation(MILLION), MILLION // SEGMENT_SIZE)
+    ):
+        keys, segment = list(map(key_of, rows)), key_of(-1 - number)
+        facts = {"home": segment, "pack": segment, "published": False, "width": 400, "height": 300, "length": 30_000}
         tables = (
             pa.Table.from_pylist([facts | {"key": key, "offset": 30_000 * n} for n, key in enumerate(keys)], IMAGES),
             pa.table([keys, np.ones(len(keys)), [code.tobytes() for code in codes[rows]]], schema=CODES),
             pa.table({"key": keys}),
         )
-        homes.append([home, *(store.put_table("tables", table).path for table in tables), ""])
-    store.write_json("homes.json", homes)
+        segments.append([segment, *(store.put_table("tables", table).path for table in tables), ""])
+    store.write_json("homes.json", segments)
 
 
 def planted_candidates(
-    store: Store, entries: dict[str, str], planted: set[str], home: str, tables: dict[str, pa.Table]
+    store: Store, entries: dict[str, str], planted: set[str], segment: str, tables: dict[str, pa.Table]
 ) -> list[tuple[str, str]]:
     """Takes the place of verification, since these descriptors have no pixels."""
-    to_verify = shortlists(store.read_table(entries[home]), tables["candidates"])
+    to_verify = shortlists(store.read_table(entries[segment]), tables["candidates"])
     return [(image.key, other.key) for image, others in to_verify.items() if image.key in planted for other in others]
 
 
 def search_million(work: Path) -> None:
     """The job's own indexing and search stages."""
     store, count = Store(work / "million"), np.load(work / "planted.npy").shape[1]
-    job, layout = Job(store, SETTINGS), Layout.for_size(MILLION, SETTINGS.dedup.scan)
+    job, layout = JobContext(store, SETTINGS), Layout.for_size(MILLION, SETTINGS.dedup.scan)
     with Engine(store, Runner(), preload=__name__) as engine:
-        indexed = index_images(engine, job, [Described(*home) for home in store.read_json("homes.json")], {}, layout)
-        then = partial(
-            planted_candidates, store, {home.name: home.entries for home in indexed}, set(map(key_of, range(2 * count)))
+        indexed = index_images(
+            engine, job, [Described(*segment) for segment in store.read_json("homes.json")], {}, layout
         )
-        pairs = {frozenset(pair) for home in search(engine, job, indexed, layout, then) for pair in home}
+        then = partial(
+            planted_candidates,
+            store,
+            {segment.name: segment.entries for segment in indexed},
+            set(map(key_of, range(2 * count))),
+        )
+        pairs = {frozenset(pair) for segment in search(engine, job, indexed, layout, then) for pair in segment}
     store.write_json("found.json", [frozenset((key_of(n), key_of(count + n))) in pairs for n in range(count)])
 
 

@@ -18,7 +18,7 @@ from pairloom.curation.models.locating import DEFAULT_REFERENCE
 from pairloom.curation.models.siglip import Siglip
 from pairloom.trainer.evaluation.dense import DenseProbe
 from pairloom.trainer.evaluation.linear import LinearProbe
-from pairloom.trainer.loading import load_model
+from pairloom.trainer.model.loading import load_model
 
 
 def main() -> None:

@@ -14,12 +14,12 @@ import pyarrow as pa
 
 import pairloom
 from benchmarks.drawn_photos import drawn_photo
+from pairloom.curation.core.tables import with_columns
 from pairloom.curation.dataset.schemas import PAIRS, conformed
 from pairloom.curation.dataset.verdicts import settle
 from pairloom.curation.report.content import report_of
 from pairloom.curation.report.page import render_page
 from pairloom.curation.report.summary import combined, summarize
-from pairloom.curation.tables import with_columns
 
 PARTS, DISTINCT_PARTS, PART_SAMPLES, HOSTS = 1000, 10, 10_000, 100_000
 

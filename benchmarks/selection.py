@@ -17,12 +17,12 @@ import torch
 
 import pairloom
 from benchmarks import selection_data as data
-from pairloom.curation.config import resolve
-from pairloom.curation.storage import Store
-from pairloom.trainer.ablation.trials import Trials
-from pairloom.trainer.local import train_locally
-from pairloom.trainer.recipes import recipe_settings
-from pairloom.trainer.settings import AugmentSettings, TrainSettings
+from pairloom.curation.core.config import resolve
+from pairloom.curation.core.store import Store
+from pairloom.trainer.config.recipes import recipe_settings
+from pairloom.trainer.config.settings import AugmentSettings, TrainSettings
+from pairloom.trainer.loop.local import train_locally
+from pairloom.trainer.reports.ablation.trials import Trials
 
 RATE, POLICY, RATIO = "optimizer.learning_rate", "selection.policy", "selection.filter_ratio"
 UNIFORM = {POLICY: "uniform"}

@@ -19,11 +19,11 @@ import psutil
 from sqlalchemy import insert
 
 from pairloom.service.state.database import Database
-from pairloom.service.state.home import Home
+from pairloom.service.state.home import HomeFolder
 from pairloom.service.state.tables import Job, now
 
 
-def store_jobs(home: Home, url: str | None, count: int) -> None:
+def store_jobs(home: HomeFolder, url: str | None, count: int) -> None:
     rng = random.Random(0)
     rows = [
         {
@@ -74,7 +74,7 @@ def main() -> None:
     }
     random.seed(0)
     with tempfile.TemporaryDirectory() as folder:
-        store_jobs(home := Home(Path(folder, "home")), arguments.database, arguments.jobs)
+        store_jobs(home := HomeFolder(Path(folder, "home")), arguments.database, arguments.jobs)
         command = [sys.executable, "-m", "pairloom", "serve", "--port=0", f"--home={home.folder}"]
         command += [f"--database={arguments.database}"] if arguments.database else []
         with psutil.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True) as server:

@@ -18,9 +18,9 @@ from pathlib import Path
 import psutil
 
 import pairloom
-from pairloom.curation.config import resolve
-from pairloom.curation.storage import Store
-from pairloom.trainer.settings import TrainSettings
+from pairloom.curation.core.config import resolve
+from pairloom.curation.core.store import Store
+from pairloom.trainer.config.settings import TrainSettings
 
 WARM_UP = 2
 MODELS = {"tiny": ({}, 128, 35), "b16": ({"model.start_from": "google/siglip2-base-patch16-224"}, 16, 3)}
@@ -42,7 +42,7 @@ def settings_for(arguments: argparse.Namespace, changes: dict[str, object]) -> T
 def write_peer_model(arguments: argparse.Namespace, folder: Path) -> None:
     from pairloom.trainer.export.formats import open_clip_files
     from pairloom.trainer.export.writing import write_files
-    from pairloom.trainer.students import initial_model
+    from pairloom.trainer.model.initialization import initial_model
 
     model = initial_model(settings_for(arguments, {}).model, pairloom.open_dataset(arguments.dataset), seed=0)
     write_files(Store(folder), open_clip_files(model))
@@ -80,7 +80,7 @@ def contend(arguments: argparse.Namespace) -> None:
     register_optimizer_step_post_hook(mark)
     dataset = pairloom.open_dataset(arguments.dataset)
     if arguments.contender in OUR_SETTINGS:
-        from pairloom.trainer.local import train_locally
+        from pairloom.trainer.loop.local import train_locally
 
         train_locally(dataset, tempfile.mkdtemp(dir=folder), settings_for(arguments, OUR_SETTINGS[arguments.contender]))
     else:

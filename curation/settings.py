@@ -4,7 +4,7 @@ from typing import Literal, Self
 
 from pydantic import PositiveInt, model_validator
 
-from pairloom.curation.config import Section
+from pairloom.curation.core.config import Section
 from pairloom.curation.dedup.settings import DedupSettings
 from pairloom.curation.fetching.settings import FetchSettings
 from pairloom.curation.filters.settings import BalanceSettings, ContentSettings, FilterSettings, PruneSettings

@@ -4,73 +4,73 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from pairloom.ablating import ablate as ablate
-    from pairloom.cli.settings import settings_reference as settings_reference
-    from pairloom.curating import curate as curate
-    from pairloom.curating import dry_run as dry_run
+    from pairloom.api.ablate import ablate as ablate
+    from pairloom.api.compact import compact as compact
+    from pairloom.api.curate import curate as curate
+    from pairloom.api.curate import dry_run as dry_run
+    from pairloom.api.doctor import examine as examine
+    from pairloom.api.explain import explain as explain
+    from pairloom.api.gc import gc as gc
+    from pairloom.api.review import doubtful_pairs as doubtful_pairs
+    from pairloom.api.review import review as review
+    from pairloom.api.settings import settings_reference as settings_reference
+    from pairloom.api.takedown import takedown as takedown
+    from pairloom.api.train import train as train
+    from pairloom.api.verify import verify as verify
+    from pairloom.curation.core.errors import PairloomError as PairloomError
+    from pairloom.curation.core.errors import UsageError as UsageError
     from pairloom.curation.dataset.reader import Dataset as Dataset
     from pairloom.curation.dataset.reader import open_dataset as open_dataset
-    from pairloom.curation.errors import PairloomError as PairloomError
-    from pairloom.curation.errors import UsageError as UsageError
     from pairloom.demo.tour import run_demo as run_demo
-    from pairloom.doctor import examine as examine
-    from pairloom.explaining import explain as explain
-    from pairloom.inspecting import doubtful_pairs as doubtful_pairs
-    from pairloom.inspecting import review as review
-    from pairloom.inspecting import verify as verify
-    from pairloom.service.administering import add_token as add_token
-    from pairloom.service.administering import revoke_token as revoke_token
     from pairloom.service.server import serve as serve
-    from pairloom.trainer.comparison.comparing import compare as compare
+    from pairloom.service.token_commands import add_token as add_token
+    from pairloom.service.token_commands import revoke_token as revoke_token
     from pairloom.trainer.evaluation.classify import classify as classify
     from pairloom.trainer.evaluation.dense import evaluate_dense as evaluate_dense
     from pairloom.trainer.evaluation.linear import evaluate_linear as evaluate_linear
     from pairloom.trainer.evaluation.referring import evaluate_referring as evaluate_referring
     from pairloom.trainer.evaluation.retrieval import evaluate_retrieval as evaluate_retrieval
     from pairloom.trainer.evaluation.zeroshot import evaluate_zeroshot as evaluate_zeroshot
-    from pairloom.trainer.export.exporting import export as export
-    from pairloom.trainer.locator import Locator as Locator
-    from pairloom.trainer.runs import Run as Run
-    from pairloom.trainer.runs import open_run as open_run
-    from pairloom.training import train as train
-    from pairloom.upkeep import compact as compact
-    from pairloom.upkeep import gc as gc
-    from pairloom.upkeep import takedown as takedown
+    from pairloom.trainer.export.export import export as export
+    from pairloom.trainer.model.locator import Locator as Locator
+    from pairloom.trainer.reports.comparison.compare import compare as compare
+    from pairloom.trainer.runs.run import Run as Run
+    from pairloom.trainer.runs.run import open_run as open_run
 
 # Imported on first use, so that `pairloom --help` loads no heavy library.
 _MODULES = {
     "Dataset": "curation.dataset.reader",
-    "Locator": "trainer.locator",
-    "PairloomError": "curation.errors",
-    "Run": "trainer.runs",
-    "UsageError": "curation.errors",
-    "ablate": "ablating",
-    "add_token": "service.administering",
+    "Locator": "trainer.model.locator",
+    "PairloomError": "curation.core.errors",
+    "Run": "trainer.runs.run",
+    "UsageError": "curation.core.errors",
+    "ablate": "api.ablate",
+    "add_token": "service.token_commands",
     "classify": "trainer.evaluation.classify",
-    "compact": "upkeep",
-    "compare": "trainer.comparison.comparing",
-    "curate": "curating",
-    "doubtful_pairs": "inspecting",
-    "dry_run": "curating",
+    "compact": "api.compact",
+    "compare": "trainer.reports.comparison.compare",
+    "curate": "api.curate",
+    "doubtful_pairs": "api.review",
+    "dry_run": "api.curate",
     "evaluate_dense": "trainer.evaluation.dense",
     "evaluate_linear": "trainer.evaluation.linear",
     "evaluate_referring": "trainer.evaluation.referring",
     "evaluate_retrieval": "trainer.evaluation.retrieval",
     "evaluate_zeroshot": "trainer.evaluation.zeroshot",
-    "examine": "doctor",
-    "explain": "explaining",
-    "export": "trainer.export.exporting",
-    "gc": "upkeep",
+    "examine": "api.doctor",
+    "explain": "api.explain",
+    "export": "trainer.export.export",
+    "gc": "api.gc",
     "open_dataset": "curation.dataset.reader",
-    "open_run": "trainer.runs",
-    "review": "inspecting",
-    "revoke_token": "service.administering",
+    "open_run": "trainer.runs.run",
+    "review": "api.review",
+    "revoke_token": "service.token_commands",
     "run_demo": "demo.tour",
     "serve": "service.server",
-    "settings_reference": "cli.settings",
-    "takedown": "upkeep",
-    "train": "training",
-    "verify": "inspecting",
+    "settings_reference": "api.settings",
+    "takedown": "api.takedown",
+    "train": "api.train",
+    "verify": "api.verify",
 }
 __all__ = list(_MODULES)
 

@@ -1,5 +1,5 @@
 import sys
 
-from pairloom.cli import main
+from pairloom.cli.main import main
 
 sys.exit(main())

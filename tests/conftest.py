@@ -49,14 +49,14 @@ def real_data():
 @pytest.fixture(scope="module")
 def without_ray():
     """`train` runs its loop and its scorers in this process, which saves the seconds that Ray takes to start."""
-    from pairloom import training
-    from pairloom.trainer import local
+    from pairloom.api import train
+    from pairloom.trainer.loop import local
 
     def follow(run, launch):
         local.train_locally(pairloom.open_dataset(launch.dataset, run.record.dataset_version), run.url, launch.settings)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(training, "launch_and_follow", follow)
+        patch.setattr(train, "launch_and_follow", follow)
         # `train` holds the run already.
         patch.setattr(local, "claimed", contextlib.nullcontext)
         yield

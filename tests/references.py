@@ -7,7 +7,7 @@ import torch
 from tokenizers import Tokenizer
 from transformers import SiglipConfig, SiglipModel
 
-from pairloom.trainer.students import fitted_tokenizer
+from pairloom.trainer.model.initialization import fitted_tokenizer
 from tests import drawing
 from tests.detectors import save_detector
 

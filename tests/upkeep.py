@@ -3,12 +3,12 @@
 import pyarrow as pa
 import pytest
 
-from pairloom.curation.storage import Store
+from pairloom.curation.core.store import Store
 from pairloom.pipelines.engine import engine
 from pairloom.pipelines.engine.processes import WorkerPool
-from pairloom.trainer.logs import SELECTIONS
-from pairloom.trainer.runs import RunRecord, create_run
-from pairloom.trainer.settings import TrainSettings
+from pairloom.trainer.config.settings import TrainSettings
+from pairloom.trainer.runs.logs import SELECTIONS
+from pairloom.trainer.runs.run import RunRecord, create_run
 
 
 class NoWorkers(WorkerPool):

@@ -5,9 +5,10 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import pyarrow as pa
 
+from pairloom.curation.core.blobs import digest
+from pairloom.curation.core.store import Store
+from pairloom.curation.core.tables import vector_column, vector_matrix
 from pairloom.curation.dataset.manifest import Reference
-from pairloom.curation.storage import Store, digest
-from pairloom.curation.tables import vector_column, vector_matrix
 
 
 class VectorCache:
@@ -40,10 +41,10 @@ class VectorCache:
         self._vectors.update(zip(names, vectors, strict=True))
 
 
-def embedding_cache(store: Store, reference: Reference, home: str, kind: str) -> VectorCache:
-    """One home's embeddings of one kind: images by key, or texts by their words in lower case."""
+def embedding_cache(store: Store, reference: Reference, segment: str, kind: str) -> VectorCache:
+    """One segment's embeddings of one kind: images by key, or texts by their words in lower case."""
     model = digest(reference.revision, reference.preprocessing, reference.precision)
-    return VectorCache(store, f"staging/embeddings/{model}/{home}/{kind}")
+    return VectorCache(store, f"staging/embeddings/{model}/{segment}/{kind}")
 
 
 def cosine(image: np.ndarray, text: np.ndarray) -> float:
@@ -53,9 +54,10 @@ def cosine(image: np.ndarray, text: np.ndarray) -> float:
 def embeddings_table(store: Store, reference: Reference, survivors: pa.Table) -> pa.Table:
     """Row for row with the samples. `text_embeddings` follows those of a sample's texts that have a score."""
     samples = survivors.select(["sample", "home", "texts"]).to_pylist()
-    homes = {sample["home"] for sample in samples}
+    segments = {sample["home"] for sample in samples}
     images, texts = (
-        {home: embedding_cache(store, reference, home, kind) for home in homes} for kind in ("image", "text")
+        {segment: embedding_cache(store, reference, segment, kind) for segment in segments}
+        for kind in ("image", "text")
     )
     image_vectors = np.stack([images[sample["home"]][sample["sample"]] for sample in samples])
     by_sample = [

@@ -3,17 +3,18 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
+from pairloom.curation.core.blobs import NAME_LENGTH
+from pairloom.curation.core.store import SCRATCH, Store
+from pairloom.curation.core.uploads import INCOMPLETE
 from pairloom.curation.dataset import packs
 from pairloom.curation.dataset.manifest import Manifest
-from pairloom.curation.fetching import outcomes
-from pairloom.curation.storage import INCOMPLETE, NAME_LENGTH, SCRATCH, Store
 
 RECORDS, IMAGES = "staging/records", "staging/images"
-# What models have said of images and texts, as FOLDER/MODEL/HOME/...
+# What models have said of images and texts, as FOLDER/MODEL/SEGMENT/...
 CACHES = ("staging/embeddings", "staging/classified", "staging/detections")
 # What it would take the sources, the network or a model to make again, and what running jobs have in hand.
 # Any other staged file is made from these.
-_COSTLY = (packs.FOLDER, outcomes.FOLDER, RECORDS, IMAGES, *CACHES, "staging/done/ingest", SCRATCH)
+_COSTLY = (packs.FOLDER, packs.DOWNLOADS, RECORDS, IMAGES, *CACHES, "staging/done/ingest", SCRATCH)
 _PUBLISHED = ("shards", "tables", "reports")
 # The dataset's folder may have had a `shards/` or `reports/` of the user's before it was one.
 _OUR_NAMES = re.compile(rf"/[0-9a-f]{{{NAME_LENGTH}}}\.(json|parquet|pack|tar|html)$|^{SCRATCH}/|^{INCOMPLETE}/")
@@ -43,11 +44,11 @@ def unused_staging(store: Store, manifests: Sequence[Manifest], *, everything: b
     needed |= {split.records for source in sources for split in source.splits}
     tables = own_files(store, RECORDS, IMAGES)
     files |= {name: size for name, size in tables.items() if name not in needed}
-    homes = {home for manifest in manifests for part in manifest.parts for home in part.homes}
+    segments = {segment for manifest in manifests for part in manifest.parts for segment in part.segments}
     for name, size in own_files(store, *CACHES).items():
-        if (home := cached_home(name)) and home not in homes:
+        if (segment := cached_segment(name)) and segment not in segments:
             files[name] = size
-    addressing = [*(needed & tables.keys()), *own_files(store, outcomes.FOLDER)]
+    addressing = [*(needed & tables.keys()), *own_files(store, packs.DOWNLOADS)]
     named = {pack for name in addressing for pack in store.read_table(name, ["pack"])["pack"].unique().to_pylist()}
     return files | unnamed_packs(store, named - {None})
 
@@ -64,7 +65,7 @@ def remove(store: Store, names: Iterable[str]) -> None:
         store.remove_files([name for name in names if name.startswith(packs.FOLDER) is is_pack])
 
 
-def cached_home(name: str) -> str | None:
+def cached_segment(name: str) -> str | None:
     """None for the caches of prompts and categories."""
     match = re.match(rf"staging/[^/]+/[^/]+/([0-9a-f]{{{NAME_LENGTH}}})/", name)
     return match[1] if match else None

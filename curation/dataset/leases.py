@@ -14,8 +14,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Self
 
-from pairloom.curation.progress import say
-from pairloom.curation.storage import Store
+from pairloom.curation.core.progress import say
+from pairloom.curation.core.store import Store
 
 _FOLDER = "leases"
 _EPOCH = f"{_FOLDER}/epoch"
@@ -73,7 +73,7 @@ def leases(store: Store, kind: str) -> dict[str, bool]:
 
 
 @contextmanager
-def alone(store: Store) -> Iterator[None]:
+def exclusive_lock(store: Store) -> Iterator[None]:
     """Held while files are deleted or rewritten, and for a moment by each job as it starts and as it publishes."""
     started, told = time.monotonic(), False
     while True:

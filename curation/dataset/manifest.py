@@ -4,10 +4,10 @@ import re
 from datetime import datetime
 from typing import Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
-from pairloom.curation.sources.settings import SourceSettings
-from pairloom.curation.storage import Blob, Store, digest
+from pairloom.curation.core.blobs import Blob, digest
+from pairloom.curation.core.store import Store
 
 FORMAT = 1
 _FOLDER = "versions"
@@ -23,7 +23,7 @@ class StagedSplit(BaseModel, frozen=True):
 
 class Source(BaseModel, frozen=True):
     location: str
-    settings: SourceSettings
+    settings: dict[str, Any]
     stored_with: str
     """Digest of the image settings under which it was staged."""
     splits: list[StagedSplit]
@@ -44,10 +44,10 @@ class PinnedDetector(BaseModel, frozen=True):
     precision: str
 
 
-class Part(BaseModel, frozen=True):
+class Part(BaseModel, frozen=True, validate_by_name=True, serialize_by_alias=True):
     """One shard with its tables. A part whose pairs were all turned away has only a ledger."""
 
-    homes: list[str]
+    segments: list[str] = Field(alias="homes")
     pair_count: int
     sample_count: int
     captioned_count: int

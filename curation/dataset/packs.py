@@ -9,12 +9,16 @@ from typing import Any, Self
 import numpy as np
 import pyarrow as pa
 
-from pairloom.curation.errors import RowFailure
+from pairloom.curation.core.blobs import NAME_LENGTH
+from pairloom.curation.core.errors import RowFailure
+from pairloom.curation.core.store import Store
+from pairloom.curation.core.uploads import Upload
 from pairloom.curation.images.prepare import prepare
 from pairloom.curation.images.settings import ImageSettings
-from pairloom.curation.storage import NAME_LENGTH, Store, Upload
 
 FOLDER = "staging/packs"
+# Tables that say what became of each URL, and in which pack its image is.
+DOWNLOADS = "staging/fetched"
 
 
 def image_key(jpeg: bytes | memoryview) -> str:

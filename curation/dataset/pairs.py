@@ -3,8 +3,8 @@
 import numpy as np
 import pyarrow as pa
 
-from pairloom.curation.sources.records import Caption
-from pairloom.curation.tables import with_columns
+from pairloom.curation.core.tables import with_columns
+from pairloom.curation.text.captions import Caption
 from pairloom.curation.text.cleaning import CleanText, clean
 from pairloom.curation.text.settings import TextSettings
 

@@ -7,12 +7,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from pairloom.curation.core.blobs import Blob
+from pairloom.curation.core.store import Store
+from pairloom.curation.core.tables import with_columns
 from pairloom.curation.dataset.manifest import Part
 from pairloom.curation.dataset.regions import regions_table
 from pairloom.curation.dataset.schemas import LEDGER, REGION, SAMPLES, conformed
 from pairloom.curation.dataset.shards import write_shard
-from pairloom.curation.storage import Blob, Store
-from pairloom.curation.tables import with_columns
 
 # `home` tells `compact` which shard a dropped pair belongs with.
 _STORED_LEDGER = [*LEDGER.names, "home"]
@@ -52,7 +53,7 @@ class PartTables(NamedTuple):
         embeddings = self.embeddings.filter(samples) if self.embeddings else None
         return self._replace(samples=self.samples.filter(samples), embeddings=embeddings)
 
-    def stored(self, store: Store, homes: Sequence[str], shard: tuple[Blob, pa.ChunkedArray] | None = None) -> Part:
+    def stored(self, store: Store, segments: Sequence[str], shard: tuple[Blob, pa.ChunkedArray] | None = None) -> Part:
         """`shard` is a tar that holds these samples already, with where each starts in it."""
         tables, samples, tar = {"ledger": self.ledger.select(_STORED_LEDGER)}, self.samples, None
         if samples:
@@ -66,7 +67,7 @@ class PartTables(NamedTuple):
         texts = samples["texts"].combine_chunks()
         captioned = texts.value_parent_indices().filter(pc.not_equal(texts.flatten().field("kind"), "ocr"))
         return Part(
-            homes=list(homes),
+            segments=list(segments),
             pair_count=len(self.ledger),
             sample_count=len(samples),
             captioned_count=len(captioned.unique()),

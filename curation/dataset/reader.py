@@ -6,11 +6,13 @@ from typing import Any
 
 import pyarrow as pa
 
+from pairloom.curation.core.blobs import Blob
+from pairloom.curation.core.errors import PairloomError, UsageError
+from pairloom.curation.core.locations import Location
+from pairloom.curation.core.store import Store
 from pairloom.curation.dataset.manifest import Manifest, read_manifest, versions
 from pairloom.curation.dataset.packs import read_jpegs
 from pairloom.curation.dataset.schemas import LEDGER, REGIONS, SAMPLES
-from pairloom.curation.errors import PairloomError
-from pairloom.curation.storage import Blob, Store
 
 
 class Dataset:
@@ -20,6 +22,9 @@ class Dataset:
 
     def __repr__(self) -> str:
         return f"Dataset({self.url!r}, version={self.version})"
+
+    def __fspath__(self) -> str:
+        return self.url
 
     def __len__(self) -> int:
         return sum(part.sample_count for part in self.manifest.parts)
@@ -56,7 +61,8 @@ class Dataset:
 
     def embeddings(self) -> pa.Table:
         """Empty unless the dataset was curated with `--embed`."""
-        schema = pa.schema([("sample", pa.string()), ("image_embedding", pa.list_(pa.float32()))])
+        vector = pa.list_(pa.float32())
+        schema = pa.schema({"sample": pa.string(), "image_embedding": vector, "text_embeddings": pa.list_(vector)})
         return self._joined((part.embeddings for part in self.manifest.parts), schema)
 
     def jpegs(self, samples: pa.Table) -> list[bytes]:
@@ -71,8 +77,10 @@ class Dataset:
         return pa.concat_tables(tables())
 
 
-def open_dataset(url: str | os.PathLike[str], version: int | None = None) -> Dataset:
-    """Opens a version of a dataset, by default the newest."""
+def open_dataset(url: Location, version: int | None = None) -> Dataset:
+    """Opens a version of a dataset: by default the newest, or the one that a given `Dataset` stands for."""
+    if version is None and isinstance(url, Dataset):
+        version = url.version
     store = Store(url)
     existing = versions(store)
     if not existing:
@@ -80,3 +88,10 @@ def open_dataset(url: str | os.PathLike[str], version: int | None = None) -> Dat
     if version is not None and version not in existing:
         raise PairloomError(f"{store.url()} has no version {version}; its newest is {max(existing)}")
     return Dataset(store, read_manifest(store, version or max(existing)))
+
+
+def as_source(location: Location) -> str:
+    """A source is known by its location, so a dataset is read as its newest version."""
+    if isinstance(location, Dataset) and location.version != max(versions(location.store)):
+        raise UsageError(f"a source is read as its newest version, which {location!r} is not; give its url")
+    return os.fspath(location)

@@ -9,9 +9,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic_core import to_json
 
+from pairloom.curation.core.blobs import NAME_LENGTH, Blob
+from pairloom.curation.core.store import Store
+from pairloom.curation.core.tables import runs
+from pairloom.curation.core.uploads import Upload
 from pairloom.curation.dataset.packs import jpeg_column
-from pairloom.curation.storage import NAME_LENGTH, Blob, Store, Upload
-from pairloom.curation.tables import runs
 
 _BLOCK = tarfile.BLOCKSIZE
 # Large reads take few requests, while small pieces of tar stay in the processor's cache.

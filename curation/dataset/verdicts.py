@@ -1,14 +1,34 @@
-"""The last word on each pair, and the samples that remain."""
+"""Gives pairs their verdicts, and finds the samples that remain."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from pairloom.curation.core.tables import run_numbers, with_columns
 from pairloom.curation.dataset.schemas import TEXT
-from pairloom.curation.filters.rules import is_live
-from pairloom.curation.tables import run_numbers, with_columns
+
+
+def is_live(pairs: pa.Table) -> pa.ChunkedArray:
+    """A pair has no verdict until it is turned away or published."""
+    return pc.is_null(pairs["verdict"])
+
+
+def turned_away(pairs: pa.Table, mask: pa.Array, reason: str | pa.ChunkedArray, verdict: str = "dropped") -> pa.Table:
+    """Gives the masked pairs this verdict, unless an earlier rule has given them one."""
+    hit = pc.and_(is_live(pairs), pc.fill_null(mask, False))
+    return with_columns(
+        pairs, verdict=pc.if_else(hit, verdict, pairs["verdict"]), reason=pc.if_else(hit, reason, pairs["reason"])
+    )
+
+
+def turned_away_samples(pairs: pa.Table, details: Mapping[str, str], reason: str) -> pa.Table:
+    """Drops all pairs of each named sample, with the evidence given for it."""
+    detail = pa.array(map(details.get, pairs["sample"].to_pylist()), pa.string())
+    pairs = with_columns(pairs, detail=pc.coalesce(pc.if_else(is_live(pairs), detail, None), pairs["detail"]))
+    return turned_away(pairs, pc.is_valid(detail), reason)
 
 
 class Settled(NamedTuple):

@@ -5,13 +5,14 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pyarrow.compute as pc
 
+from pairloom.curation.core.blobs import Blob
+from pairloom.curation.core.errors import PairloomError
+from pairloom.curation.core.progress import progress_bar
+from pairloom.curation.core.store import Store
+from pairloom.curation.core.tables import vector_matrix
 from pairloom.curation.dataset.manifest import Part
 from pairloom.curation.dataset.reader import Dataset
 from pairloom.curation.dataset.shards import holds_images
-from pairloom.curation.errors import PairloomError
-from pairloom.curation.progress import progress_bar
-from pairloom.curation.storage import Blob, Store
-from pairloom.curation.tables import vector_matrix
 
 _THREADS = 4
 

@@ -7,14 +7,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from pairloom.curation.core.store import Store
+from pairloom.curation.core.tables import look_up, with_columns
 from pairloom.curation.dataset.packs import read_jpegs
 from pairloom.curation.dedup.descriptor import CODE_BYTES, describe
 from pairloom.curation.dedup.groups import PICTURES_IN_MEMORY, Image, Judge, Standing, rank_of
 from pairloom.curation.dedup.index import RADII, Layout, Partition, worth_verifying
 from pairloom.curation.dedup.picture import Picture
 from pairloom.curation.dedup.settings import DedupSettings
-from pairloom.curation.storage import Store
-from pairloom.curation.tables import look_up, with_columns
 
 # One row for each code, so one or two for an image. `content` is the share of the frame inside its borders.
 CODES = pa.schema([("key", pa.string()), ("content", pa.float32()), ("code", pa.binary(CODE_BYTES))])
@@ -83,7 +83,7 @@ class Index:
 
 
 def query_batches(entries: Iterable[pa.Table]) -> Iterator[pa.Table]:
-    """Searching pays off in large batches, and a home may be small."""
+    """Searching pays off in large batches, and a segment may be small."""
     pending: list[pa.Table] = []
     for table in entries:
         pending.append(table.filter(table["is_query"]))

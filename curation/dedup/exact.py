@@ -4,10 +4,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from pairloom.curation.core.tables import look_up, run_numbers, run_starts, runs, with_columns
 from pairloom.curation.dataset.schemas import IMAGES, conformed
+from pairloom.curation.dataset.verdicts import is_live, turned_away
 from pairloom.curation.dedup.placeholders import is_placeholder
-from pairloom.curation.filters.rules import is_live, turned_away
-from pairloom.curation.tables import look_up, run_numbers, run_starts, runs, with_columns
 
 _UNNUMBERED = -1
 
@@ -19,26 +19,26 @@ def first_copies(copies: pa.Table) -> pa.Table:
 
 
 def distinct_images(copies: pa.Table, published: pa.Table | None) -> pa.Table:
-    """A published image keeps its home, so that it stays in its shard and keeps its embeddings."""
+    """A published image keeps its segment, so that it stays in its shard and keeps its embeddings."""
     images = first_copies(copies)
-    homes = look_up(images["key"], published, "sample")["home"] if published else pa.nulls(len(images), pa.string())
+    segments = look_up(images["key"], published, "sample")["home"] if published else pa.nulls(len(images), pa.string())
     return conformed(
-        with_columns(images, home=pc.coalesce(homes, images["pack"]), published=pc.is_valid(homes)), IMAGES
+        with_columns(images, home=pc.coalesce(segments, images["pack"]), published=pc.is_valid(segments)), IMAGES
     )
 
 
 def assign_samples(pairs: pa.Table, images: pa.Table, matches: pa.Table) -> pa.Table:
-    """Gives each live pair the sample that will stand for it, and that sample's home."""
+    """Gives each live pair the sample that will stand for it, and that sample's segment."""
     match = look_up(pairs["key"], matches.filter(pc.field("verdict") != "doubtful"), "key")
     pairs = with_columns(pairs, detail=pc.if_else(is_live(pairs), match["detail"], pairs["detail"]))
     pairs = turned_away(pairs, pc.equal(match["verdict"], "dropped"), match["reason"])
     live = is_live(pairs)
-    home = pc.coalesce(match["other_home"], look_up(pairs["key"], images, "key")["home"])
+    segment = pc.coalesce(match["other_home"], look_up(pairs["key"], images, "key")["home"])
     return with_columns(
         pairs,
         sample=pc.if_else(live, pc.coalesce(match["other"], pairs["key"]), None),
         reason=pc.if_else(live, match["reason"], pairs["reason"]),
-        home=pc.if_else(live, home, pairs["home"]),
+        home=pc.if_else(live, segment, pairs["home"]),
     )
 
 

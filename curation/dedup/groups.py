@@ -33,6 +33,7 @@ class Image(NamedTuple):
 
     key: str
     home: str
+    """Its segment. The fields are named as the stored columns."""
     pack: str
     offset: int
     length: int

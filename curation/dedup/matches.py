@@ -12,7 +12,7 @@ from pairloom.curation.dataset.schemas import MATCHES
 from pairloom.curation.dedup.groups import Image, Link
 from pairloom.curation.dedup.verification import Comparison
 
-# An image's key and home.
+# An image's key and segment.
 Placed = tuple[str, str]
 
 _IMAGE = pa.struct([(name, pa.string() if kind is str else pa.int64()) for name, kind in Image.__annotations__.items()])

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 from pydantic import BaseModel, ValidationError
 
+from pairloom.curation.core.errors import PairloomError, UsageError
+from pairloom.curation.core.store import Store
 from pairloom.curation.dedup.matches import match_row
-from pairloom.curation.errors import PairloomError, UsageError
-from pairloom.curation.storage import Store
 
 _FOLDER = "reviews"
 
@@ -45,25 +45,27 @@ def read_reviews(store: Store) -> list[Review]:
     return sorted(latest.values(), key=lambda review: review.when)
 
 
-class Sample(NamedTuple):
+class Contender(NamedTuple):
     """Of two samples that become one, the lesser in this order survives."""
 
     unpublished: bool
     smallness: int
     key: str
-    home: str
+    segment: str
 
 
 class Overrides:
     """What the reviews change. Applied to their own result they change nothing, so versions stay stable."""
 
-    def __init__(self, reviews: Sequence[Review], samples: Mapping[str, Sample], survivors: Mapping[str, str]) -> None:
+    def __init__(
+        self, reviews: Sequence[Review], samples: Mapping[str, Contender], survivors: Mapping[str, str]
+    ) -> None:
         """`survivors` gives the sample of each reviewed image in the dataset; `samples` has all of those images."""
         reviews = [review for review in reviews if review.pair <= survivors.keys()]
         self._samples = samples
         self._decided = {review.pair for review in reviews}
         self._freed: set[str] = set()
-        self._joined: dict[str, tuple[Sample, Review]] = {}
+        self._joined: dict[str, tuple[Contender, Review]] = {}
         survivors, apart = dict(survivors), [review for review in reviews if not review.same]
         for review in apart:
             if survivors[review.first] == survivors[review.second]:
@@ -79,19 +81,19 @@ class Overrides:
             followers = [key for key, (sample, _) in self._joined.items() if sample == loser]
             self._joined |= dict.fromkeys([loser.key, *followers], (winner, review))
 
-    def apply(self, home: str, matches: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
-        """Rewrites the matches of one home."""
-        rows = [self._reviewed(key, home, key) for key in self._joined if self._samples[key].home == home]
+    def apply(self, segment: str, matches: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
+        """Rewrites the matches of one segment."""
+        rows = [self._reviewed(key, segment, key) for key in self._joined if self._samples[key].segment == segment]
         for match in matches:
             key, other = match["key"], match["other"]
             if match["verdict"] == "doubtful":
                 is_open = frozenset((key, other)) not in self._decided and not {key, other} & self._joined.keys()
                 rows += [match] if is_open else []
             elif key not in self._freed:
-                rows.append(self._reviewed(key, home, other) if other in self._joined else match)
+                rows.append(self._reviewed(key, segment, other) if other in self._joined else match)
         return rows
 
-    def _reviewed(self, key: str, home: str, former_sample: str) -> dict[str, Any]:
+    def _reviewed(self, key: str, segment: str, former_sample: str) -> dict[str, Any]:
         winner, review = self._joined[former_sample]
         detail = {"method": "review", "who": review.who, "when": review.when.isoformat(timespec="seconds")}
-        return match_row((key, home), "merged", "reviewed_same", detail, (winner.key, winner.home))
+        return match_row((key, segment), "merged", "reviewed_same", detail, (winner.key, winner.segment))

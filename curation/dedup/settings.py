@@ -1,6 +1,6 @@
 from pydantic import Field
 
-from pairloom.curation.config import Section
+from pairloom.curation.core.config import Section
 
 
 class DedupSettings(Section):

@@ -8,7 +8,7 @@ from ipaddress import IPv4Address, IPv6Address, IPv6Network, ip_address
 
 from aiohttp.abc import AbstractResolver, ResolveResult
 
-from pairloom.curation.errors import RowFailure
+from pairloom.curation.core.errors import RowFailure
 
 LOOKUP_THREADS = 64
 NAT64 = IPv6Network("64:ff9b::/96")

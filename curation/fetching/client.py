@@ -12,7 +12,7 @@ from typing import NamedTuple, Self
 import aiohttp
 from yarl import URL
 
-from pairloom.curation.errors import RowFailure
+from pairloom.curation.core.errors import RowFailure
 from pairloom.curation.fetching.addresses import Resolver, is_private_literal, private_address
 from pairloom.curation.fetching.failures import DEFERRED, Throttled, status_failure
 from pairloom.curation.fetching.hosts import Host

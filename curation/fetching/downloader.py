@@ -14,9 +14,9 @@ from typing import NamedTuple
 import uvloop
 from yarl import URL
 
-from pairloom.curation.errors import RowFailure
+from pairloom.curation.core.errors import RowFailure
 from pairloom.curation.fetching.client import Client, Download
-from pairloom.curation.fetching.failures import PASSING, Throttled
+from pairloom.curation.fetching.failures import TEMPORARY, Throttled
 from pairloom.curation.fetching.hosts import MAX_WAIT_SECONDS, TIMEOUTS_UNTIL_DOWN, HostDown
 from pairloom.curation.fetching.urls import host_of, host_or_nothing, web_url
 
@@ -151,7 +151,7 @@ class _Downloader:
             outcome = RowFailure("connection_error", type(error).__name__)
         if isinstance(outcome, HostDown):
             outcome = job.failure or outcome
-        elif isinstance(outcome, Download) or outcome.reason not in PASSING:
+        elif isinstance(outcome, Download) or outcome.reason not in TEMPORARY:
             self._client.hosts[host_of(job.url)].answered(started)
         elif (delay := self._retry_delay(job, outcome, started)) is not None:
             job.failure = outcome
@@ -160,7 +160,7 @@ class _Downloader:
         self._finish(job.chunk, job.text, outcome)
 
     def _retry_delay(self, job: _Job, failure: RowFailure, started: float) -> float | None:
-        """Holds a passing failure against its host. None if the URL is to be left for the next run."""
+        """Holds a temporary failure against its host. None if the URL is to be left for the next run."""
         host = self._client.hosts[host_of(job.url)]
         if isinstance(failure, Throttled):
             job.paused_seconds += self._client.hosts[failure.host].throttled(failure, job.pauses)

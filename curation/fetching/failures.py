@@ -4,12 +4,12 @@ import time
 from collections import Counter
 from email.utils import mktime_tz, parsedate_tz
 
-from pairloom.curation.errors import PairloomError, RowFailure
+from pairloom.curation.core.blobs import digest
+from pairloom.curation.core.errors import PairloomError, RowFailure
 from pairloom.curation.fetching.settings import FetchSettings
-from pairloom.curation.storage import digest
 
 # The next run tries these again.
-PASSING = frozenset(
+TEMPORARY = frozenset(
     {"timeout", "dns_error", "connection_error", "tls_error", "proxy_error", "rate_limited", "robots_unavailable"}
     | {f"http_{status}" for status in (408, 425, *range(500, 600))}
 )
@@ -41,11 +41,11 @@ def status_failure(status: int, retry_after: str) -> RowFailure:
     return RowFailure("proxy_error", "the proxy wants a password") if status == 407 else RowFailure(f"http_{status}")
 
 
-def check_failure_share(passing: Counter[str], urls: int, settings: FetchSettings) -> None:
-    if passing.total() >= max(MIN_FAILURES_TO_STOP, settings.max_failure_share * urls):
-        causes = ", ".join(f"{count:,} {reason}" for reason, count in passing.most_common())
+def check_failure_share(temporary: Counter[str], urls: int, settings: FetchSettings) -> None:
+    if temporary.total() >= max(MIN_FAILURES_TO_STOP, settings.max_failure_share * urls):
+        causes = ", ".join(f"{count:,} {reason}" for reason, count in temporary.most_common())
         raise PairloomError(
-            f"nothing was published, because {passing.total():,} of {urls:,} URLs failed for a passing cause "
+            f"nothing was published, because {temporary.total():,} of {urls:,} URLs failed for a passing cause "
             f"({causes}). Run the same command again to retry only those, or raise fetch.max_failure_share"
         )
 

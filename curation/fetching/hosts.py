@@ -3,7 +3,7 @@
 import asyncio
 import time
 
-from pairloom.curation.errors import RowFailure
+from pairloom.curation.core.errors import RowFailure
 from pairloom.curation.fetching.failures import Throttled
 
 MAX_WAIT_SECONDS = 60

@@ -9,19 +9,19 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pairloom.curation import RULES_VERSION
-from pairloom.curation.credentials import without_password
+from pairloom.curation.core.blobs import digest, parquet_bytes
+from pairloom.curation.core.credentials import without_password
+from pairloom.curation.core.errors import RowFailure
+from pairloom.curation.core.store import Store
 from pairloom.curation.dataset import packs
 from pairloom.curation.dataset.schemas import IMAGE_FACTS
-from pairloom.curation.errors import RowFailure
-from pairloom.curation.fetching.failures import DEFERRED, PASSING, REFUSALS, refusal_rules
+from pairloom.curation.fetching.failures import DEFERRED, REFUSALS, TEMPORARY, refusal_rules
 from pairloom.curation.fetching.settings import FetchSettings
 from pairloom.curation.images.settings import ImageSettings
-from pairloom.curation.storage import Store, digest, parquet_bytes
 
 if TYPE_CHECKING:
     from pairloom.curation.fetching.client import Client
 
-FOLDER = "staging/fetched"
 # `rules` names the settings under which a refusal was made.
 OUTCOMES = pa.schema([("url", pa.string()), ("final_url", pa.string()), *IMAGE_FACTS, ("rules", pa.string())])
 
@@ -30,7 +30,7 @@ class Outcomes:
     def __init__(self, store: Store, fetch: FetchSettings, image: ImageSettings) -> None:
         self._store, self._image = store, image
         # Originals are not kept, so other image settings need other downloads.
-        self._folder = f"{FOLDER}/{digest(RULES_VERSION, image)}"
+        self._folder = f"{packs.DOWNLOADS}/{digest(RULES_VERSION, image)}"
         self._rules = refusal_rules(fetch)
 
     def files(self) -> list[str]:
@@ -41,7 +41,7 @@ class Outcomes:
         table = self._store.read_table(file)
         lost = [pack for pack in table["pack"].drop_null().unique().to_pylist() if not self._holds(pack)]
         return table.filter(
-            ~pc.field("failure").isin([*PASSING, DEFERRED, "blocked_host"])
+            ~pc.field("failure").isin([*TEMPORARY, DEFERRED, "blocked_host"])
             & (~pc.field("failure").isin(list(REFUSALS)) | (pc.field("rules") == self._rules))
             & ~pc.field("pack").isin(pa.array(lost, pa.string()))
         )

@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pyarrow as pa
 
-from pairloom.curation.tables import stable_hashes
+from pairloom.curation.core.tables import stable_hashes
 
 # This many URLs of a host stay together, so that they can share its connections and its robots.txt.
 RUN_LENGTH = 64
@@ -34,6 +34,6 @@ def in_fetch_order(wanted: pa.Table) -> pa.Table:
     return wanted.drop_columns("hash").take(np.argsort(moment, kind="stable"))
 
 
-def share_of(per_host: int, lane: int, lanes: int) -> int:
-    """The shares of all lanes add up to the limit, so it holds without any talk between workers."""
-    return per_host // lanes + (lane < per_host % lanes)
+def share_of(per_host: int, queue: int, queues: int) -> int:
+    """The shares of all queues add up to the limit, so it holds without any talk between workers."""
+    return per_host // queues + (queue < per_host % queues)

@@ -7,8 +7,8 @@ from collections.abc import Awaitable, Callable
 from protego import Protego
 from yarl import URL
 
-from pairloom.curation.errors import RowFailure
-from pairloom.curation.fetching.failures import DEFERRED, PASSING, Throttled
+from pairloom.curation.core.errors import RowFailure
+from pairloom.curation.fetching.failures import DEFERRED, TEMPORARY, Throttled
 from pairloom.curation.fetching.hosts import HostDown
 from pairloom.curation.fetching.opt_outs import crawler_name
 from pairloom.curation.fetching.urls import host_of
@@ -42,7 +42,7 @@ class Robots:
         try:
             return parsed_rules(await self._download(url), self._crawler)
         except RowFailure as failure:
-            if failure.reason not in PASSING:
+            if failure.reason not in TEMPORARY:
                 return failure if failure.reason == DEFERRED else Protego()
             if failure.reason.startswith("http_") and not isinstance(failure, Throttled | HostDown):
                 raise RowFailure("robots_unavailable", failure.reason) from None

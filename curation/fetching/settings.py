@@ -1,6 +1,6 @@
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
-from pairloom.curation.config import Section
+from pairloom.curation.core.config import Section
 
 
 class FetchSettings(Section):
@@ -23,4 +23,4 @@ class FetchSettings(Section):
     user_agent: str = Field("pairloom/0.1", pattern=r"^[A-Za-z][ -~]*$")
     """Sent with every request. Its first word is the name looked for in opt-outs."""
     max_failure_share: float = Field(0.5, gt=0, le=1)
-    """The job fails if this share of its URLs, and at least five, failed for a passing cause."""
+    """The job fails if this share of its URLs, and at least five, failed for a temporary cause."""

@@ -6,7 +6,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from yarl import URL
 
-from pairloom.curation.errors import RowFailure
+from pairloom.curation.core.errors import RowFailure
 
 MAX_URL_LENGTH = 8192
 # A percent sign that starts no escape, and the bytes of a Location header that are not UTF-8.

@@ -10,7 +10,7 @@ import ahocorasick
 import numpy as np
 import pyarrow as pa
 
-from pairloom.curation.filters.rules import is_live, turned_away
+from pairloom.curation.dataset.verdicts import is_live, turned_away
 from pairloom.curation.text.words import UNSPACED
 
 _PUNCTUATION = re.compile(r"[\s!-/:-@\[-`{-~\u00a1\u00ab\u00bb\u00bf\u0964\u2000-\u206f\u3000-\u3004\uff01-\uff0f]+")

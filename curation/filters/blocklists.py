@@ -8,7 +8,7 @@ from typing import Self
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pairloom.curation.errors import UsageError
+from pairloom.curation.core.errors import UsageError
 from pairloom.curation.fetching.urls import host_or_nothing, hosts_of
 from pairloom.curation.filters.settings import FilterSettings
 from pairloom.curation.sources.lists import lines_of

@@ -17,10 +17,10 @@ import numpy as np
 import pyarrow as pa
 from PIL import Image
 
+from pairloom.curation.core.errors import PairloomError, UsageError
+from pairloom.curation.core.store import Store
 from pairloom.curation.dataset.packs import read_jpegs
-from pairloom.curation.errors import PairloomError, UsageError
-from pairloom.curation.filters.rules import is_live, turned_away
-from pairloom.curation.storage import Store
+from pairloom.curation.dataset.verdicts import is_live, turned_away
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from pairloom.curation.errors import UsageError
+from pairloom.curation.core.errors import UsageError
 
 PRESETS: dict[str, dict[str, Any]] = {
     "webli": {"embed.enabled": True, "image.ocr": True, "filter.require_text": True, "filter.top_share": 0.1},

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pairloom.curation.filters.rules import is_live, turned_away
+from pairloom.curation.dataset.verdicts import is_live, turned_away
 
 # Scores are counted in steps of this size, so the counts stay small however many pairs there are.
 _STEP = 1e-5

@@ -2,7 +2,7 @@ from typing import Self
 
 from pydantic import Field, NonNegativeInt, PositiveInt, field_validator, model_validator
 
-from pairloom.curation.config import Section
+from pairloom.curation.core.config import Section
 
 
 class FilterSettings(Section):

@@ -9,7 +9,7 @@ import numpy as np
 import simplejpeg
 from PIL import ExifTags, Image, PngImagePlugin, UnidentifiedImageError
 
-from pairloom.curation.errors import RowFailure
+from pairloom.curation.core.errors import RowFailure
 from pairloom.curation.images.colour import srgb_transform, to_srgb
 
 MAX_PIXELS = 80_000_000

@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from pairloom.curation.errors import PairloomError
+from pairloom.curation.core.errors import PairloomError
 from pairloom.curation.models.architecture import Architecture, Tower
 from pairloom.curation.models.inputs import Preprocessor
 from pairloom.curation.models.locating import DEFAULT_REFERENCE, OPEN_CLIP_CONFIG, PROCESSOR_CONFIG, model_folder

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch.utils.checkpoint import checkpoint
 
-from pairloom.curation.errors import UsageError
+from pairloom.curation.core.errors import UsageError
 
 # For mallopt: when to give memory back, how much to keep at hand, and from which size to map it afresh.
 _GLIBC_LIMITS = {-1: 1 << 30, -2: 128 << 20, -3: 32 << 20}

@@ -8,7 +8,7 @@ from typing import TypeVar
 import numpy as np
 import torch
 
-from pairloom.curation.errors import UsageError
+from pairloom.curation.core.errors import UsageError
 from pairloom.curation.models.arithmetic import Arithmetic, Function, float_precision
 from pairloom.curation.models.devices import Device
 from pairloom.curation.models.frozen import BackboneTower, ImageTower, TextTower

@@ -4,9 +4,9 @@ import hashlib
 import os
 from pathlib import Path
 
-from pairloom.curation.errors import PairloomError
-from pairloom.curation.progress import say
-from pairloom.curation.storage import NAME_LENGTH
+from pairloom.curation.core.blobs import NAME_LENGTH
+from pairloom.curation.core.errors import PairloomError
+from pairloom.curation.core.progress import say
 
 DEFAULT_REFERENCE = "google/siglip2-base-patch16-224"
 CLASSIFIER_FILES = ("config.json", "preprocessor_config.json")

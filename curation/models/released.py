@@ -4,7 +4,7 @@ from pathlib import Path
 
 import safetensors.torch
 
-from pairloom.curation.errors import PairloomError
+from pairloom.curation.core.errors import PairloomError
 from pairloom.curation.models.configs import described
 from pairloom.curation.models.locating import weight_files
 from pairloom.curation.models.siglip import Siglip, Weights

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import torch
 
-from pairloom.curation.errors import UsageError
+from pairloom.curation.core.errors import UsageError
 from pairloom.curation.models.architecture import Architecture
 from pairloom.curation.models.naflex import NaFlex
 from pairloom.curation.models.siglip import Siglip

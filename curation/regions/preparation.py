@@ -4,8 +4,8 @@ import json
 import os
 from pathlib import Path
 
+from pairloom.curation.core.errors import UsageError
 from pairloom.curation.dataset.manifest import PinnedDetector
-from pairloom.curation.errors import UsageError
 from pairloom.curation.models.locating import CLASSIFIER_FILES, model_folder, revision_of
 from pairloom.curation.regions.settings import RegionSettings
 from pairloom.curation.sources.lists import lines_of

@@ -2,7 +2,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from pairloom.curation.config import Section
+from pairloom.curation.core.config import Section
 
 DEFAULT_DETECTOR = "google/owlvit-base-patch32"
 # Boxes kept of each image: enough for the objects that captions name, in half the bytes of its stored JPEG.

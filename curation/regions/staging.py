@@ -5,20 +5,21 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 import pyarrow as pa
 
+from pairloom.curation.core.blobs import digest
+from pairloom.curation.core.store import Store
+from pairloom.curation.core.tables import runs, vector_column, vector_matrix
 from pairloom.curation.dataset.embeddings import VectorCache
 from pairloom.curation.dataset.manifest import PinnedDetector
 from pairloom.curation.regions.boxes import Candidates
-from pairloom.curation.storage import Store, digest
-from pairloom.curation.tables import runs, vector_column, vector_matrix
 
 FOLDER = "staging/detections"
 
 
 class CandidateCache:
-    """One home's candidates: a row for each box, under its sample's key in `name`. Read a file at a time."""
+    """One segment's candidates: a row for each box, under its sample's key in `name`. Read a file at a time."""
 
-    def __init__(self, store: Store, detector: PinnedDetector, home: str) -> None:
-        self._store, self._folder = store, _folder(detector, home, "image")
+    def __init__(self, store: Store, detector: PinnedDetector, segment: str) -> None:
+        self._store, self._folder = store, _folder(detector, segment, "image")
 
     def keys(self) -> set[str]:
         tables = (self._store.read_table(path, ["name"]) for path in self._store.names(self._folder))
@@ -38,9 +39,9 @@ class CandidateCache:
         self._store.put_table(self._folder, pa.table(columns, ["name", *Candidates._fields]))
 
 
-def phrase_cache(store: Store, detector: PinnedDetector, home: str) -> VectorCache:
-    return VectorCache(store, _folder(detector, home, "text"))
+def phrase_cache(store: Store, detector: PinnedDetector, segment: str) -> VectorCache:
+    return VectorCache(store, _folder(detector, segment, "text"))
 
 
-def _folder(detector: PinnedDetector, home: str, kind: str) -> str:
-    return f"{FOLDER}/{digest(detector.revision, detector.precision)}/{home}/{kind}"
+def _folder(detector: PinnedDetector, segment: str, kind: str) -> str:
+    return f"{FOLDER}/{digest(detector.revision, detector.precision)}/{segment}/{kind}"

@@ -5,11 +5,11 @@ from typing import Any
 
 import pyarrow.compute as pc
 
+from pairloom.curation.core.errors import PairloomError
+from pairloom.curation.core.store import Store
 from pairloom.curation.dataset.manifest import Content, Manifest
-from pairloom.curation.errors import PairloomError
 from pairloom.curation.report.reasons import MEANINGS
 from pairloom.curation.report.summary import MAX_GROUPS, VERDICTS, Summary, largest_first
-from pairloom.curation.storage import Store
 
 FORMAT = 1
 MAX_LISTED = 50

@@ -6,11 +6,11 @@ from typing import Any
 
 from PIL import Image
 
+from pairloom.curation.core.store import Store
 from pairloom.curation.dataset.packs import pack_path
 from pairloom.curation.report import content, reasons, summary
 from pairloom.curation.report.templates import page_environment
 from pairloom.curation.report.text import counted, evidence
-from pairloom.curation.storage import Store
 
 _THUMBNAIL = (240, 168)
 

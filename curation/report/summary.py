@@ -11,9 +11,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from pairloom.curation.core.tables import look_up, runs
 from pairloom.curation.fetching.urls import hosts_of
 from pairloom.curation.report.regions import region_counts, region_examples
-from pairloom.curation.tables import look_up, runs
 
 Summary = dict[str, Any]
 

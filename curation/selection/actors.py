@@ -1,6 +1,6 @@
 """The scorers as Ray actors, and the actor that keeps them a bounded number of steps ahead.
 
-This module loads no model library: the dispatcher needs none, and a trainer starts the scorers before it loads its own.
+This module loads no model library: the coordinator needs none, and a trainer starts the scorers before loading any.
 A reference in a list reaches an actor as it is, and not as the value that it stands for.
 """
 
@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from pairloom.curation.imports import import_for_good
+from pairloom.curation.core.imports import import_for_good
 from pairloom.curation.selection.settings import SelectionSettings
 
 if TYPE_CHECKING:
@@ -40,14 +40,14 @@ class Selection:
         self._scorers = [scorer.remote(index, int(resources["CPU"])) for index in range(count)]
         # Beside the caller, so that losing any other node loses nothing but a scorer.
         here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
-        self._dispatcher = ray.remote(num_cpus=0, scheduling_strategy=here)(Dispatcher).remote(self._scorers)
+        self._coordinator = ray.remote(num_cpus=0, scheduling_strategy=here)(Coordinator).remote(self._scorers)
 
     def begin(self, job: "ScoringJob") -> Any:
-        """Returns the dispatcher. Every rank must have had the last batch of the job before."""
+        """Returns the coordinator. Every rank must have had the last batch of the job before."""
         # Stored again, so that it does not go with a scorer's node.
         plan = ray.put(ray.get(self._scorers[0].plan.remote(job)))
-        ray.get(self._dispatcher.begin.remote([plan], job.settings, job.ranks))
-        return self._dispatcher
+        ray.get(self._coordinator.begin.remote([plan], job.settings, job.ranks))
+        return self._coordinator
 
 
 class ScorerActor:
@@ -92,7 +92,7 @@ class ScorerActor:
         return self._by_plan[plan]
 
 
-class Dispatcher:
+class Coordinator:
     """Handles references only. Embeddings go from scorer to scorer, and JPEGs from scorer to rank."""
 
     def __init__(self, scorers: list[Any]) -> None:

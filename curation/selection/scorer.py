@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from pairloom.curation.core.tables import with_columns
 from pairloom.curation.models.devices import Device
 from pairloom.curation.selection.embedded import Embedded, joined
 from pairloom.curation.selection.joint import choose
@@ -14,7 +15,6 @@ from pairloom.curation.selection.mixture import best_within_quotas
 from pairloom.curation.selection.plan import LiveModel, ScoringPlan
 from pairloom.curation.selection.shares import portion
 from pairloom.curation.selection.stream import Stream
-from pairloom.curation.tables import with_columns
 
 
 class _Shortlist(NamedTuple):

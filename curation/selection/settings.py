@@ -3,7 +3,7 @@ from typing import Literal, Self, get_args
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, field_validator, model_validator
 
-from pairloom.curation.config import Section
+from pairloom.curation.core.config import Section
 
 Policy = Literal["learnability", "easy_reference", "hard_learner", "static", "uniform"]
 POLICIES = get_args(Policy)

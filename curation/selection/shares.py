@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pairloom.curation.core.errors import UsageError
 from pairloom.curation.dataset.manifest import Part
 from pairloom.curation.dataset.reader import Dataset
-from pairloom.curation.errors import UsageError
 from pairloom.curation.selection.settings import SelectionSettings
 
 

@@ -7,15 +7,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from pairloom.curation.core.errors import PairloomError
+from pairloom.curation.core.tables import vector_matrix, with_columns
 from pairloom.curation.dataset.manifest import Part
 from pairloom.curation.dataset.reader import Dataset
 from pairloom.curation.dataset.schemas import REGIONS
-from pairloom.curation.errors import PairloomError
 from pairloom.curation.selection.embedded import Embedded, joined
 from pairloom.curation.selection.mixture import Mixture
 from pairloom.curation.selection.settings import SelectionSettings
 from pairloom.curation.selection.shares import Span, usable_in
-from pairloom.curation.tables import vector_matrix, with_columns
 
 _SAMPLE_COLUMNS = ["sample", "shard", "offset", "length", "source"]
 # Of a language without a share: its text is drawn only from a sample that has no other.

@@ -9,9 +9,10 @@ from contextlib import suppress
 from itertools import repeat
 from typing import Any
 
-from pairloom.curation.credentials import without_password
+from pairloom.curation.core.credentials import without_password
 from pairloom.curation.fetching.urls import MAX_URL_LENGTH
-from pairloom.curation.sources.records import MAX_ROW_LENGTH, Caption
+from pairloom.curation.sources.records import MAX_ROW_LENGTH
+from pairloom.curation.text.captions import Caption
 
 MAX_NESTING = 32
 _LANGUAGE_TAG = re.compile(r"[a-z]{2}([-_]\w+)?|[a-z]{3}_[a-z]{4}")

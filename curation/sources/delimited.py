@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
-from pairloom.curation.errors import RowFailure
+from pairloom.curation.core.errors import RowFailure
 from pairloom.curation.sources.columns import checked_columns, columns_of
 from pairloom.curation.sources.files import NotASource
 from pairloom.curation.sources.header import (

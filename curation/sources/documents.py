@@ -10,7 +10,7 @@ from functools import lru_cache
 from itertools import islice, zip_longest
 from typing import Any
 
-from pairloom.curation.errors import PairloomError
+from pairloom.curation.core.errors import PairloomError
 from pairloom.curation.sources.columns import checked_columns
 from pairloom.curation.sources.encoding import decoded
 from pairloom.curation.sources.files import NotASource, Volume, suffix_of

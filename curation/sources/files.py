@@ -16,9 +16,9 @@ from fsspec.implementations.local import LocalFileSystem
 from fsspec.spec import AbstractBufferedFile
 from yarl import URL
 
-from pairloom.curation import credentials, roots
-from pairloom.curation.errors import PairloomError, RowFailure
-from pairloom.curation.storage import file_system_of
+from pairloom.curation.core import credentials, roots
+from pairloom.curation.core.errors import PairloomError, RowFailure
+from pairloom.curation.core.locations import file_system_of
 
 # Formats that the decoder lacks are listed too: they should fail in the ledger, not be passed over.
 IMAGE_SUFFIXES = frozenset(

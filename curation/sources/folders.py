@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import islice
 
-from pairloom.curation.errors import RowFailure
+from pairloom.curation.core.errors import RowFailure
 from pairloom.curation.sources.columns import columns_of
 from pairloom.curation.sources.files import IMAGE_SIGNATURE, SIGNATURE_BYTES, NotASource, is_note
 from pairloom.curation.sources.kinds import KNOWN_KINDS, TABLE_KINDS, Planned, kind_by_name, planned, reader_of

@@ -4,7 +4,7 @@ import posixpath
 from collections.abc import Iterator
 from typing import Any
 
-from pairloom.curation.errors import RowFailure
+from pairloom.curation.core.errors import RowFailure
 from pairloom.curation.sources.labels import add_label
 from pairloom.curation.sources.records import Record
 from pairloom.curation.sources.sidecars import MAX_SIDECAR_BYTES, describe_from, possible_sidecars

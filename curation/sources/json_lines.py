@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
-from pairloom.curation.errors import RowFailure
+from pairloom.curation.core.errors import RowFailure
 from pairloom.curation.sources.columns import checked_columns
 from pairloom.curation.sources.files import NotASource
 from pairloom.curation.sources.lines import Lines, file_encoding, opened, pieces

@@ -5,8 +5,9 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable
 
-from pairloom.curation.sources.records import Caption, Record
+from pairloom.curation.sources.records import Record
 from pairloom.curation.sources.settings import SourceSettings
+from pairloom.curation.text.captions import Caption
 
 # Folders that sort files without saying what they show: splits, batches, dates, cameras, WordNet ids, saved pages.
 _NOT_A_CLASS = re.compile(

@@ -1,6 +1,6 @@
 """The files that settings name, with one entry on each line: hosts, hashes, concepts, labels."""
 
-from pairloom.curation.errors import PairloomError, UsageError
+from pairloom.curation.core.errors import PairloomError, UsageError
 from pairloom.curation.sources.encoding import BYTE_ORDER_MARK, decoded, encoding_of
 from pairloom.curation.sources.files import Volume
 

@@ -9,9 +9,10 @@ from urllib.parse import urldefrag, urljoin
 from selectolax.lexbor import LexborDocumentOptions, LexborHTMLParser, LexborNode
 from w3lib.encoding import html_to_unicode
 
-from pairloom.curation.errors import RowFailure
-from pairloom.curation.sources.records import Caption, Record
+from pairloom.curation.core.errors import RowFailure
+from pairloom.curation.sources.records import Record
 from pairloom.curation.sources.rows import WEB_URL, link_to, shown
+from pairloom.curation.text.captions import Caption
 
 MAX_PAGE_BYTES = 16 << 20
 # Parsing takes time by the square of the nesting, which only the number of tags bounds beforehand.

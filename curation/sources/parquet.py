@@ -9,7 +9,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from pairloom.curation.errors import PairloomError
+from pairloom.curation.core.errors import PairloomError
 from pairloom.curation.sources.columns import checked_columns, columns_of
 from pairloom.curation.sources.rows import Row, image_paths
 from pairloom.curation.sources.splitting import Piece, SourceFile, row_ranges

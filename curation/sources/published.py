@@ -5,12 +5,13 @@ from typing import Any
 
 import pyarrow as pa
 
+from pairloom.curation.core.errors import PairloomError
+from pairloom.curation.core.store import Store
 from pairloom.curation.dataset.packs import read_jpegs
 from pairloom.curation.dataset.reader import open_dataset
-from pairloom.curation.errors import PairloomError
-from pairloom.curation.sources.records import Caption, Record
+from pairloom.curation.sources.records import Record
 from pairloom.curation.sources.splitting import Piece, SourceFile
-from pairloom.curation.storage import Store
+from pairloom.curation.text.captions import Caption
 
 _BATCH_ROWS = 256
 

@@ -4,17 +4,19 @@ import glob
 import posixpath
 from collections.abc import Iterator, Sequence
 
-from pairloom.curation.credentials import without_password
+from pairloom.curation.core.blobs import digest
+from pairloom.curation.core.credentials import without_password
+from pairloom.curation.core.errors import PairloomError, RowFailure
+from pairloom.curation.core.store import Store
 from pairloom.curation.dataset.manifest import versions
-from pairloom.curation.errors import PairloomError, RowFailure
 from pairloom.curation.sources import rows
 from pairloom.curation.sources.files import Volume, is_clutter
 from pairloom.curation.sources.folders import planned_folder
 from pairloom.curation.sources.kinds import TABLE_KINDS, Planned, planned, reader_of
-from pairloom.curation.sources.records import MAX_ROW_LENGTH, Caption, Record, Split, row_too_long
+from pairloom.curation.sources.records import MAX_ROW_LENGTH, Record, Split, row_too_long
 from pairloom.curation.sources.settings import SourceSettings
 from pairloom.curation.sources.splitting import SourceFile
-from pairloom.curation.storage import Store, digest
+from pairloom.curation.text.captions import Caption
 
 _DETAIL_SHOWN = 1000
 

@@ -1,21 +1,16 @@
 """What every kind of source is read into."""
 
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
-from pairloom.curation.errors import RowFailure
+from pairloom.curation.core.errors import RowFailure
+from pairloom.curation.text.captions import Caption
 
 MAX_ROW_LENGTH = 1 << 20
 
 
 def row_too_long() -> RowFailure:
     return RowFailure("row_too_long", f"over {MAX_ROW_LENGTH:,} characters")
-
-
-class Caption(NamedTuple):
-    text: str
-    lang: str | None = None
-    kind: str = "caption"
 
 
 @dataclass(kw_only=True, slots=True)

@@ -8,15 +8,15 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 from urllib.parse import urljoin
 
-from pairloom.curation.credentials import without_password
-from pairloom.curation.errors import RowFailure
+from pairloom.curation.core.blobs import digest
+from pairloom.curation.core.credentials import without_password
+from pairloom.curation.core.errors import RowFailure
 from pairloom.curation.fetching.urls import MAX_URL_LENGTH
 from pairloom.curation.sources.cells import as_captions, as_id, as_json, as_text
 from pairloom.curation.sources.columns import Columns, columns_of
 from pairloom.curation.sources.files import IMAGE_SIGNATURE, IMAGE_SUFFIXES, check_size, suffix_of
 from pairloom.curation.sources.records import Record
 from pairloom.curation.sources.splitting import SourceFile
-from pairloom.curation.storage import digest
 
 WEB_URL = re.compile(r"https?://[^/\s]", re.IGNORECASE)
 _SCHEME = re.compile(r"([a-z][a-z0-9+.-]*)://|(data|file|blob|javascript|about|mailto|cid):", re.IGNORECASE)

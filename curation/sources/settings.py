@@ -1,6 +1,6 @@
 from pydantic import PositiveInt, field_validator
 
-from pairloom.curation.config import Section
+from pairloom.curation.core.config import Section
 
 
 class SourceSettings(Section):

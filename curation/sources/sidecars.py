@@ -3,13 +3,14 @@
 import posixpath
 from collections.abc import Container, Iterable
 
-from pairloom.curation.errors import RowFailure
+from pairloom.curation.core.errors import RowFailure
 from pairloom.curation.sources.columns import columns_of
 from pairloom.curation.sources.encoding import decoded
 from pairloom.curation.sources.json_lines import parsed
-from pairloom.curation.sources.records import MAX_ROW_LENGTH, Caption, Record
+from pairloom.curation.sources.records import MAX_ROW_LENGTH, Record
 from pairloom.curation.sources.rows import describe
 from pairloom.curation.sources.settings import SourceSettings
+from pairloom.curation.text.captions import Caption
 
 MAX_SIDECAR_BYTES = MAX_ROW_LENGTH
 SIDECAR_SUFFIXES = (".json", ".txt", ".caption")

@@ -4,7 +4,7 @@ import tarfile
 from collections.abc import Iterator
 from typing import IO
 
-from pairloom.curation.errors import PairloomError
+from pairloom.curation.core.errors import PairloomError
 
 MAX_HEADER_BYTES = 1 << 20
 _EXTENDED = {

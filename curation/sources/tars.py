@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import IO, Any, NamedTuple
 
-from pairloom.curation.errors import RowFailure
+from pairloom.curation.core.errors import RowFailure
 from pairloom.curation.sources.files import (
     IMAGE_SIGNATURE,
     IMAGE_SUFFIXES,
@@ -22,12 +22,7 @@ from pairloom.curation.sources.files import (
 from pairloom.curation.sources.kinds import kind_by_name
 from pairloom.curation.sources.labels import add_label, folder_labels
 from pairloom.curation.sources.records import Record
-from pairloom.curation.sources.sidecars import (
-    MAX_SIDECAR_BYTES,
-    SIDECAR_SUFFIXES,
-    describe_from,
-    sidecars_among,
-)
+from pairloom.curation.sources.sidecars import MAX_SIDECAR_BYTES, SIDECAR_SUFFIXES, describe_from, sidecars_among
 from pairloom.curation.sources.splitting import TYPICAL_IMAGE_BYTES, Piece, SourceFile, archive_shares
 from pairloom.curation.sources.tar_headers import headers_of
 
@@ -43,7 +38,7 @@ class Member(NamedTuple):
     size: int
 
 
-class Sample(NamedTuple):
+class TarSample(NamedTuple):
     image: Member | None
     sidecars: list[Member]
 
@@ -83,7 +78,7 @@ def read(file: SourceFile, address: list[int]) -> Iterator[Record]:
             yield replace(record, image=content)
 
 
-def _described(samples: list[Sample], stream: IO[bytes], file: SourceFile) -> Iterator[Record]:
+def _described(samples: list[TarSample], stream: IO[bytes], file: SourceFile) -> Iterator[Record]:
     """All sidecars are read first and in file order, because a gzip stream can only seek back by starting again."""
     contents: dict[Member, bytes | RowFailure] = {}
     wanted = {member for sample in samples for member in sample.sidecars if suffix_of(member.name) in SIDECAR_SUFFIXES}
@@ -118,7 +113,7 @@ def _content(stream: IO[bytes], member: Member, max_bytes: int) -> bytes:
 
 
 @lru_cache(maxsize=1)
-def _samples(url: str, stamp: str) -> list[Sample]:
+def _samples(url: str, stamp: str) -> list[TarSample]:
     """Members are matched by name, wherever they lie: `tar` packs a folder in no particular order."""
     volume = Volume(url)
     images, others = [], []
@@ -146,7 +141,7 @@ def _start_of(header: tarfile.TarInfo, stream: IO[bytes]) -> bytes:
     return stream.read(min(SIGNATURE_BYTES, header.size))
 
 
-def _paired(images: list[Member], others: list[Member]) -> list[Sample]:
+def _paired(images: list[Member], others: list[Member]) -> list[TarSample]:
     """What belongs to no image is a sample too, so that the ledger says that it was not used."""
     namesakes: dict[str, list[Member]] = defaultdict(list)
     ranks = {}
@@ -166,6 +161,6 @@ def _paired(images: list[Member], others: list[Member]) -> list[Sample]:
         # To WebDataset, all after the first dot is the extension: `7.front.jpg` belongs with `7.txt`.
         key = posixpath.join(folder, base.partition(".")[0])
         names = sidecars_among(namesakes, image.name) or sidecars_among(namesakes, key)
-        samples.append(Sample(image, [member for name in names for member in sidecars_of(image, name)]))
+        samples.append(TarSample(image, [member for name in names for member in sidecars_of(image, name)]))
     used = {member for sample in samples for member in sample.sidecars}
-    return samples + [Sample(None, [member]) for member in others if member not in used and not is_note(member.name)]
+    return samples + [TarSample(None, [member]) for member in others if member not in used and not is_note(member.name)]

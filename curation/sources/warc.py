@@ -15,7 +15,7 @@ from warcio.exceptions import ArchiveLoadFailed
 from warcio.limitreader import LimitReader
 from warcio.recordloader import ArcWarcRecord
 
-from pairloom.curation.errors import PairloomError, RowFailure
+from pairloom.curation.core.errors import PairloomError, RowFailure
 from pairloom.curation.sources.markup import OPT_OUT, page_records
 from pairloom.curation.sources.records import Record
 from pairloom.curation.sources.splitting import Piece, SourceFile, archive_shares

@@ -7,9 +7,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pairloom.curation.storage import Store, Upload, parquet_bytes
-from pairloom.curation.tables import with_columns
-from pairloom.curation.takedown.orders import REASON, URL_COLUMNS, Order
+from pairloom.curation.core.blobs import parquet_bytes
+from pairloom.curation.core.store import Store
+from pairloom.curation.core.tables import with_columns
+from pairloom.curation.core.uploads import Upload
+from pairloom.curation.takedown.removals import REASON, URL_COLUMNS, Removal
 
 _EMPTIED = ("text", "ocr", "ocr_lang", "page_lang", "extra", "detail", "text_issue", "score", "sample")
 _REPLACED = {"failure": REASON, "verdict": "dropped", "reason": REASON, "lang": "und"}
@@ -59,13 +61,13 @@ def blank_out(store: Store, name: str, ranges: Sequence[tuple[int, int]]) -> Non
         upload.commit(name)
 
 
-def with_earlier_examples(counted: Any, earlier: Any, order: Order) -> Any:
+def with_earlier_examples(counted: Any, earlier: Any, removal: Removal) -> Any:
     """A report with new counts, and those of its earlier lists' entries that show nothing removed."""
     if isinstance(counted, dict):
         known = earlier if isinstance(earlier, dict) else {}
-        return {name: with_earlier_examples(value, known.get(name), order) for name, value in counted.items()}
+        return {name: with_earlier_examples(value, known.get(name), removal) for name, value in counted.items()}
     if isinstance(counted, list):
-        return [entry for entry in earlier or [] if not _shows(entry, order)]
+        return [entry for entry in earlier or [] if not _shows(entry, removal)]
     return counted
 
 
@@ -78,6 +80,6 @@ def shown_rows(value: Any) -> Iterator[dict[str, Any]]:
             yield from shown_rows(inner)
 
 
-def _shows(entry: Any, order: Order) -> bool:
+def _shows(entry: Any, removal: Removal) -> bool:
     schema = pa.schema([(name, pa.string()) for name in ("key", *URL_COLUMNS)])
-    return bool(pc.any(order.covers(pa.Table.from_pylist(list(shown_rows(entry)), schema))).as_py())
+    return bool(pc.any(removal.covers(pa.Table.from_pylist(list(shown_rows(entry)), schema))).as_py())

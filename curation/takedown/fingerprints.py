@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import BaseModel
 
+from pairloom.curation.core.tables import with_columns
 from pairloom.curation.dataset.schemas import IMAGES
 from pairloom.curation.dedup.descriptor import DESCRIPTOR, describe, layout_code
 from pairloom.curation.dedup.entries import CODES, Index, entries_of, shortlists
@@ -15,7 +16,6 @@ from pairloom.curation.dedup.index import EXHAUSTIVE, LAST_RANK
 from pairloom.curation.dedup.picture import MIN_CONTENT_SIDE, Picture
 from pairloom.curation.dedup.style import Style
 from pairloom.curation.dedup.windows import ORIENTATIONS
-from pairloom.curation.tables import with_columns
 from pairloom.curation.takedown.blocks import block_signs, blocks_agree
 from pairloom.curation.takedown.views import views_of
 
@@ -63,7 +63,7 @@ def describable(images: pa.Table) -> pa.Table:
     return images.filter(pc.and_(large, pc.invert(images["blank"])))
 
 
-class Lookout:
+class FingerprintIndex:
     """Searches stored images for those that are worth comparing with the wanted ones."""
 
     def __init__(self, wanted: Mapping[str, Fingerprint]) -> None:

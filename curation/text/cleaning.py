@@ -3,8 +3,8 @@
 import re
 from typing import NamedTuple
 
-from pairloom.curation.sources.records import Caption
 from pairloom.curation.text.boilerplate import emptiness, without_extension
+from pairloom.curation.text.captions import Caption
 from pairloom.curation.text.contacts import EMAIL_MASK, PHONE_MASK, masked
 from pairloom.curation.text.language import UNDETERMINED, identify, language_code
 from pairloom.curation.text.mending import LOST_CHARACTER, mend

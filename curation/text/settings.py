@@ -2,7 +2,7 @@ from typing import Self
 
 from pydantic import PositiveInt, model_validator
 
-from pairloom.curation.config import Section
+from pairloom.curation.core.config import Section
 
 
 class TextSettings(Section):

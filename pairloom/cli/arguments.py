@@ -4,7 +4,19 @@ from argparse import Action, ArgumentParser, Namespace
 from typing import Any, NoReturn
 
 import pairloom
-from pairloom.cli import datasets, demo, doctor, evaluation, export, service, settings, training, upkeep
+from pairloom.cli import (
+    datasets,
+    demo,
+    doctor,
+    evaluation,
+    export,
+    review,
+    service,
+    settings,
+    takedown,
+    training,
+    upkeep,
+)
 
 _EPILOG = "Each command has its own --help. Exit status: 0 success, 2 a mistake in the command, 1 any other failure."
 
@@ -39,6 +51,6 @@ def parser() -> ArgumentParser:
     root = _Parser(prog="pairloom", description=about, epilog=_EPILOG)
     root.add_argument("--version", action=_ShowVersion, nargs=0, dest="release", help="print the release and exit")
     commands = root.add_subparsers(title="commands", required=True, metavar="COMMAND")
-    for subject in (demo, datasets, upkeep, training, evaluation, export, service, doctor, settings):
+    for subject in (demo, datasets, review, takedown, upkeep, training, evaluation, export, service, doctor, settings):
         subject.add_commands(commands)
     return root

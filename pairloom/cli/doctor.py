@@ -23,7 +23,7 @@ def add_commands(commands: Any) -> None:
 
 def doctor(arguments: Namespace) -> None:
     """Check devices, storage, models and clusters, and say what to fix."""
-    from pairloom.curation.config import parse_assignments
+    from pairloom.curation.core.config import parse_assignments
 
     options = {name: getattr(arguments, name) for name in ("download", "address", "scheduler", "recipe", "config")}
     options |= {"models": arguments.model, "settings": parse_assignments(arguments.set)}

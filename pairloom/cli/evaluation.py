@@ -108,8 +108,8 @@ def classify(arguments: Namespace) -> None:
 
 def compare(arguments: Namespace) -> None:
     """Write a page with the runs' curves, by examples and by seconds, and their final scores."""
-    from pairloom.curation.config import parse_assignments
-    from pairloom.trainer.comparison.page import score_names, title_of
+    from pairloom.curation.core.config import parse_assignments
+    from pairloom.trainer.reports.comparison.page import score_names, title_of
 
     settings = parse_assignments(arguments.set)
     runs = pairloom.compare(arguments.runs, arguments.out, settings=settings, config=arguments.config)

@@ -9,6 +9,7 @@ from pairloom.cli.options import add_command, add_group
 
 def add_commands(commands: Any) -> None:
     command = _add_state(add_command(commands, "serve", serve))
+    command.set_defaults(parsers=commands.choices)
     command.add_argument("--port", type=int, default=8470, metavar="N", help="default: 8470; 0 takes a free one")
     command.add_argument("--host", default="127.0.0.1", metavar="ADDRESS", help="default: this machine only")
     command.add_argument("--slots", type=int, default=2, metavar="N", help="jobs at once (default: 2)")
@@ -33,14 +34,14 @@ def add_commands(commands: Any) -> None:
 
 def serve(arguments: Namespace) -> None:
     """Run the service: jobs, schedules, reports and review, as an HTTP API and as pages."""
-    from pairloom.curation.config import parse_assignments
+    from pairloom.curation.core.config import parse_assignments
 
     pairloom.serve(
         arguments.root,
         models=arguments.model,
         settings=parse_assignments(arguments.set),
-        curate_options=_passed_on(["curate", "--out=dataset"], arguments.curate_option),
-        train_options=_passed_on(["train", "dataset", "--out=run"], arguments.train_option),
+        curate_options=_passed_on(arguments.parsers["curate"], ["--out=dataset"], arguments.curate_option),
+        train_options=_passed_on(arguments.parsers["train"], ["dataset", "--out=run"], arguments.train_option),
         **{
             name: getattr(arguments, name) for name in ("home", "database", "host", "port", "slots", "private_webhooks")
         },
@@ -65,10 +66,8 @@ def _add_state(command: ArgumentParser) -> ArgumentParser:
     return command
 
 
-def _passed_on(command: list[str], options: list[str]) -> list[str]:
+def _passed_on(parser: ArgumentParser, required: list[str], options: list[str]) -> list[str]:
     """Tried on the parser now, so that a mistake does not wait for the first job."""
-    from pairloom.cli.arguments import parser
-
     words = [f"--{option.removeprefix('--')}" for option in options]
-    parser().parse_args([*command, *words])
+    parser.parse_args([*required, *words])
     return words

@@ -27,7 +27,7 @@ def add_commands(commands: Any) -> None:
 
 def train(arguments: Namespace) -> None:
     """Train an encoder on a dataset, or resume a run."""
-    from pairloom.trainer.logs import last_metrics, summed_mixture
+    from pairloom.trainer.runs.logs import last_metrics, summed_mixture
 
     run = pairloom.train(arguments.dataset, arguments.out, address=arguments.address, **_recipe(arguments))
     last = last_metrics(run.store)
@@ -61,6 +61,6 @@ def _add_recipe(command: ArgumentParser) -> ArgumentParser:
 
 
 def _recipe(arguments: Namespace) -> dict[str, Any]:
-    from pairloom.curation.config import parse_assignments
+    from pairloom.curation.core.config import parse_assignments
 
     return {"recipe": arguments.recipe, "settings": parse_assignments(arguments.set), "config": arguments.config}

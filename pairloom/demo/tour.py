@@ -6,12 +6,12 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pairloom.curating import curate
-from pairloom.curation.errors import UsageError
-from pairloom.curation.progress import say
+from pairloom.api.curate import curate
+from pairloom.api.train import train
+from pairloom.curation.core.errors import UsageError
+from pairloom.curation.core.progress import say
 from pairloom.curation.report.text import headline, reasons_table
-from pairloom.demo.sample import HELD_OUT, write_sample
-from pairloom.training import train
+from pairloom.demo.crawl import HELD_OUT, write_sample
 
 _MARK = ".pairloom-demo"
 _WRITTEN = ("crawl.parquet", "held-out.parquet", "dataset", "run")

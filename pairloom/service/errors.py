@@ -1,4 +1,4 @@
-from pairloom.curation.errors import PairloomError
+from pairloom.curation.core.errors import PairloomError
 
 
 class NotFound(PairloomError):

@@ -10,7 +10,7 @@ from sqlalchemy import func, select
 
 from pairloom.service.jobs.queue import State
 from pairloom.service.state.database import Database
-from pairloom.service.state.tables import Delivery, Job, Schedule, now
+from pairloom.service.state.tables import Job, Schedule, WebhookDelivery, now
 
 
 class Metrics(Collector):
@@ -26,7 +26,7 @@ class Metrics(Collector):
         with self._database.reading() as session:
             counts = dict(session.execute(select(Job.state, func.count()).group_by(Job.state)).all())
             oldest = session.scalar(select(func.min(Job.created)).where(Job.state == "queued"))
-            undelivered = session.scalar(select(func.count()).where(Delivery.error.is_not(None)))
+            undelivered = session.scalar(select(func.count()).where(WebhookDelivery.error.is_not(None)))
             is_last_step = Job.id.not_in(select(Job.after).where(Job.after.is_not(None), Job.schedule.is_not(None)))
             successes = session.execute(
                 select(Schedule.name, func.max(Job.finished))

@@ -7,8 +7,8 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from pairloom.curation import roots
-from pairloom.curation.errors import UsageError
+from pairloom.curation.core import roots
+from pairloom.curation.core.errors import UsageError
 
 
 class Policy(BaseModel, frozen=True):

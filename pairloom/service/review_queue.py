@@ -9,10 +9,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import BaseModel, StringConstraints
 
-from pairloom.curation.dataset.explain import pairs_named
 from pairloom.curation.dataset.packs import read_jpegs
 from pairloom.curation.dataset.reader import Dataset
 from pairloom.curation.dedup.reviews import read_reviews
+from pairloom.curation.report.explain import pairs_named
 from pairloom.curation.report.reasons import NEVER_SHOWN
 from pairloom.curation.report.text import evidence
 from pairloom.service.errors import NotFound
@@ -25,7 +25,7 @@ _MAX_TEXTS = 5
 
 class Side(BaseModel):
     image: ImageId
-    """The home that has its pairs, the home that has its pixels, and its key."""
+    """The segment that has its pairs, the segment that has its pixels, and its key."""
     origin: str
     id: str | None
     width: int
@@ -44,7 +44,7 @@ class Candidate(BaseModel):
 class ReviewQueue:
     def __init__(self, dataset: Dataset) -> None:
         self._dataset = dataset
-        self._ledgers = {home: part.ledger.path for part in dataset.manifest.parts for home in part.homes}
+        self._ledgers = {segment: part.ledger.path for part in dataset.manifest.parts for segment in part.segments}
         self._ledger = lru_cache(8)(lambda path: dataset.store.read_table(path, _COLUMNS))
 
     def page(self, verdict: Verdict, offset: int, limit: int, name: str | None = None) -> list[Candidate]:
@@ -78,7 +78,7 @@ class ReviewQueue:
 
     def _candidate(self, match: dict[str, Any]) -> Candidate | None:
         first = self._side(match["other_home"], match["other_home"], match["other"])
-        # A copy's pairs have moved to its survivor's home.
+        # A copy's pairs have moved to its survivor's segment.
         second = self._side(
             match["other_home" if match["verdict"] == "merged" else "home"], match["home"], match["key"]
         )
@@ -86,12 +86,12 @@ class ReviewQueue:
             return None
         return Candidate(verdict=match["verdict"], evidence=evidence(match["detail"]), first=first, second=second)
 
-    def _side(self, pairs_home: str, home: str, key: str) -> Side | None:
+    def _side(self, pairs_segment: str, segment: str, key: str) -> Side | None:
         """None for an image that the dataset was told to keep out."""
-        path = self._ledgers.get(pairs_home)
+        path = self._ledgers.get(pairs_segment)
         rows = self._ledger(path).filter(pc.field("key") == key).to_pylist() if path else []
         if not rows or any(row["reason"] in NEVER_SHOWN for row in rows):
             return None
         texts = list(dict.fromkeys(row["text"] for row in rows if row["text"]))
         facts = {name: rows[0][name] for name in ("origin", "id", "width", "height")}
-        return Side(image=f"{pairs_home}-{home}-{key}", texts=texts[:_MAX_TEXTS], **facts)
+        return Side(image=f"{pairs_segment}-{segment}-{key}", texts=texts[:_MAX_TEXTS], **facts)

@@ -11,15 +11,16 @@ from typing import Any
 
 import uvicorn
 
-from pairloom.curation.config import flattened, resolve
-from pairloom.curation.errors import PairloomError, UsageError
-from pairloom.curation.roots import canonical, is_under, is_url
+from pairloom.curation.core.config import flattened, resolve
+from pairloom.curation.core.errors import PairloomError, UsageError
+from pairloom.curation.core.locations import Location, listed
+from pairloom.curation.core.roots import canonical, is_under, is_url
+from pairloom.curation.core.store import Store
 from pairloom.curation.settings import CurateSettings
-from pairloom.curation.storage import Location, Store, listed
 from pairloom.service.policy import Policy
 from pairloom.service.service import Service
 from pairloom.service.state.database import Database
-from pairloom.service.state.home import Home, database_url, try_lock
+from pairloom.service.state.home import HomeFolder, database_url, try_lock
 from pairloom.service.web.app import make_app
 
 MAX_HEADER_BYTES = 64 << 10
@@ -57,7 +58,7 @@ def serve(
         raise UsageError(f"serve --set takes only fetch settings; give {min(others)} settings with each job")
     if slots < 1:
         raise UsageError(f"--slots {slots}: use 1 or more")
-    own = Home(home)
+    own = HomeFolder(home)
     policy = Policy(
         roots=_checked_roots(own, listed(roots)),
         models=tuple(listed(models)),
@@ -70,7 +71,7 @@ def serve(
     _run(own, database_url(database), policy, host, port)
 
 
-def _checked_roots(home: Home, given: Sequence[str]) -> tuple[str, ...]:
+def _checked_roots(home: HomeFolder, given: Sequence[str]) -> tuple[str, ...]:
     if not given:
         home.default_root.mkdir(exist_ok=True)
     # As a store spells it, since some protocols have two names.
@@ -87,7 +88,7 @@ def _checked_roots(home: Home, given: Sequence[str]) -> tuple[str, ...]:
     return found
 
 
-def _run(home: Home, database: str | None, policy: Policy, host: str, port: int) -> None:
+def _run(home: HomeFolder, database: str | None, policy: Policy, host: str, port: int) -> None:
     if not (lock := try_lock(home.folder / "service.lock")):
         raise PairloomError(f"another service is using {home.folder}")
     with lock, _listening(host, port) as listener:

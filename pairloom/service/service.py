@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from pairloom.service.jobs.dispatcher import Dispatcher
-from pairloom.service.jobs.webhooks import Courier
+from pairloom.service.jobs.webhooks import WebhookSender
 from pairloom.service.metrics import Metrics
 from pairloom.service.policy import Policy
 from pairloom.service.state.database import Database
-from pairloom.service.state.home import Home, write_private
+from pairloom.service.state.home import HomeFolder, write_private
 from pairloom.service.tokens import add_first_admin
 
 _log = logging.getLogger(__name__)
@@ -19,11 +19,11 @@ _SECONDS_AFTER_FAILURE = 5
 
 
 class Service:
-    def __init__(self, home: Home, database: Database, policy: Policy) -> None:
+    def __init__(self, home: HomeFolder, database: Database, policy: Policy) -> None:
         self.home, self.database, self.policy = home, database, policy
         self.metrics = Metrics(database)
         self.dispatcher = Dispatcher(home, database, policy)
-        self.courier = Courier(database, policy, home.secret("webhook-secret"))
+        self.webhook_sender = WebhookSender(database, policy, home.secret("webhook-secret"))
         self.failing: set[str] = set()
         with database.writing() as session:
             if secret := add_first_admin(session):
@@ -33,7 +33,7 @@ class Service:
     def working(self) -> Iterator[None]:
         """Apart, so that a slow webhook holds up no job."""
         stopping = threading.Event()
-        ticks = {"dispatcher": self.dispatcher.tick, "webhooks": self.courier.tick}
+        ticks = {"dispatcher": self.dispatcher.tick, "webhooks": self.webhook_sender.tick}
         threads = [threading.Thread(target=self._repeat, args=(*work, stopping), daemon=True) for work in ticks.items()]
         for thread in threads:
             thread.start()

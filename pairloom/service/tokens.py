@@ -8,7 +8,7 @@ from typing import Literal, get_args
 from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
 
-from pairloom.curation.errors import PairloomError
+from pairloom.curation.core.errors import PairloomError
 from pairloom.service.errors import NotFound
 from pairloom.service.fields import Body, Name
 from pairloom.service.state.database import audit

@@ -5,8 +5,8 @@ from contextlib import ExitStack
 from importlib.metadata import version
 from typing import Any
 
-from pairloom.curation.errors import PairloomError, UsageError
-from pairloom.curation.storage import Store
+from pairloom.curation.core.errors import PairloomError, UsageError
+from pairloom.curation.core.store import Store
 
 _WAIT_SECONDS = 60
 _ANY_LOOPBACK_PORT = "127.0.0.1:0"
@@ -39,7 +39,7 @@ class Cluster:
 
         # Defined here, so that it travels by value and can say that pairloom is missing.
         def objection() -> str | None:
-            from pairloom.curation.storage import Store
+            from pairloom.curation.core.store import Store
 
             if (theirs := version("pairloom")) != ours:
                 return f"it has pairloom {theirs}, and this machine {ours}"

@@ -12,9 +12,9 @@ from typing import Any, Self
 
 import loky
 
-from pairloom.curation.errors import PairloomError, UsageError
-from pairloom.curation.progress import progress_bar
-from pairloom.curation.storage import SCRATCH, Store
+from pairloom.curation.core.errors import PairloomError, UsageError
+from pairloom.curation.core.progress import progress_bar
+from pairloom.curation.core.store import SCRATCH, Store
 from pairloom.pipelines.engine.cluster import Cluster
 from pairloom.pipelines.engine.processes import WorkerPool
 from pairloom.pipelines.engine.spool import Spool, new_spool

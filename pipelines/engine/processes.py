@@ -13,10 +13,10 @@ from concurrent.futures import ThreadPoolExecutor
 from multiprocessing.connection import Connection, Pipe
 from typing import Any
 
-from pairloom.curation.children import exit_with_parent, start_module
-from pairloom.curation.errors import PairloomError
-from pairloom.curation.imports import import_for_good
-from pairloom.curation.progress import say
+from pairloom.curation.core.children import exit_with_parent, start_module
+from pairloom.curation.core.errors import PairloomError
+from pairloom.curation.core.imports import import_for_good
+from pairloom.curation.core.progress import say
 from pairloom.pipelines.engine.spool import Spool
 
 ATTEMPTS = 3

@@ -7,7 +7,7 @@ from concurrent.futures import CancelledError
 from contextlib import closing
 from typing import Any
 
-from pairloom.curation.errors import PairloomError, UsageError
+from pairloom.curation.core.errors import PairloomError, UsageError
 from pairloom.pipelines.engine.processes import WorkerPool
 from pairloom.pipelines.engine.steps import Step, marked
 

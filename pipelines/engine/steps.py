@@ -16,10 +16,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from pairloom.curation import credentials, roots
-from pairloom.curation.errors import PairloomError
-from pairloom.curation.storage import Store, digest
-from pairloom.curation.tables import stable_hashes
+from pairloom.curation.core import credentials, roots
+from pairloom.curation.core.blobs import digest
+from pairloom.curation.core.errors import PairloomError
+from pairloom.curation.core.store import Store
+from pairloom.curation.core.tables import stable_hashes
 from pairloom.pipelines.engine.spool import Spool
 
 _REPORT_SECONDS = 1.0

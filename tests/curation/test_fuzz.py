@@ -21,8 +21,8 @@ import pytest
 from PIL import Image
 from selectolax.lexbor import LexborHTMLParser
 
+from pairloom.curation.core.errors import PairloomError, RowFailure, UsageError
 from pairloom.curation.dataset.schemas import RECORDS
-from pairloom.curation.errors import PairloomError, RowFailure, UsageError
 from pairloom.curation.fetching.robots import parsed_rules
 from pairloom.curation.fetching.urls import host_of, web_url
 from pairloom.curation.filters.blocklists import Blocklists

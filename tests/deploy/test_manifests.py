@@ -20,12 +20,12 @@ import pytest
 import yaml
 
 import pairloom
+from pairloom.api.doctor import examine
 from pairloom.cli.arguments import parser
-from pairloom.curation.config import resolve
-from pairloom.doctor import examine
-from pairloom.trainer.cluster.resources import allocate
-from pairloom.trainer.recipes import recipe_settings
-from pairloom.trainer.settings import TrainSettings
+from pairloom.curation.core.config import resolve
+from pairloom.trainer.config.recipes import recipe_settings
+from pairloom.trainer.config.settings import TrainSettings
+from pairloom.trainer.distributed.cluster.resources import allocate
 from tests import drawing
 from tests.commands import wait_for
 

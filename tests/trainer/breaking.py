@@ -5,8 +5,8 @@ import itertools
 import pytest
 
 import pairloom
-from pairloom.trainer.learner import Learner
-from pairloom.trainer.local import train_locally
+from pairloom.trainer.loop.learner import Learner
+from pairloom.trainer.loop.local import train_locally
 
 
 def outcome(run):
@@ -25,7 +25,7 @@ def train_until_crash(dataset, out, settings, crash_step):
 
     with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(Learner, "update", crashing)
-        patch.setattr("pairloom.trainer.logs._SOONEST_SECONDS", 0)
+        patch.setattr("pairloom.trainer.runs.logs._SOONEST_SECONDS", 0)
         train_locally(dataset, str(out), settings)
     return pairloom.open_run(out)
 

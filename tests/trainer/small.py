@@ -7,15 +7,15 @@ import pyarrow as pa
 import simplejpeg
 import torch
 
-from pairloom.curation.config import resolve
+from pairloom.curation.core.config import resolve
 from pairloom.curation.models.devices import Device
-from pairloom.trainer.description import Description
-from pairloom.trainer.inputs import InputMaker
-from pairloom.trainer.learner import Learner
-from pairloom.trainer.parallel import gathered, whole
-from pairloom.trainer.settings import TrainSettings
-from pairloom.trainer.state import State
-from pairloom.trainer.students import untrained_model
+from pairloom.trainer.config.settings import TrainSettings
+from pairloom.trainer.distributed.parallel import gathered, whole
+from pairloom.trainer.loop.inputs import InputMaker
+from pairloom.trainer.loop.learner import Learner
+from pairloom.trainer.model.initialization import untrained_model
+from pairloom.trainer.model.state import State
+from pairloom.trainer.model.student import ModelSpec
 
 SMALL = {
     "steps": 20,
@@ -60,7 +60,7 @@ def untrained(settings):
     """Disturbed, since biases of 0 and norms of 1 would hide a mistake in their use."""
     model = untrained_model(settings.model, iter([" ".join(WORDS)] * 2), seed=0)
     weights = {name: value + 0.05 * torch.randn_like(value) for name, value in model.towers.state_dict().items()}
-    return State(Description(model.architecture, model.preprocessor), weights).adapted(settings)
+    return State(ModelSpec(model.architecture, model.preprocessor), weights).adapted(settings)
 
 
 def learner_for(settings, state=None):
@@ -69,7 +69,7 @@ def learner_for(settings, state=None):
 
 def inputs_for(learner, settings, step=1, rank=0):
     (pairs, jpegs), size = pairs_and_jpegs(step), settings.batch_size // settings.workers
-    make = InputMaker(settings, learner.student.blueprint, rank)
+    make = InputMaker(settings, learner.student.spec, rank)
     return make(step, pairs.slice(rank * size, size), jpegs[rank * size :][:size])
 
 

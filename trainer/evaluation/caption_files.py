@@ -6,10 +6,11 @@ from typing import NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from pairloom.curation.errors import PairloomError, RowFailure
+from pairloom.curation.core.errors import PairloomError, RowFailure
+from pairloom.curation.core.locations import Location
 from pairloom.curation.sources.files import Volume
-from pairloom.curation.sources.records import Caption, Record
-from pairloom.curation.storage import Location
+from pairloom.curation.sources.records import Record
+from pairloom.curation.text.captions import Caption
 from pairloom.trainer.evaluation.files import listed_images, read_files, read_json, read_json_lines
 
 _HEAD_BYTES = 1 << 18

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from pairloom.curation.errors import PairloomError
+from pairloom.curation.core.errors import PairloomError
+from pairloom.curation.core.locations import Location
 from pairloom.curation.models.encoder import Encoder
-from pairloom.curation.storage import Location
 from pairloom.trainer.evaluation.features import embed_images
 from pairloom.trainer.evaluation.files import image_names, read_files, volume_at
 

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import fsspec
 import numpy as np
 
-from pairloom.curation.errors import PairloomError, RowFailure, UsageError
+from pairloom.curation.core.errors import PairloomError, RowFailure, UsageError
+from pairloom.curation.core.locations import Location
 from pairloom.curation.images.decode import decode
-from pairloom.curation.storage import Location
 from pairloom.trainer.evaluation.features import load_encoder
 from pairloom.trainer.evaluation.prompts import chosen_templates, embed_labels
 

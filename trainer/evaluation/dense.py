@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from PIL import Image
 
-from pairloom.curation.errors import PairloomError, UsageError
+from pairloom.curation.core.errors import PairloomError, UsageError
+from pairloom.curation.core.locations import Location
 from pairloom.curation.models.encoder import Encoder
-from pairloom.curation.storage import Location
 from pairloom.trainer.evaluation.dense_data import Example, dense_examples
 from pairloom.trainer.evaluation.dense_targets import Depth, Normals, Segmentation, Target
 from pairloom.trainer.evaluation.features import load_encoder, pixel_batches

@@ -12,11 +12,11 @@ from PIL import Image
 from pycocotools import mask as coco_mask
 from pydantic import BaseModel, Field, NonNegativeInt
 
-from pairloom.curation.errors import PairloomError, RowFailure
+from pairloom.curation.core.errors import PairloomError, RowFailure
+from pairloom.curation.core.locations import Location
+from pairloom.curation.core.progress import say
 from pairloom.curation.images.decode import FORMATS
-from pairloom.curation.progress import say
 from pairloom.curation.sources.files import IMAGE_SUFFIXES, Volume, suffix_of
-from pairloom.curation.storage import Location
 from pairloom.trainer.evaluation.files import image_names, listed_images, read_files, read_json, volume_at
 
 UNLABELLED = -1

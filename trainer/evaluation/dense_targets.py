@@ -10,7 +10,7 @@ from collections import Counter
 import numpy as np
 import torch
 
-from pairloom.curation.errors import PairloomError
+from pairloom.curation.core.errors import PairloomError
 from pairloom.trainer.evaluation.dense_data import UNLABELLED
 
 _MOST_CLASSES = 4096

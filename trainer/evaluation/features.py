@@ -10,16 +10,16 @@ from typing import TypeVar
 
 import numpy as np
 
-from pairloom.curation.errors import PairloomError, RowFailure
+from pairloom.curation.core.errors import PairloomError, RowFailure
+from pairloom.curation.core.locations import Location
+from pairloom.curation.core.progress import progress_bar, say
 from pairloom.curation.images.decode import decode_reduced
 from pairloom.curation.models.arithmetic import float_precision
 from pairloom.curation.models.devices import Device
 from pairloom.curation.models.encoder import Encoder
 from pairloom.curation.models.inputs import Preprocessor
 from pairloom.curation.models.siglip import Siglip
-from pairloom.curation.progress import progress_bar, say
-from pairloom.curation.storage import Location
-from pairloom.trainer.loading import load_model
+from pairloom.trainer.model.loading import load_model
 
 T = TypeVar("T")
 File = bytes | RowFailure

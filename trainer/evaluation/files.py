@@ -1,19 +1,19 @@
 """Finds and reads the files that evaluations name."""
 
-import os
 import posixpath
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 
-from pairloom.curation.errors import PairloomError, RowFailure
+from pairloom.curation.core.errors import PairloomError, RowFailure
+from pairloom.curation.core.locations import Location
+from pairloom.curation.dataset.reader import as_source
 from pairloom.curation.sources.documents import MAX_DOCUMENT_BYTES, coco_folder
 from pairloom.curation.sources.encoding import decoded
 from pairloom.curation.sources.files import IMAGE_SUFFIXES, Volume, suffix_of
 from pairloom.curation.sources.settings import SourceSettings
 from pairloom.curation.sources.splitting import SourceFile
-from pairloom.curation.storage import Location
 
 T = TypeVar("T")
 _HELD_OUT_EVERY = 5
@@ -21,7 +21,7 @@ _SETTINGS = SourceSettings()
 
 
 def volume_at(location: Location) -> Volume:
-    volume = Volume(os.fspath(location))
+    volume = Volume(as_source(location))
     if not volume.fs.exists(volume.path):
         raise PairloomError(f"{location} does not exist")
     return volume

@@ -3,9 +3,9 @@
 import numpy as np
 from torch.nn.functional import cross_entropy
 
-from pairloom.curation.errors import PairloomError
+from pairloom.curation.core.errors import PairloomError
+from pairloom.curation.core.locations import Location
 from pairloom.curation.models.encoder import Encoder
-from pairloom.curation.storage import Location
 from pairloom.trainer.evaluation.classes import ClassFolders
 from pairloom.trainer.evaluation.features import load_encoder
 from pairloom.trainer.evaluation.files import held_out

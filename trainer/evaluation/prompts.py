@@ -6,10 +6,10 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from pairloom.curation.errors import UsageError
+from pairloom.curation.core.errors import UsageError
+from pairloom.curation.core.locations import Location
 from pairloom.curation.models.encoder import Encoder
 from pairloom.curation.sources.lists import lines_of
-from pairloom.curation.storage import Location
 from pairloom.curation.text.language import language_code
 from pairloom.trainer.evaluation.features import embed_texts
 

@@ -9,15 +9,15 @@ import numpy as np
 import pyarrow as pa
 from pydantic import AliasChoices, BaseModel, Field, model_validator
 
+from pairloom.curation.core.errors import PairloomError
+from pairloom.curation.core.locations import Location
+from pairloom.curation.core.tables import look_up
 from pairloom.curation.dataset.reader import Dataset, open_dataset
-from pairloom.curation.errors import PairloomError
 from pairloom.curation.images.decode import decode_reduced
 from pairloom.curation.regions.boxes import iou
-from pairloom.curation.storage import Location
-from pairloom.curation.tables import look_up
 from pairloom.trainer.evaluation.features import File, readable_batches
 from pairloom.trainer.evaluation.files import listed_images, read_files, read_json_lines, volume_at
-from pairloom.trainer.locator import Locator
+from pairloom.trainer.model.locator import Locator
 
 LEAST_IOU = 0.5
 _DECODED_SIDE = 1024

@@ -1,19 +1,19 @@
 """Image-text retrieval within each language."""
 
 import hashlib
-import os
 from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from pairloom.curation.errors import PairloomError, RowFailure, UsageError
+from pairloom.curation.core.errors import PairloomError, RowFailure, UsageError
+from pairloom.curation.core.locations import Location
+from pairloom.curation.dataset.reader import as_source
 from pairloom.curation.models.encoder import Encoder
 from pairloom.curation.sources import reading
 from pairloom.curation.sources.records import Record
 from pairloom.curation.sources.settings import SourceSettings
-from pairloom.curation.storage import Location
 from pairloom.curation.text.cleaning import clean
 from pairloom.curation.text.settings import TextSettings
 from pairloom.trainer.evaluation.caption_files import caption_file
@@ -50,7 +50,7 @@ def evaluate_retrieval(
 
 class Retrieval:
     def __init__(self, source: Location, split: str = "test", images: Location | None = None) -> None:
-        locations = reading.locate([os.fspath(source)])
+        locations = reading.locate([as_source(source)])
         self._listed = caption_file(locations[0], split, images) if len(locations) == 1 else None
         if not self._listed and (images or split != "test"):
             raise UsageError("--split and --images go with a Karpathy or XM3600 file, and this source is neither")

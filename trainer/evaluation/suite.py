@@ -5,23 +5,22 @@ from typing import Protocol
 
 import torch
 
-from pairloom.curation.errors import PairloomError, UsageError
+from pairloom.curation.core.errors import PairloomError, UsageError
+from pairloom.curation.core.progress import say
 from pairloom.curation.models.devices import Device
 from pairloom.curation.models.encoder import Encoder
 from pairloom.curation.models.siglip import Siglip
-from pairloom.curation.progress import say
-from pairloom.trainer.description import siglip_of
+from pairloom.trainer.config.evaluation import EvalSettings
+from pairloom.trainer.config.settings import TrainSettings
+from pairloom.trainer.distributed.ranks import own_rank
 from pairloom.trainer.evaluation.dense import DenseProbe
 from pairloom.trainer.evaluation.features import evaluating_encoder
 from pairloom.trainer.evaluation.linear import LinearProbe
 from pairloom.trainer.evaluation.referring import Referring
 from pairloom.trainer.evaluation.retrieval import Retrieval
-from pairloom.trainer.evaluation.settings import EvalSettings
 from pairloom.trainer.evaluation.zeroshot import ZeroShot
-from pairloom.trainer.locator import Locator
-from pairloom.trainer.ranks import own_rank
-from pairloom.trainer.settings import TrainSettings
-from pairloom.trainer.state import State
+from pairloom.trainer.model.locator import Locator
+from pairloom.trainer.model.state import State
 
 _SIZES = ("images", "classes", "phrases")
 
@@ -82,8 +81,8 @@ class Suite:
             if self._referring and (locator := Locator.of_state(state, settings.decoder, device)):
                 results["referring"] = self._referring.scores(locator)
             if self._evaluators:
-                description = siglip_of(state.blueprint, "eval")
-                model = Siglip(description.architecture, description.preprocessor, state.weights)
+                spec = state.spec
+                model = Siglip(spec.architecture, spec.preprocessor, state.weights)
                 encoder = evaluating_encoder(model, Device(device))
                 results |= {kind: evaluator.scores(encoder) for kind, evaluator in self._evaluators.items()}
         named = ((kind, *score) for kind, scores in results.items() for score in scores.items())

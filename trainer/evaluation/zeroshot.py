@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 
+from pairloom.curation.core.locations import Location
 from pairloom.curation.models.encoder import Encoder
-from pairloom.curation.storage import Location
 from pairloom.trainer.evaluation.classes import ClassFolders
 from pairloom.trainer.evaluation.features import load_encoder
 from pairloom.trainer.evaluation.prompts import chosen_templates, class_labels, embed_labels

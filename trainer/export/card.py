@@ -8,7 +8,7 @@ import jinja2
 import yaml
 
 from pairloom.curation.models.siglip import Siglip
-from pairloom.trainer.runs import RunRecord
+from pairloom.trainer.runs.run import RunRecord
 
 _TEMPLATE = Path(__file__).with_name("card.md")
 

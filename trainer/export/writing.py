@@ -6,8 +6,9 @@ from pathlib import Path
 
 import safetensors.torch
 
+from pairloom.curation.core.store import Store
+from pairloom.curation.core.uploads import INCOMPLETE
 from pairloom.curation.models.siglip import Weights
-from pairloom.curation.storage import INCOMPLETE, Store
 from pairloom.trainer.export.formats import Files
 
 

@@ -1,11 +1,11 @@
 """The losses. To add one, write an `Objective` and name it here."""
 
+from pairloom.trainer.config.settings import TrainSettings
 from pairloom.trainer.objectives.base import Objective
 from pairloom.trainer.objectives.contrastive import Contrastive
 from pairloom.trainer.objectives.distillation import OverClasses, OverSimilarities
 from pairloom.trainer.objectives.locca import Locca
 from pairloom.trainer.objectives.self_distillation import SelfDistillation
-from pairloom.trainer.settings import TrainSettings
 
 # A checkpoint keeps an objective's state under its name here.
 _OBJECTIVES: dict[str, type[Objective]] = {

@@ -8,9 +8,9 @@ import torch
 from torch import nn
 
 from pairloom.curation.models.devices import Device
-from pairloom.trainer.blueprint import Blueprint, Student, Tensors
-from pairloom.trainer.draft import Draft, Inputs
-from pairloom.trainer.settings import TrainSettings
+from pairloom.trainer.config.settings import TrainSettings
+from pairloom.trainer.data.raw_batch import Inputs, RawBatch
+from pairloom.trainer.model.student import ModelSpec, Student, Tensors
 
 ModuleT = TypeVar("ModuleT", bound=nn.Module)
 
@@ -33,7 +33,7 @@ class Objective(nn.Module, ABC):
     def is_on(cls, settings: TrainSettings) -> bool: ...
 
     @classmethod
-    def inputs(cls, draft: Draft, blueprint: Blueprint, made: Inputs) -> Inputs:
+    def inputs(cls, raw: RawBatch, spec: ModelSpec, made: Inputs) -> Inputs:
         """Arrays to add to those made so far, or to replace them. Runs on a thread, ahead of the step."""
         return {}
 

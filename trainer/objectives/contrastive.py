@@ -10,13 +10,12 @@ import torch
 from torch.nn.functional import normalize, softplus
 
 from pairloom.curation.models.devices import Device
-from pairloom.trainer.blueprint import Blueprint, Student, Tensors
-from pairloom.trainer.description import siglip_of
-from pairloom.trainer.draft import Draft, Inputs
-from pairloom.trainer.losses import sigmoid_loss
+from pairloom.trainer.config.settings import TrainSettings
+from pairloom.trainer.data.raw_batch import Inputs, RawBatch
+from pairloom.trainer.distributed.ranks import all_rows, own_rank
+from pairloom.trainer.model.student import ModelSpec, Student, Tensors
 from pairloom.trainer.objectives.base import Objective, follow, frozen_copy
-from pairloom.trainer.ranks import all_rows, own_rank
-from pairloom.trainer.settings import TrainSettings
+from pairloom.trainer.objectives.blockwise import sigmoid_loss
 
 _SIDES = ("image", "text")
 _EMPTY = -1
@@ -26,7 +25,7 @@ class Contrastive(Objective):
     def __init__(self, student: Student, settings: TrainSettings, device: Device) -> None:
         super().__init__(student, settings, device)
         self._options, self.weights = settings.contrastive, {"contrastive": settings.contrastive.weight}
-        width = siglip_of(student.blueprint, "contrastive.weight").architecture.vision.width
+        width = student.spec.architecture.vision.width
         self.average = frozen_copy(student.network) if self._options.negatives == "momentum" else None
         self._arrivals: Tensors = {}
         if self._options.negatives != "batch":
@@ -39,10 +38,10 @@ class Contrastive(Objective):
         return settings.contrastive.weight > 0
 
     @classmethod
-    def inputs(cls, draft: Draft, blueprint: Blueprint, made: Inputs) -> Inputs:
-        if draft.settings.contrastive.negatives == "batch":
+    def inputs(cls, raw: RawBatch, spec: ModelSpec, made: Inputs) -> Inputs:
+        if raw.settings.contrastive.negatives == "batch":
             return {}
-        keys = draft.pairs["sample"].to_pylist()
+        keys = raw.pairs["sample"].to_pylist()
         return {"sample": np.array([zlib.crc32(key.encode()) >> 1 for key in keys], np.int32)}
 
     def targets(self, inputs: Tensors) -> Tensors:

@@ -6,16 +6,16 @@ import numpy as np
 import torch
 from torch.nn.functional import normalize
 
-from pairloom.curation.errors import UsageError
+from pairloom.curation.core.errors import UsageError
 from pairloom.curation.models.devices import Device
-from pairloom.trainer.blueprint import Blueprint, Student, Tensors
-from pairloom.trainer.distillation.outline import class_prompts, outline_of
-from pairloom.trainer.distillation.teachers import SiglipTeacher, class_teacher, cosines
-from pairloom.trainer.distillation.views import TEACHER_PIXELS, views
-from pairloom.trainer.draft import Draft, Inputs
+from pairloom.trainer.config.settings import TrainSettings
+from pairloom.trainer.data.distillation_views import TEACHER_PIXELS, views
+from pairloom.trainer.data.raw_batch import Inputs, RawBatch
+from pairloom.trainer.distributed.ranks import all_rows
+from pairloom.trainer.model.student import ModelSpec, Student, Tensors
+from pairloom.trainer.model.teacher_spec import class_prompts, teacher_spec
+from pairloom.trainer.model.teachers import SiglipTeacher, class_teacher, cosines
 from pairloom.trainer.objectives.base import Objective
-from pairloom.trainer.ranks import all_rows
-from pairloom.trainer.settings import TrainSettings
 
 _LOSS = "distillation"
 
@@ -33,8 +33,8 @@ class _Distillation(Objective):
         self.weights = {_LOSS: settings.distill.weight}
 
     @classmethod
-    def inputs(cls, draft: Draft, blueprint: Blueprint, made: Inputs) -> Inputs:
-        return views(draft, blueprint.preprocessor, made["pixels"], outline_of(draft.settings.distill).side)
+    def inputs(cls, raw: RawBatch, spec: ModelSpec, made: Inputs) -> Inputs:
+        return views(raw, spec.preprocessor, made["pixels"], teacher_spec(raw.settings.distill).side)
 
     def measures(self) -> Tensors:
         return {"temperature": self._scale()}
@@ -53,10 +53,10 @@ class OverClasses(_Distillation):
 
     def __init__(self, student: Student, settings: TrainSettings, device: Device) -> None:
         super().__init__(student, settings, device)
-        outline = outline_of(settings.distill)
-        self._teacher = class_teacher(outline, device)
-        tokens = student.blueprint.preprocessor.tokens(outline.prompts)
-        _check_told_apart(outline.prompts, tokens)
+        about = teacher_spec(settings.distill)
+        self._teacher = class_teacher(about, device)
+        tokens = student.spec.preprocessor.tokens(about.prompts)
+        _check_told_apart(about.prompts, tokens)
         self.register_buffer("_class_tokens", torch.from_numpy(tokens), persistent=False)
 
     @classmethod
@@ -71,18 +71,18 @@ class OverClasses(_Distillation):
 class OverSimilarities(_Distillation):
     def __init__(self, student: Student, settings: TrainSettings, device: Device) -> None:
         super().__init__(student, settings, device)
-        self._teacher = SiglipTeacher(outline_of(settings.distill), device)
+        self._teacher = SiglipTeacher(teacher_spec(settings.distill), device)
 
     @classmethod
     def is_on(cls, settings: TrainSettings) -> bool:
         return bool(settings.distill.teacher) and not class_prompts(settings.distill)
 
     @classmethod
-    def inputs(cls, draft: Draft, blueprint: Blueprint, made: Inputs) -> Inputs:
-        preprocessor = outline_of(draft.settings.distill).preprocessor
+    def inputs(cls, raw: RawBatch, spec: ModelSpec, made: Inputs) -> Inputs:
+        preprocessor = teacher_spec(raw.settings.distill).preprocessor
         assert preprocessor
-        tokens = preprocessor.tokens(draft.pairs["text"].to_pylist())
-        return super().inputs(draft, blueprint, made) | {"teacher_tokens": tokens}
+        tokens = preprocessor.tokens(raw.pairs["text"].to_pylist())
+        return super().inputs(raw, spec, made) | {"teacher_tokens": tokens}
 
     def targets(self, inputs: Tensors) -> Tensors:
         images, texts = self._teacher.images(inputs[TEACHER_PIXELS]), self._teacher.texts(inputs["teacher_tokens"])

@@ -6,14 +6,13 @@ N: pairs. L: tokens of all three sequences.
 import numpy as np
 
 from pairloom.curation.models.devices import Device
-from pairloom.trainer.augmentation import boxes_in_windows
-from pairloom.trainer.blueprint import PATCH_TOKENS, Blueprint, Student, Tensors
-from pairloom.trainer.decoder import CAPTION, GROUNDED, MASK, REFERRING, Decoder, Vocabulary
-from pairloom.trainer.description import VALID_PATCHES, siglip_of
-from pairloom.trainer.draft import Draft, Inputs
-from pairloom.trainer.losses import vocabulary_loss
+from pairloom.trainer.config.settings import TrainSettings
+from pairloom.trainer.data.augmentation import boxes_in_windows
+from pairloom.trainer.data.raw_batch import Inputs, RawBatch
+from pairloom.trainer.model.decoder import CAPTION, GROUNDED, MASK, REFERRING, Decoder, Vocabulary
+from pairloom.trainer.model.student import PATCH_TOKENS, VALID_PATCHES, ModelSpec, Student, Tensors, with_patches
 from pairloom.trainer.objectives.base import Objective
-from pairloom.trainer.settings import TrainSettings
+from pairloom.trainer.objectives.blockwise import vocabulary_loss
 
 _TASKS = {"caption": CAPTION, "referring": REFERRING, "grounded": GROUNDED}
 # With less of it left in the crop, a region's phrase may no longer describe what is seen.
@@ -23,7 +22,7 @@ _LEAST_VISIBLE = 0.5
 class Locca(Objective):
     def __init__(self, student: Student, settings: TrainSettings, device: Device) -> None:
         super().__init__(student, settings, device)
-        self.decoder = Decoder(_vocabulary(student.blueprint, settings))
+        self.decoder = Decoder(_vocabulary(student.spec, settings))
         self.weights = dict.fromkeys(_TASKS, settings.decoder.weight)
 
     @classmethod
@@ -31,16 +30,16 @@ class Locca(Objective):
         return settings.decoder.weight > 0
 
     @classmethod
-    def inputs(cls, draft: Draft, blueprint: Blueprint, made: Inputs) -> Inputs:
-        vocabulary, preprocessor = _vocabulary(blueprint, draft.settings), blueprint.preprocessor
-        phrases, boxes, has_region = drawn_regions(draft)
+    def inputs(cls, raw: RawBatch, spec: ModelSpec, made: Inputs) -> Inputs:
+        vocabulary, preprocessor = _vocabulary(spec, raw.settings), spec.preprocessor
+        phrases, boxes, has_region = drawn_regions(raw)
         phrase, box = vocabulary.phrase_tokens(phrases), vocabulary.box_tokens(boxes)
         targets = {
-            "caption": preprocessor.tokens(draft.pairs["text"].to_pylist()),
+            "caption": preprocessor.tokens(raw.pairs["text"].to_pylist()),
             "referring": np.hstack([phrase, box]),
             "grounded": np.hstack([box, phrase]),
         }
-        inputs: Inputs = {"parallel": draft.draws(1)[:, 0] < draft.settings.decoder.parallel_share}
+        inputs: Inputs = {"parallel": raw.draws(1)[:, 0] < raw.settings.decoder.parallel_share}
         for name, tokens in targets.items():
             counted = (tokens != preprocessor.pad_id) & (has_region[:, None] | (name == "caption"))
             inputs[f"{name}_prompt"], inputs[f"{name}_target"] = vocabulary.prompted(_TASKS[name], tokens), tokens
@@ -63,13 +62,13 @@ class Locca(Objective):
         return losses
 
 
-def drawn_regions(draft: Draft) -> tuple[list[str], np.ndarray, np.ndarray]:
+def drawn_regions(raw: RawBatch) -> tuple[list[str], np.ndarray, np.ndarray]:
     """For each pair, one of its regions as it lies in the student's view: phrase, box, and whether there is one."""
-    count, draws = len(draft.pairs), draft.draws(1)[:, 0]
+    count, draws = len(raw.pairs), raw.draws(1)[:, 0]
     phrases, boxes, found = [""] * count, np.zeros((count, 4)), np.zeros(count, bool)
-    for row, regions in enumerate(draft.pairs["regions"].to_pylist()):
+    for row, regions in enumerate(raw.pairs["regions"].to_pylist()):
         if regions:
-            seen = boxes_in_windows(np.array([region["box"] for region in regions]), draft.windows[row])
+            seen = boxes_in_windows(np.array([region["box"] for region in regions]), raw.windows[row])
             if len(visible := np.flatnonzero(_areas(seen.clip(0, 1)) > _LEAST_VISIBLE * _areas(seen))):
                 chosen = visible[int(float(draws[row]) * len(visible))]
                 phrases[row], boxes[row], found[row] = regions[chosen]["phrase"], seen[chosen].clip(0, 1), True
@@ -80,5 +79,5 @@ def _areas(boxes: np.ndarray) -> np.ndarray:
     return (boxes[:, 2] - boxes[:, 0]) * (boxes[:, 3] - boxes[:, 1])
 
 
-def _vocabulary(blueprint: Blueprint, settings: TrainSettings) -> Vocabulary:
-    return Vocabulary(siglip_of(blueprint, "decoder.weight", needs_patches=True), settings.decoder)
+def _vocabulary(spec: ModelSpec, settings: TrainSettings) -> Vocabulary:
+    return Vocabulary(with_patches(spec, "decoder.weight"), settings.decoder)

@@ -14,14 +14,13 @@ from torch.nn.functional import linear, normalize
 
 from pairloom.curation.models.devices import Device
 from pairloom.curation.models.vision import image_features, patch_tokens, pooled
-from pairloom.trainer.augmentation import cropped, placed_windows, toned
-from pairloom.trainer.blueprint import Blueprint, Student, Tensors
-from pairloom.trainer.description import Description, siglip_of
-from pairloom.trainer.draft import Draft, Inputs
-from pairloom.trainer.loss_settings import SelfDistillationSettings
+from pairloom.trainer.config.losses import SelfDistillationSettings
+from pairloom.trainer.config.settings import TrainSettings
+from pairloom.trainer.data.augmentation import cropped, placed_windows, toned
+from pairloom.trainer.data.raw_batch import Inputs, RawBatch
+from pairloom.trainer.distributed.ranks import mean_over_ranks
+from pairloom.trainer.model.student import ModelSpec, Student, Tensors, with_patches
 from pairloom.trainer.objectives.base import Objective, follow, frozen_copy
-from pairloom.trainer.ranks import mean_over_ranks
-from pairloom.trainer.settings import TrainSettings
 
 TEACHER_TEMPERATURE, STUDENT_TEMPERATURE, CENTRE_MOMENTUM = 0.04, 0.1, 0.9
 _GLOBAL_AREAS, _LOCAL_AREAS, _MOST_ASPECT, _TONE = (0.4, 1.0), (0.05, 0.4), 4 / 3, 0.4
@@ -30,7 +29,7 @@ _GLOBAL_AREAS, _LOCAL_AREAS, _MOST_ASPECT, _TONE = (0.4, 1.0), (0.05, 0.4), 4 / 
 class SelfDistillation(Objective):
     def __init__(self, student: Student, settings: TrainSettings, device: Device) -> None:
         super().__init__(student, settings, device)
-        options, width = settings.self_distillation, _siglip(student.blueprint).architecture.vision.width
+        options, width = settings.self_distillation, _siglip(student.spec).architecture.vision.width
         factors = {"local": float(options.local_views > 0), "masked": options.masked_weight}
         self.weights = {name: options.weight * factor for name, factor in factors.items() if factor}
         self.heads = nn.ModuleDict({name: _Head(width, options) for name in self.weights})
@@ -46,17 +45,17 @@ class SelfDistillation(Objective):
         return settings.self_distillation.weight > 0
 
     @classmethod
-    def inputs(cls, draft: Draft, blueprint: Blueprint, made: Inputs) -> Inputs:
-        options, shape = draft.settings.self_distillation, _siglip(blueprint).architecture
-        pictures = draft.pixels(replace(blueprint.preprocessor, naflex=None))
-        places = draft.draws.subsets(shape.patches, max(1, round(options.masked_share * shape.patches)))
+    def inputs(cls, raw: RawBatch, spec: ModelSpec, made: Inputs) -> Inputs:
+        options, shape = raw.settings.self_distillation, _siglip(spec).architecture
+        pictures = raw.pixels(replace(spec.preprocessor, naflex=None))
+        places = raw.draws.subsets(shape.patches, max(1, round(options.masked_share * shape.patches)))
         masked = np.zeros((len(places), shape.patches), bool)
         np.put_along_axis(masked, places, True, 1)
-        large = _views(pictures, _GLOBAL_AREAS, shape.image_size, draft)
+        large = _views(pictures, _GLOBAL_AREAS, shape.image_size, raw)
         inputs = {"global_view": large, "masked": masked, "masked_places": places}
         if options.local_views:
             side = max(1, round(options.local_side * shape.grid)) * shape.patch_size
-            small = [_views(pictures, _LOCAL_AREAS, side, draft) for _ in range(options.local_views)]
+            small = [_views(pictures, _LOCAL_AREAS, side, raw) for _ in range(options.local_views)]
             inputs["local_views"] = np.stack(small, 1)
         return inputs
 
@@ -120,13 +119,13 @@ class _Head(nn.Module):
         return normalize((projected if is_teacher else self.predictor(projected)).float(), dim=-1)
 
 
-def _views(pictures: np.ndarray, areas: tuple[float, float], side: int, draft: Draft) -> np.ndarray:
-    area, aspect = areas[0] + (areas[1] - areas[0]) * draft.draws(1), _MOST_ASPECT ** (2 * draft.draws(1) - 1)
+def _views(pictures: np.ndarray, areas: tuple[float, float], side: int, raw: RawBatch) -> np.ndarray:
+    area, aspect = areas[0] + (areas[1] - areas[0]) * raw.draws(1), _MOST_ASPECT ** (2 * raw.draws(1) - 1)
     shares = np.sqrt(np.hstack([area * aspect, area / aspect])).clip(max=1)
-    windows = placed_windows(shares, draft.draws, flip=True).tolist()
+    windows = placed_windows(shares, raw.draws, flip=True).tolist()
     crops = [cropped(picture, window, side, side) for picture, window in zip(pictures, windows, strict=True)]
-    return np.array(toned(crops, _TONE, draft.draws))
+    return np.array(toned(crops, _TONE, raw.draws))
 
 
-def _siglip(blueprint: Blueprint) -> Description:
-    return siglip_of(blueprint, "self_distillation.weight", needs_patches=True)
+def _siglip(spec: ModelSpec) -> ModelSpec:
+    return with_patches(spec, "self_distillation.weight")

@@ -6,9 +6,9 @@ from typing import Any
 
 from pydantic_core import to_jsonable_python
 
-from pairloom.curation import roots
-from pairloom.curation.config import Section, fields_of, flattened, parse_assignments, resolve
-from pairloom.curation.errors import UsageError
+from pairloom.curation.core import roots
+from pairloom.curation.core.config import Section, fields_of, flattened, parse_assignments, resolve
+from pairloom.curation.core.errors import UsageError
 from pairloom.curation.models.locating import DEFAULT_REFERENCE
 from pairloom.service.policy import Policy
 

@@ -9,7 +9,7 @@ from pairloom.service import places
 from pairloom.service.jobs import queue, schedules
 from pairloom.service.policy import Policy
 from pairloom.service.state.database import Database, row_of
-from pairloom.service.state.home import Home
+from pairloom.service.state.home import HomeFolder
 from pairloom.service.state.tables import Job, now
 
 _log = logging.getLogger(__name__)
@@ -17,13 +17,13 @@ _RUNNING = select(Job).where(Job.state == "running")
 
 
 class Dispatcher:
-    def __init__(self, home: Home, database: Database, policy: Policy) -> None:
+    def __init__(self, home: HomeFolder, database: Database, policy: Policy) -> None:
         self._home, self._database, self._policy = home, database, policy
         self._keepers: list[subprocess.Popen] = []
 
     def tick(self) -> None:
         # Polling also clears away the zombies.
-        self._keepers = [keeper for keeper in self._keepers if keeper.poll() is None]
+        self._keepers = [supervisor for supervisor in self._keepers if supervisor.poll() is None]
         for job in self._database.all(_RUNNING):
             if not queue.folder_of(self._home, job).is_running():
                 self._settle(job.id)

@@ -1,4 +1,4 @@
-"""The files through which the service and a job's keeper talk, so that either can outlive the other."""
+"""The files through which the service and a job's supervisor talk, so that either can outlive the other."""
 
 import json
 import os
@@ -19,7 +19,7 @@ LOG_BYTES = 64 << 10
 _PROGRESS = re.compile(r"^(?P<stage>[^:\r\n]+): (?P<done>\d+)/(?P<total>\d+) \[[\d:]+<(?P<left>[\d:?]+)", re.MULTILINE)
 
 
-class Order(BaseModel, frozen=True):
+class Assignment(BaseModel, frozen=True):
     spec: Spec
     policy: Policy
 
@@ -46,21 +46,21 @@ class JobFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.log, self.output, self.work = path / "log.txt", path / "output.txt", path / "work"
-        self._order, self._outcome = path / "order.json", path / "outcome.json"
+        self._assignment, self._outcome = path / "order.json", path / "outcome.json"
         self._lock, self._cancel = path / "lock", path / "cancel"
 
     def prepare(self, spec: dict[str, Any], policy: Policy) -> None:
-        """The keeper checks the spec, so that a bad one fails its own job and holds up no other."""
+        """The supervisor checks the spec, so that a bad one fails its own job and holds up no other."""
         self.work.mkdir(parents=True, exist_ok=True)
         for stale in (self._outcome, self._cancel, self.output):
             stale.unlink(missing_ok=True)
-        write_private(self._order, json.dumps({"spec": spec, "policy": policy.model_dump()}))
+        write_private(self._assignment, json.dumps({"spec": spec, "policy": policy.model_dump()}))
 
     def launch(self) -> subprocess.Popen | None:
-        """The keeper is born holding the lock, so there is no moment at which a live job looks dead."""
+        """The supervisor is born holding the lock, so there is no moment at which a live job looks dead."""
         if not (lock := try_lock(self._lock)):
             return None
-        command = [sys.executable, "-P", "-m", "pairloom.service.jobs.keeper", str(self.path), str(lock.fileno())]
+        command = [sys.executable, "-P", "-m", "pairloom.service.jobs.supervisor", str(self.path), str(lock.fileno())]
         with lock, self.log.open("ab") as log:
             return subprocess.Popen(
                 command,
@@ -82,8 +82,8 @@ class JobFolder:
             lock.close()
         return not lock
 
-    def order(self) -> Order:
-        return Order.model_validate_json(self._order.read_bytes())
+    def assignment(self) -> Assignment:
+        return Assignment.model_validate_json(self._assignment.read_bytes())
 
     def record(self, outcome: Outcome) -> None:
         write_private(self._outcome, outcome.model_dump_json())

@@ -6,19 +6,19 @@ from typing import Literal
 from sqlalchemy import or_, select
 from sqlalchemy.orm import Session, aliased
 
-from pairloom.curation.errors import PairloomError
+from pairloom.curation.core.errors import PairloomError
 from pairloom.service.jobs.folder import JobFolder, Outcome
 from pairloom.service.jobs.specs import Spec
 from pairloom.service.state.database import audit, row_of
-from pairloom.service.state.home import Home
-from pairloom.service.state.tables import Delivery, Job, now
+from pairloom.service.state.home import HomeFolder
+from pairloom.service.state.tables import Job, WebhookDelivery, now
 
 State = Literal["queued", "running", "succeeded", "failed", "cancelled", "skipped"]
 UNFINISHED = ("queued", "running")
 MAX_INTERRUPTIONS = 5
 
 
-def folder_of(home: Home, job: Job) -> JobFolder:
+def folder_of(home: HomeFolder, job: Job) -> JobFolder:
     # A new or restored database gives out numbers that the home has seen before.
     return JobFolder(home.jobs / f"{job.id:06}-{job.created:%Y%m%dT%H%M%S}")
 
@@ -127,7 +127,7 @@ def _end(session: Session, job: Job, state: State, outcome: Outcome) -> None:
         payload = {name: getattr(job, name) for name in ("id", "kind", "state", "target", "message", "schedule")}
         # Chat services show `text`.
         text = f"pairloom job {job.id} ({job.kind} {job.target}) {state}" + f": {job.message}" * bool(job.message)
-        session.add(Delivery(job=job.id, url=job.webhook, payload={"job": payload, "text": text}))
+        session.add(WebhookDelivery(job=job.id, url=job.webhook, payload={"job": payload, "text": text}))
 
 
 def _followers(session: Session, job: Job, state: State) -> list[Job]:

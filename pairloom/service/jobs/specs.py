@@ -5,17 +5,17 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, StrictBool, TypeAdapter, ValidationError, model_validator
 
+from pairloom.curation.core.errors import UsageError
+from pairloom.curation.core.store import Store
 from pairloom.curation.dataset.manifest import Manifest, newest_manifest
-from pairloom.curation.errors import UsageError
 from pairloom.curation.filters.presets import preset_settings
 from pairloom.curation.settings import CurateSettings
-from pairloom.curation.storage import Store
 from pairloom.service.fields import Body, Id, Line, Name, Text
 from pairloom.service.jobs.allowed_settings import SettingsCheck
 from pairloom.service.policy import Policy
-from pairloom.trainer.recipes import DEFAULT_RECIPE, recipe_settings
-from pairloom.trainer.runs import is_run, open_run
-from pairloom.trainer.settings import TrainSettings
+from pairloom.trainer.config.recipes import DEFAULT_RECIPE, recipe_settings
+from pairloom.trainer.config.settings import TrainSettings
+from pairloom.trainer.runs.run import is_run, open_run
 
 
 def _not_nested(value: Any) -> Any:

@@ -11,12 +11,12 @@ import aiohttp
 from sqlalchemy import select
 from yarl import URL
 
-from pairloom.curation.errors import RowFailure, UsageError
+from pairloom.curation.core.errors import RowFailure, UsageError
 from pairloom.curation.fetching.addresses import Resolver, is_private_literal
 from pairloom.curation.fetching.urls import web_url
 from pairloom.service.policy import Policy
 from pairloom.service.state.database import Database, row_of
-from pairloom.service.state.tables import Delivery, now
+from pairloom.service.state.tables import WebhookDelivery, now
 
 PAUSES_SECONDS = (5, 60, 600, 3600)
 _TIMEOUT = aiohttp.ClientTimeout(total=10)
@@ -35,23 +35,25 @@ def checked_webhook(address: str, policy: Policy) -> URL:
     return url
 
 
-class Courier:
+class WebhookSender:
     def __init__(self, database: Database, policy: Policy, secret: str) -> None:
         self._database, self._policy, self._secret = database, policy, secret.encode()
 
     def tick(self) -> None:
-        due = self._database.all(select(Delivery).where(Delivery.due <= now()).order_by(Delivery.due).limit(_AT_ONCE))
+        due = self._database.all(
+            select(WebhookDelivery).where(WebhookDelivery.due <= now()).order_by(WebhookDelivery.due).limit(_AT_ONCE)
+        )
         if not due:
             return
         errors = asyncio.run(self._send_all(due))
         with self._database.writing() as session:
             for sent, error in zip(due, errors, strict=True):
-                delivery = row_of(session, Delivery, sent.id)
+                delivery = row_of(session, WebhookDelivery, sent.id)
                 tries_again = error and sent.attempts < len(PAUSES_SECONDS)
                 delivery.due = now() + timedelta(seconds=PAUSES_SECONDS[sent.attempts]) if tries_again else None
                 delivery.attempts, delivery.error = sent.attempts + 1, error
 
-    async def _send_all(self, deliveries: Sequence[Delivery]) -> list[str | None]:
+    async def _send_all(self, deliveries: Sequence[WebhookDelivery]) -> list[str | None]:
         resolver = Resolver(self._policy.private_webhooks)
         try:
             async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(resolver=resolver)) as client:
@@ -59,7 +61,7 @@ class Courier:
         finally:
             await resolver.close()
 
-    async def _send(self, client: aiohttp.ClientSession, delivery: Delivery) -> str | None:
+    async def _send(self, client: aiohttp.ClientSession, delivery: WebhookDelivery) -> str | None:
         """Why it failed. The URL often is a secret, so it is never quoted."""
         body = json.dumps(delivery.payload | {"delivery": delivery.id}).encode()
         signature = hmac.new(self._secret, body, hashlib.sha256).hexdigest()

@@ -13,19 +13,19 @@ from alembic.script import ScriptDirectory
 from sqlalchemy.exc import ArgumentError, DBAPIError
 from sqlalchemy.orm import Session
 
-from pairloom.curation.errors import PairloomError, UsageError
+from pairloom.curation.core.errors import PairloomError, UsageError
 from pairloom.service.errors import NotFound
-from pairloom.service.state.home import Home
-from pairloom.service.state.tables import Event, Owner, Row
+from pairloom.service.state.home import HomeFolder
+from pairloom.service.state.tables import Base, Event, Owner
 
-RowT = TypeVar("RowT", bound=Row)
+RowT = TypeVar("RowT", bound=Base)
 # Under load, waiting for a connection is cheaper than opening one for each request.
 _POOL: dict[str, Any] = {"pool_size": 10, "max_overflow": 0}
 _SQLITE_PRAGMAS = ("busy_timeout=30000", "journal_mode=WAL", "foreign_keys=ON")
 
 
 class Database:
-    def __init__(self, home: Home, url: str | None = None) -> None:
+    def __init__(self, home: HomeFolder, url: str | None = None) -> None:
         self.engine = _engine(url or home.sqlite_url())
         # Only one service uses a database, so this makes every change serial on either kind.
         self._one_writer = threading.Lock()
@@ -65,7 +65,7 @@ class Database:
             config.attributes["connection"] = connection
             command.upgrade(config, "head")
 
-    def _bind_to(self, home: Home) -> None:
+    def _bind_to(self, home: HomeFolder) -> None:
         """Only the home knows which jobs still run, so a service with another one would start them again."""
         home_id = home.secret("id")
         with self.writing() as session:

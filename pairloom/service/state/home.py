@@ -17,7 +17,7 @@ def database_url(given: str | None) -> str | None:
     return given or os.environ.get(DATABASE_VARIABLE)
 
 
-class Home:
+class HomeFolder:
     def __init__(self, folder: str | os.PathLike[str] | None) -> None:
         self.folder = home_folder(folder)
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)

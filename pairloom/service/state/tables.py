@@ -24,7 +24,7 @@ class Moment(TypeDecorator[datetime]):
         return value and value.replace(tzinfo=UTC)
 
 
-class Row(DeclarativeBase):
+class Base(DeclarativeBase):
     type_annotation_map: ClassVar = {str: Text, datetime: Moment, dict[str, Any]: JSON, list[dict[str, Any]]: JSON}
     # SQLite would otherwise give a deleted row's number to the next one.
     __table_args__: Any = {"sqlite_autoincrement": True}  # noqa: RUF012
@@ -33,7 +33,7 @@ class Row(DeclarativeBase):
     created: Mapped[datetime] = mapped_column(default=now)
 
 
-class Owner(Row):
+class Owner(Base):
     """One row: the home that this database belongs to."""
 
     __tablename__ = "owner"
@@ -41,7 +41,7 @@ class Owner(Row):
     home_id: Mapped[str]
 
 
-class Schedule(Row):
+class Schedule(Base):
     __tablename__ = "schedules"
 
     name: Mapped[str] = mapped_column(unique=True)
@@ -53,7 +53,7 @@ class Schedule(Row):
     next_run: Mapped[datetime]
 
 
-class Job(Row):
+class Job(Base):
     __tablename__ = "jobs"
 
     kind: Mapped[str]
@@ -76,7 +76,7 @@ class Job(Row):
 Index("ix_jobs_state", Job.state, Job.id)
 
 
-class Delivery(Row):
+class WebhookDelivery(Base):
     """A webhook call, written in the transaction that ends its job."""
 
     __tablename__ = "deliveries"
@@ -89,7 +89,7 @@ class Delivery(Row):
     error: Mapped[str | None]
 
 
-class Place(Row):
+class Place(Base):
     """A dataset or a run that the pages list."""
 
     __tablename__ = "places"
@@ -98,7 +98,7 @@ class Place(Row):
     location: Mapped[str]
 
 
-class Token(Row):
+class Token(Base):
     __tablename__ = "tokens"
 
     name: Mapped[str] = mapped_column(unique=True)
@@ -106,14 +106,14 @@ class Token(Row):
     sha256: Mapped[str] = mapped_column(unique=True)
 
 
-class SignIn(Row):
+class SignIn(Base):
     __tablename__ = "sign_ins"
 
     token: Mapped[int] = mapped_column(ForeignKey("tokens.id", ondelete="CASCADE"))
     sha256: Mapped[str] = mapped_column(unique=True)
 
 
-class Event(Row):
+class Event(Base):
     """An entry in the audit log."""
 
     __tablename__ = "audit"

@@ -13,10 +13,10 @@ from starlette.datastructures import MutableHeaders
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from pairloom.curation.errors import PairloomError, UsageError
+from pairloom.curation.core.errors import PairloomError, UsageError
 from pairloom.service.errors import NotFound
 from pairloom.service.service import Service
-from pairloom.service.web import entrance, pages
+from pairloom.service.web import pages, sign_in
 from pairloom.service.web.access import identify
 from pairloom.service.web.api import administration, datasets, jobs, runs, schedules
 from pairloom.service.web.rendering import CONTENT_POLICY, page
@@ -57,7 +57,7 @@ def make_app(service: Service) -> FastAPI:
         generate_unique_id_function=lambda route: route.name,
     )
     app.state.service = service
-    app.include_router(entrance.router)
+    app.include_router(sign_in.router)
     problems: Any = {status: {"model": Problem, "description": meaning} for status, meaning in _PROBLEMS.items()}
     for module in (jobs, schedules, datasets, runs, administration, pages):
         app.include_router(module.router, dependencies=[Depends(identify)], responses=problems)

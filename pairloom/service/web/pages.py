@@ -6,7 +6,7 @@ from typing import Any, get_args
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import HTMLResponse
 
-from pairloom.curation.errors import PairloomError
+from pairloom.curation.core.errors import PairloomError
 from pairloom.curation.filters.presets import PRESETS
 from pairloom.curation.report.text import story_text
 from pairloom.service import places, tokens
@@ -18,8 +18,8 @@ from pairloom.service.web.access import COOKIE, Admin, Running
 from pairloom.service.web.api import administration, datasets, jobs, runs, schedules
 from pairloom.service.web.api.parameters import Before, Number, Offset, OptionalNumber
 from pairloom.service.web.rendering import page
-from pairloom.trainer.charts import line_chart
-from pairloom.trainer.recipes import DEFAULT_RECIPE, RECIPES
+from pairloom.trainer.config.recipes import DEFAULT_RECIPE, RECIPES
+from pairloom.trainer.reports.charts import line_chart
 
 router = APIRouter(include_in_schema=False)
 _ROWS = 50

@@ -1,7 +1,7 @@
 import uuid
 
+from pairloom.curation.core.store import Store
 from pairloom.curation.dataset import leases
-from pairloom.curation.storage import Store
 from tests.commands import wait_for
 
 
@@ -21,7 +21,7 @@ def test_renewing_goes_on_after_the_store_was_out_of_reach(monkeypatch):
 def test_a_local_lock_and_epoch_take_no_space(tmp_path):
     store = Store(tmp_path)
     before = leases.epoch(store)
-    with leases.alone(store), leases.new_epoch(store):
+    with leases.exclusive_lock(store), leases.new_epoch(store):
         during = leases.epoch(store)
         assert list(store.sizes("").values()) == [0, 0]
     assert len({before, during, leases.epoch(store)}) == 3

@@ -13,12 +13,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import pairloom
+from pairloom.curation.core.store import Store
+from pairloom.curation.core.tables import with_columns
 from pairloom.curation.dataset.packs import image_key
 from pairloom.curation.dataset.schemas import SAMPLES
 from pairloom.curation.dataset.shards import holds_images, write_shard
 from pairloom.curation.dataset.verify import problems
-from pairloom.curation.storage import Store
-from pairloom.curation.tables import with_columns
 
 FIELDS = ("key", "texts", "source", "origin", "width", "height", "id", "extra")
 WORDS = st.text('a"\\/\n\x00\x1f\x7f é写😀', max_size=300)

@@ -4,9 +4,8 @@ import pyarrow as pa
 import pytest
 
 from pairloom.curation.dataset.schemas import PAIRS
-from pairloom.curation.dataset.verdicts import settle
+from pairloom.curation.dataset.verdicts import settle, turned_away
 from pairloom.curation.dedup.exact import gather_texts
-from pairloom.curation.filters.rules import turned_away
 
 CAP = 3
 

@@ -4,10 +4,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from pairloom.curation.core.errors import PairloomError, UsageError
+from pairloom.curation.core.store import Store
 from pairloom.curation.dedup.matches import match_row
-from pairloom.curation.dedup.reviews import Overrides, Review, Sample, read_reviews, record_review
-from pairloom.curation.errors import PairloomError, UsageError
-from pairloom.curation.storage import Store
+from pairloom.curation.dedup.reviews import Contender, Overrides, Review, read_reviews, record_review
 
 KEYS = "abcdef"
 
@@ -26,7 +26,7 @@ def test_the_latest_review_of_a_pair_wins(tmp_path):
 
 
 def applied(reviews, survivors):
-    samples = {key: Sample(False, 0, key, "home") for key in KEYS}
+    samples = {key: Contender(False, 0, key, "home") for key in KEYS}
     matches = [
         match_row((key, "home"), "merged", "near_duplicate", {}, (other, "home"))
         for key, other in survivors.items()

@@ -12,7 +12,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from pairloom.curation.errors import RowFailure
+from pairloom.curation.core.errors import RowFailure
 from pairloom.curation.fetching import addresses, client, downloader, hosts
 from pairloom.curation.fetching.client import Client
 from pairloom.curation.fetching.failures import Throttled
@@ -153,7 +153,7 @@ def test_retry_after_is_read_as_seconds_or_as_a_date():
     assert Throttled(429, "soon").seconds is None
 
 
-def test_only_passing_failures_are_retried():
+def test_only_temporary_failures_are_retried():
     def flaky(request):
         request.send(code=500) if request.server.hits[request.path] == 1 else request.send(b"image")
 
@@ -300,7 +300,7 @@ def test_long_and_many_headers_are_accepted():
         assert reasons(site.urls(1), retries=0) == ["ok"]
 
 
-def test_a_dead_name_or_port_is_a_passing_failure(names):
+def test_a_dead_name_or_port_is_a_temporary_failure(names):
     with Site() as site:
         pass
     assert reasons(["http://gone.test/1.jpg", *site.urls(1)], retries=0) == ["dns_error", "connection_error"]

@@ -3,13 +3,13 @@ import pyarrow as pa
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from pairloom.curation.core.store import Store
 from pairloom.curation.fetching.client import Client
 from pairloom.curation.fetching.outcomes import Outcomes
 from pairloom.curation.fetching.plan import MAX_CHUNK_URLS, chunk_numbers, in_fetch_order, share_of
 from pairloom.curation.fetching.settings import FetchSettings
 from pairloom.curation.fetching.urls import host_or_nothing, hosts_of
 from pairloom.curation.images.settings import ImageSettings
-from pairloom.curation.storage import Store
 from tests.curation.fetching.web import Site
 
 

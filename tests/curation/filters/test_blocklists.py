@@ -1,6 +1,6 @@
 import pytest
 
-from pairloom.curation.errors import UsageError
+from pairloom.curation.core.errors import UsageError
 from pairloom.curation.fetching.urls import host_or_nothing
 from pairloom.curation.filters.blocklists import Blocklists
 from pairloom.curation.filters.settings import FilterSettings

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from torch.nn.functional import interpolate
 from transformers.models.siglip2.image_processing_siglip2 import get_image_size_for_max_num_patches
 
-from pairloom.curation.errors import UsageError
+from pairloom.curation.core.errors import UsageError
 from pairloom.curation.models.devices import Device, cpu_has_fast_int8
 from pairloom.curation.models.encoder import Encoder
 from pairloom.curation.models.inputs import PixelCache

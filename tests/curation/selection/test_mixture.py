@@ -3,8 +3,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pairloom.curation.config import resolve
-from pairloom.curation.errors import UsageError
+from pairloom.curation.core.config import resolve
+from pairloom.curation.core.errors import UsageError
 from pairloom.curation.selection.mixture import Mixture, best_within_quotas
 from pairloom.curation.selection.settings import SelectionSettings
 

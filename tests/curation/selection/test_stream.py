@@ -3,7 +3,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from pairloom.curation.errors import UsageError
+from pairloom.curation.core.errors import UsageError
 from pairloom.curation.selection import stream
 from pairloom.curation.selection.settings import SelectionSettings
 from pairloom.curation.selection.shares import check_size, shares_of, split_samples

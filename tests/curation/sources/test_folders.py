@@ -3,7 +3,7 @@ import os
 
 import pytest
 
-from pairloom.curation.errors import PairloomError
+from pairloom.curation.core.errors import PairloomError
 from tests.curation.sources.making import json_lines, pairs_of, picture, records_of, splits_of, stamps_of, write
 
 

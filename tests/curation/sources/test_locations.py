@@ -9,7 +9,7 @@ import fsspec
 import pytest
 from fsspec.spec import AbstractBufferedFile, AbstractFileSystem
 
-from pairloom.curation.errors import PairloomError
+from pairloom.curation.core.errors import PairloomError
 from pairloom.curation.sources.reading import locate
 from tests.curation.fetching.web import Site, status
 from tests.curation.sources.making import json_lines, pairs_of, picture, splits_of, write

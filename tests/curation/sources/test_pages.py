@@ -5,7 +5,7 @@ import random
 import pyarrow as pa
 import pytest
 
-from pairloom.curation.errors import PairloomError
+from pairloom.curation.core.errors import PairloomError
 from pairloom.curation.sources import markup, warc
 from tests.curation.sources.making import pairs_of, picture, records_of, splits_of, warc_of, write
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pyarrow.parquet as pq
 import pytest
 
-from pairloom.curation.sources.records import Caption
+from pairloom.curation.text.captions import Caption
 from pairloom.curation.text.cleaning import clean
 from pairloom.curation.text.settings import TextSettings
 from tests.curation.sources.making import pairs_of, records_of, texts

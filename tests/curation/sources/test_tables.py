@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from pairloom.curation.errors import PairloomError
+from pairloom.curation.core.errors import PairloomError
 from pairloom.curation.sources import documents
 from tests.curation.sources.making import json_lines, pairs_of, picture, records_of, splits_of, stamps_of, write
 

@@ -6,7 +6,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from pairloom.curation.errors import PairloomError
+from pairloom.curation.core.errors import PairloomError
 from tests.curation.sources.making import pairs_of, picture, records_of, splits_of, tar_of, write
 
 

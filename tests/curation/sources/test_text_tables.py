@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pairloom.curation.errors import PairloomError
+from pairloom.curation.core.errors import PairloomError
 from pairloom.curation.sources import lines
 from tests.curation.sources.making import json_lines, pairs_of, records_of, splits_of, stamps_of, write
 

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pairloom.curation.filters.settings import FilterSettings
-from pairloom.curation.sources.records import Caption
+from pairloom.curation.text.captions import Caption
 from pairloom.curation.text.cleaning import clean
 from pairloom.curation.text.settings import TextSettings
 from pairloom.curation.text.words import word_count

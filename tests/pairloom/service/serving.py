@@ -11,7 +11,7 @@ from fastapi.testclient import TestClient
 from pairloom.service.policy import Policy
 from pairloom.service.service import Service
 from pairloom.service.state.database import Database
-from pairloom.service.state.home import Home
+from pairloom.service.state.home import HomeFolder
 from pairloom.service.web.app import make_app
 from tests.commands import PAIRLOOM, is_gone, wait_for
 
@@ -83,7 +83,7 @@ class Inside(Calls):
     def __init__(self, folder, database=None, root="root", **policy):
         self.root = folder / root
         self.root.mkdir(exist_ok=True)
-        home = Home(folder / "home")
+        home = HomeFolder(folder / "home")
         self.jobs = home.jobs
         self.service = Service(home, Database(home, database), Policy(roots=[str(self.root)], **policy))
         self.token = home.token_file.read_text().strip()

@@ -6,7 +6,7 @@ from fastapi.routing import iter_route_contexts
 from fastapi.testclient import TestClient
 
 import pairloom
-from pairloom.cli import main
+from pairloom.cli.main import main
 from pairloom.service.server import MAX_HEADER_BYTES
 from pairloom.service.web.app import MAX_BODY_BYTES
 from tests.pairloom.service.serving import Inside, Served, curating

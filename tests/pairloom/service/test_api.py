@@ -15,8 +15,8 @@ from selectolax.lexbor import LexborHTMLParser
 
 import pairloom
 from pairloom.service.jobs.folder import JobFolder
-from pairloom.service.jobs.keeper import _cause
-from pairloom.trainer.charts import curves_of
+from pairloom.service.jobs.supervisor import _cause
+from pairloom.trainer.reports.charts import curves_of
 from tests.pairloom.service.serving import Inside, curating
 
 

@@ -9,14 +9,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import pairloom
-from pairloom.cli import main
-from pairloom.curation.config import fields_of
-from pairloom.curation.errors import UsageError
+from pairloom.cli.main import main
+from pairloom.curation.core.config import fields_of
+from pairloom.curation.core.errors import UsageError
 from pairloom.curation.settings import CurateSettings
 from pairloom.service.jobs.allowed_settings import ALLOWED, SettingsCheck
 from pairloom.service.jobs.specs import STEPS
 from pairloom.service.policy import Policy
-from pairloom.trainer.settings import TrainSettings
+from pairloom.trainer.config.settings import TrainSettings
 from tests.drawing import jpeg
 from tests.pairloom.service.serving import Inside, curating
 

@@ -7,12 +7,12 @@ from alembic.autogenerate import compare_metadata
 from alembic.runtime.migration import MigrationContext
 from sqlalchemy import select, text
 
-from pairloom.curation.errors import PairloomError
+from pairloom.curation.core.errors import PairloomError
 from pairloom.service.jobs.queue import MAX_INTERRUPTIONS
 from pairloom.service.jobs.schedules import fire_due, next_time
 from pairloom.service.state.database import Database
-from pairloom.service.state.home import Home
-from pairloom.service.state.tables import Job, Row, Schedule, now
+from pairloom.service.state.home import HomeFolder
+from pairloom.service.state.tables import Base, Job, Schedule, now
 from tests.pairloom.service.serving import Inside, curating
 
 TRAIN = {"kind": "train", "dataset": "a", "run": "run"}
@@ -165,9 +165,9 @@ def test_a_job_that_cannot_be_read_fails_alone(inside):
 
 def test_migrations_make_the_tables_and_guard_format_and_home(served, database, tmp_path):
     with pytest.raises(PairloomError, match="another home"):
-        Database(Home(tmp_path / "elsewhere"), database)
+        Database(HomeFolder(tmp_path / "elsewhere"), database)
     with served.service.database.engine.begin() as connection:
-        assert compare_metadata(MigrationContext.configure(connection), Row.metadata) == []
+        assert compare_metadata(MigrationContext.configure(connection), Base.metadata) == []
         connection.execute(text("UPDATE alembic_version SET version_num = '999'"))
     with pytest.raises(PairloomError, match="format 999; upgrade pairloom"):
         Database(served.service.home, database)

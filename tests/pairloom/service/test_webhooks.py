@@ -6,7 +6,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 from sqlalchemy import update
 
-from pairloom.service.state.tables import Delivery, now
+from pairloom.service.state.tables import WebhookDelivery, now
 from tests.pairloom.service.serving import Inside, curating
 
 
@@ -28,8 +28,8 @@ def receiver():
 
 def tried_again(served):
     with served.service.database.writing() as session:
-        session.execute(update(Delivery).where(Delivery.due.is_not(None)).values(due=now()))
-    served.service.courier.tick()
+        session.execute(update(WebhookDelivery).where(WebhookDelivery.due.is_not(None)).values(due=now()))
+    served.service.webhook_sender.tick()
     return served.job(1)["webhook_calls"][0]["error"]
 
 

@@ -6,14 +6,14 @@ from PIL import Image
 from pycocotools import mask as coco_mask
 
 import pairloom
-from pairloom.cli import main
+from pairloom.cli.main import main
 from pairloom.curation.models.devices import Device
 from pairloom.curation.models.encoder import Encoder
 from pairloom.curation.models.resolution import as_naflex
 from pairloom.trainer.evaluation.dense import DenseProbe, patch_cells
 from pairloom.trainer.evaluation.dense_data import dense_examples
 from pairloom.trainer.evaluation.dense_targets import Depth, Normals, Segmentation
-from pairloom.trainer.loading import load_model
+from pairloom.trainer.model.loading import load_model
 
 COLOURS = np.array([[230, 20, 20], [20, 230, 20], [20, 20, 230]], np.uint8)
 MILLIMETRES = np.array([1000, 1500, 2200], np.uint16)

@@ -5,8 +5,8 @@ import json
 import pytest
 
 import pairloom
-from pairloom.cli import main
-from pairloom.trainer.local import train_locally
+from pairloom.cli.main import main
+from pairloom.trainer.loop.local import train_locally
 from tests import drawing
 from tests.trainer.small import small
 

@@ -11,13 +11,13 @@ from PIL import Image
 from transformers import AutoModel, AutoProcessor
 
 from benchmarks.export import TEXTS, in_open_clip, in_pairloom, in_transformers, least_cosines
-from pairloom.curation.errors import PairloomError, UsageError
+from pairloom.curation.core.errors import PairloomError, UsageError
+from pairloom.curation.core.store import Store
 from pairloom.curation.models.reference import pin_reference
 from pairloom.curation.models.released import load_released
 from pairloom.curation.models.resolution import as_naflex
 from pairloom.curation.models.siglip import Siglip
-from pairloom.curation.storage import Store
-from pairloom.trainer.export.exporting import export
+from pairloom.trainer.export.export import export
 from pairloom.trainer.export.formats import open_clip_files
 from pairloom.trainer.export.writing import write_files
 from tests import drawing

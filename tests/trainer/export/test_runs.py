@@ -6,12 +6,12 @@ import pytest
 
 import pairloom
 from benchmarks.export import TEXTS, in_pairloom, in_transformers, least_cosines
-from pairloom.cli import main
+from pairloom.cli.main import main
 from pairloom.curation.models.devices import Device
 from pairloom.curation.models.encoder import Encoder
-from pairloom.trainer.export.exporting import as_reference
-from pairloom.trainer.loading import load_model
-from pairloom.trainer.local import train_locally
+from pairloom.trainer.export.export import as_reference
+from pairloom.trainer.loop.local import train_locally
+from pairloom.trainer.model.loading import load_model
 from tests import drawing
 from tests.trainer.small import small
 

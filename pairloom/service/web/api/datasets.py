@@ -8,10 +8,10 @@ from typing import Any
 from fastapi import APIRouter, Response
 from pydantic import BaseModel, StrictBool
 
-from pairloom.curation.dataset.explain import explain
 from pairloom.curation.dataset.manifest import read_manifest, versions
 from pairloom.curation.dataset.reader import Dataset, open_dataset
 from pairloom.curation.dedup.reviews import Review, read_reviews, record_review
+from pairloom.curation.report.explain import explain
 from pairloom.service import places
 from pairloom.service.fields import Body, Text
 from pairloom.service.jobs import queue

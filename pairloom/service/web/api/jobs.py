@@ -16,7 +16,7 @@ from pairloom.service.jobs.specs import Steps
 from pairloom.service.jobs.webhooks import checked_webhook
 from pairloom.service.service import Service
 from pairloom.service.state.database import newest, row_of
-from pairloom.service.state.tables import Delivery, Job
+from pairloom.service.state.tables import Job, WebhookDelivery
 from pairloom.service.web.access import Admin, Running
 from pairloom.service.web.api.parameters import Before, Limit, Number, OptionalNumber
 
@@ -106,7 +106,9 @@ def show_job(number: Number, service: Running) -> JobDetails:
     with service.database.reading() as session:
         details = JobDetails.of(job := row_of(session, Job, number), service)
         details.followers = list(session.scalars(select(Job.id).where(Job.after == number)))
-        calls = session.scalars(select(Delivery).where(Delivery.job == number).order_by(Delivery.id))
+        calls = session.scalars(
+            select(WebhookDelivery).where(WebhookDelivery.job == number).order_by(WebhookDelivery.id)
+        )
         details.webhook_calls = list(map(WebhookCall.model_validate, calls))
     details.output = queue.folder_of(service.home, job).result()
     return details

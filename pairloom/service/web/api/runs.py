@@ -4,12 +4,12 @@ from typing import Any
 
 from fastapi import APIRouter
 
-from pairloom.curation.config import flattened
+from pairloom.curation.core.config import flattened
 from pairloom.service import places
 from pairloom.service.web.access import Admin, Running
 from pairloom.service.web.api.parameters import Number
-from pairloom.trainer.charts import curves_of
-from pairloom.trainer.runs import open_run
+from pairloom.trainer.reports.charts import curves_of
+from pairloom.trainer.runs.run import open_run
 
 router = APIRouter(prefix="/api/runs", tags=["runs"])
 

@@ -9,7 +9,7 @@ from pydantic import BaseModel, ValidationError, field_validator
 from sqlalchemy import select
 from yarl import URL
 
-from pairloom.curation.errors import PairloomError
+from pairloom.curation.core.errors import PairloomError
 from pairloom.service.fields import Body, Name, Text
 from pairloom.service.jobs.schedules import Plan, fire, next_time
 from pairloom.service.jobs.specs import Steps

@@ -1,0 +1,1 @@
+"""Storage, settings plumbing, errors, credentials and progress."""

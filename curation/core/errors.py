@@ -1,0 +1,24 @@
+"""The failures that users are told about in one line."""
+
+from pairloom.curation.core.credentials import masked
+
+
+class PairloomError(Exception):
+    """A failure whose message is all that the user needs. The command exits 1."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(masked(message))
+
+
+class UsageError(PairloomError):
+    """A mistake in a command or its settings, found before any work starts. The command exits 2."""
+
+
+class RowFailure(Exception):
+    """One input row could not be read, fetched or decoded. The job goes on, and the ledger says why."""
+
+    def __init__(self, reason: str, detail: str = "", *, size: tuple[int, int] | None = None) -> None:
+        super().__init__(reason, detail)
+        self.reason = reason
+        self.detail = masked(detail)
+        self.size = size

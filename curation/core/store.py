@@ -1,0 +1,216 @@
+"""A folder at any fsspec URL, in which a file is either whole or absent."""
+
+import hashlib
+import json
+import os
+import posixpath
+import re
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from fsspec.implementations.local import LocalFileSystem
+from fsspec.implementations.memory import MemoryFileSystem
+from pydantic import BaseModel
+
+from pairloom.curation.core import roots
+from pairloom.curation.core.blobs import Blob, parquet_bytes
+from pairloom.curation.core.errors import PairloomError, UsageError
+from pairloom.curation.core.locations import Location, file_system_of
+from pairloom.curation.core.ranges import gather_ranges
+from pairloom.curation.core.uploads import Upload
+
+SCRATCH = "staging/jobs"
+_THREADS = 16
+# Reading this many bytes between two ranges costs less than another call, or another request.
+_LOCAL_GAP, _REMOTE_GAP = 16 << 10, 256 << 10
+_HIDDEN = re.compile(r"/(\.[^/]*)?$")
+RecordT = TypeVar("RecordT", bound=BaseModel)
+
+
+class Store:
+    def __init__(self, url: Location) -> None:
+        try:
+            self.fs, self.root = file_system_of(os.fspath(url))
+        except (ImportError, ValueError) as error:
+            raise UsageError(f"cannot use {url}: {error}") from None
+        self.is_local = isinstance(self.fs, LocalFileSystem)
+
+    def check_shared(self) -> None:
+        if isinstance(self.fs, MemoryFileSystem):
+            raise UsageError(f"{self.url()} exists in this process only, so workers cannot reach it")
+
+    def __reduce__(self) -> tuple[type[Self], tuple[str]]:
+        return type(self), (self.url(),)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Store) and self.url() == other.url()
+
+    def __hash__(self) -> int:
+        return hash(self.url())
+
+    def size(self) -> int:
+        return self.fs.du(self.root)
+
+    def path(self, name: str = "") -> str:
+        path = posixpath.join(self.root, name) if name else self.root
+        # A manifest may name a path that leads out of the store.
+        roots.require(path if self.is_local else self.fs.unstrip_protocol(path))
+        return path
+
+    def url(self, name: str = "") -> str:
+        return self.path(name) if self.is_local else self.fs.unstrip_protocol(self.path(name))
+
+    def exists(self, name: str = "") -> bool:
+        if not self.is_local:
+            return self.fs.exists(self.path(name))
+        # fsspec would also answer no for a disk that fails, or a folder that may not be read.
+        return Path(self.path(name)).exists()
+
+    def holds(self, blob: Blob) -> bool:
+        return self.exists(blob.path) and self.fs.size(self.path(blob.path)) == blob.size
+
+    def names(self, folder: str = "") -> list[str]:
+        """The entries of a folder, in order, as paths inside the store. Hidden ones are left out."""
+        try:
+            entries = {entry.rstrip("/") for entry in self.fs.ls(self.path(folder), detail=False)}
+        except (FileNotFoundError, NotADirectoryError):
+            return []
+        # A bucket lists the marker that some tools make for a folder as an entry of that folder.
+        names = map(posixpath.basename, entries - {self.path(folder).rstrip("/")})
+        return sorted(posixpath.join(folder, name) for name in names if not name.startswith("."))
+
+    def sizes(self, *folders: str) -> dict[str, int]:
+        """Of every file under these folders but hidden ones, by its path inside the store."""
+        found = sorted({file for folder in folders for file in self._files_under(self.path(folder))})
+        return {posixpath.relpath(path, self.root): size for path, size in found if not _HIDDEN.search(path)}
+
+    def _files_under(self, path: str) -> Iterator[tuple[str, int]]:
+        if not self.is_local:
+            yield from ((file, entry["size"]) for file, entry in self.fs.find(path, detail=True).items())
+            return
+        # fsspec's `find` passes over a local folder that it cannot read, and what is not listed is not erased or kept.
+        with suppress(FileNotFoundError):
+            for entry in self.fs.ls(path, detail=True):
+                is_folder = entry["type"] == "directory"
+                yield from self._files_under(entry["name"]) if is_folder else [(entry["name"], entry["size"])]
+
+    def damaged(self, name: str, sign: object) -> PairloomError:
+        return PairloomError(f"{self.url(name)} is damaged: {' '.join(str(sign).split())}")
+
+    def read(self, name: str) -> bytes:
+        return self.fs.cat_file(self.path(name))
+
+    def read_json(self, name: str) -> Any:
+        try:
+            return json.loads(self.read(name))
+        except ValueError:
+            raise self.damaged(name, "it is not JSON") from None
+
+    def check(self, blob: Blob) -> None:
+        """Reads the whole file."""
+        try:
+            with self.fs.open(self.path(blob.path)) as file:
+                checksum = hashlib.file_digest(file, "sha256").hexdigest()
+        except FileNotFoundError:
+            raise PairloomError(f"{self.url(blob.path)} is missing") from None
+        if checksum != blob.sha256:
+            raise self.damaged(blob.path, "it does not match its checksum")
+
+    def read_record(self, name: str, kind: type[RecordT], newest_format: int) -> RecordT:
+        """Reads a JSON file that carries a format version."""
+        try:
+            content = self.read_json(name)
+            if content["format"] > newest_format:
+                raise PairloomError(f"{self.url(name)} has format {content['format']}; upgrade pairloom to open it")
+            return kind.model_validate(content)
+        except (ValueError, KeyError, TypeError):
+            raise self.damaged(name, "a field is missing or of the wrong kind") from None
+
+    def read_table(self, name: str, columns: Sequence[str] | None = None) -> pa.Table:
+        """Columns that the table lacks are left out."""
+        with self.fs.open(self.path(name)) as file:
+            try:
+                # An Arrow thread that still holds a Python file when the interpreter exits aborts the process.
+                parquet = pq.ParquetFile(file, pre_buffer=False, page_checksum_verification=True)
+                return parquet.read(columns=columns, use_threads=False)
+            except (ValueError, OSError, pa.ArrowNotImplementedError) as error:
+                # Arrow's own OSErrors, which have no number, are about the content.
+                if getattr(error, "errno", None) or isinstance(error, FileNotFoundError):
+                    raise
+                raise self.damaged(name, error) from None
+
+    def read_ranges(self, ranges: Sequence[tuple[str, int, int]]) -> list[bytes]:
+        """The bytes at each (name, offset, length)."""
+        if not ranges:
+            return []
+        names, offsets, lengths = zip(*ranges, strict=True)
+        return self.read_column(pa.array(names).dictionary_encode(), np.array(offsets), np.array(lengths)).to_pylist()
+
+    def read_column(self, names: pa.DictionaryArray, offsets: np.ndarray, lengths: np.ndarray) -> pa.LargeBinaryArray:
+        """The same for columns. Remote spans are read side by side."""
+        return gather_ranges(self._read_spans, names, offsets, lengths, _LOCAL_GAP if self.is_local else _REMOTE_GAP)
+
+    def _read_spans(self, names: list[str], starts: list[int], ends: list[int]) -> list[bytes]:
+        spans = self.fs.cat_ranges(list(map(self.path, names)), starts, ends)
+        for name, start, end, span in zip(names, starts, ends, spans, strict=True):
+            if isinstance(span, Exception):
+                raise span
+            if len(span) != end - start:
+                raise OSError(f"{self.url(name)} is cut short: it ends before byte {end:,}")
+        return spans
+
+    def write(self, name: str, content: bytes, *, exclusive: bool = False) -> Blob:
+        """With `exclusive`, only one of several writers succeeds; the others get FileExistsError."""
+        with Upload(self) as upload:
+            upload.write(content)
+            return upload.commit(name, exclusive=exclusive)
+
+    def write_json(self, name: str, value: Any) -> None:
+        self.write(name, json.dumps(value).encode())
+
+    def write_note(self, name: str, text: str) -> None:
+        """Writes a file that need not outlast a power cut."""
+        with Upload(self) as upload:
+            upload.write(text.encode())
+            upload.commit(name, durable=False)
+
+    def read_notes(self, folder: str) -> list[bytes]:
+        return self._for_each(self.read, self.names(folder))
+
+    def put(self, folder: str, suffix: str, content: bytes) -> Blob:
+        """Stores content under a name made from it, so equal content is shared and no writer damages another's."""
+        with Upload(self) as upload:
+            upload.write(content)
+            return upload.commit_by_content(folder, suffix)
+
+    def put_table(self, folder: str, table: pa.Table) -> Blob:
+        return self.put(folder, ".parquet", parquet_bytes(table))
+
+    def remove(self, name: str) -> None:
+        """A file, or a folder with all that it holds."""
+        if not self.is_local:
+            # There, `rm` would read brackets and stars in the store's name as a pattern, and not report a refusal.
+            self._for_each(self._remove_file, [path for path, _ in self._files_under(self.path(name))])
+            return
+        with suppress(FileNotFoundError):
+            self.fs.rm(self.path(name), recursive=True)
+
+    def remove_files(self, names: Sequence[str]) -> None:
+        self._for_each(self._remove_file, list(map(self.path, names)))
+
+    def _remove_file(self, path: str) -> None:
+        with suppress(FileNotFoundError):
+            self.fs.rm_file(path)
+
+    def _for_each(self, request: Callable[[str], Any], files: Sequence[str]) -> list[Any]:
+        """Side by side, where each request has a long way to go."""
+        if self.is_local:
+            return list(map(request, files))
+        with ThreadPoolExecutor(_THREADS) as pool:
+            return list(pool.map(request, files))

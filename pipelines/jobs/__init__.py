@@ -1,0 +1,1 @@
+"""The jobs that users start. Each is a short list of stages."""

@@ -1,0 +1,133 @@
+"""The takedown job: its stages in order."""
+
+import os
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
+from functools import partial
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+
+from pairloom.curation.core import roots
+from pairloom.curation.core.blobs import Blob
+from pairloom.curation.core.config import resolve
+from pairloom.curation.core.credentials import without_password
+from pairloom.curation.core.errors import PairloomError, RowFailure
+from pairloom.curation.core.store import Store
+from pairloom.curation.dataset.leases import exclusive_lock, new_epoch
+from pairloom.curation.dataset.manifest import Manifest, all_manifests
+from pairloom.curation.dataset.packs import stored_form
+from pairloom.curation.fetching.urls import host_or_nothing
+from pairloom.curation.images.settings import ImageSettings
+from pairloom.curation.report.explain import spellings_of
+from pairloom.curation.sources.files import Volume
+from pairloom.curation.sources.settings import SourceSettings
+from pairloom.curation.takedown.fingerprints import describable
+from pairloom.curation.takedown.removals import Removal, Takedowns, record_removal
+from pairloom.pipelines.engine.engine import Engine, Runner
+from pairloom.pipelines.engine.steps import advance
+from pairloom.pipelines.stages.takedown.copies import find_copies
+from pairloom.pipelines.stages.takedown.look_up import Covered, named_by, widened
+from pairloom.pipelines.stages.takedown.staging import staged_tables
+from pairloom.pipelines.stages.takedown.sweep import needs_sweep, sweep, uninformed_jobs
+
+
+class ExampleImage(NamedTuple):
+    facts: dict[str, Any]
+    jpeg: bytes
+
+
+def run_takedown(
+    store: Store, names: Sequence[str], hosts: Sequence[str], runner: Runner, *, dry_run: bool
+) -> dict[str, Any]:
+    """Tells what was removed, or would be, by keys and addresses alone."""
+    with nullcontext() if dry_run else exclusive_lock(store), Engine(store, runner, __name__) as engine:
+        manifests, staged, earlier = all_manifests(store), staged_tables(store), Takedowns.read(store)
+        examples = {name: found for name in names if (found := _example(name, manifests[-1]))}
+        named = named_by(engine, {name: spellings_of(name) for name in names}, manifests, staged)
+        removal = Removal.union([Removal(hosts=tuple(hosts)), *_seeds(names, named, examples, earlier.removal)])
+        tables = sorted({part.ledger.path for manifest in manifests for part in manifest.parts}) + staged
+        removal, covered = widened(engine, removal, tables)
+        jpegs = {facts["key"]: jpeg for facts, jpeg in examples.values() if describable(pa.Table.from_pylist([facts]))}
+        copies = find_copies(engine, removal.keys, jpegs, manifests, staged)
+        removal = Removal.union([removal, copies.removal])
+        if copies.removal.keys:
+            removal, covered = widened(engine, removal, tables)
+        if not dry_run:
+            _check_files(engine, manifests, covered)
+            _carry_out(engine, removal, earlier.removal, any(found.pairs for found in covered.values()))
+    by_version = {at.version: sum(covered[part.ledger.path].pairs for part in at.parts) for at in manifests}
+    # A request that is made again finds rows that no longer name their copies.
+    same_request = [known for known in earlier.removals if set(known.keys) & set(removal.keys)]
+    return {
+        "dry_run": dry_run,
+        "samples": sorted({key for found in covered.values() for key in found.samples}),
+        "pairs": by_version[manifests[-1].version],
+        "versions": [version for version, pairs in by_version.items() if pairs],
+        "origins": sorted({origin for found in covered.values() for origin in found.origins}),
+        "images": list(Removal.union([removal, *same_request]).keys),
+        "hosts": list(removal.hosts),
+        "similar": sorted(set(copies.similar) - set(removal.keys)),
+        "running_jobs": 0 if dry_run else sum(uninformed_jobs(store).values()),
+    }
+
+
+def _check_files(engine: Engine, manifests: Sequence[Manifest], covered: Mapping[str, Covered]) -> None:
+    """Once the removal is recorded, a damaged file that the sweep needs would also stop the job that repairs it."""
+    needed: list[Blob | None] = []
+    for manifest in manifests:
+        if changing := [part for part in manifest.parts if covered[part.ledger.path].pairs]:
+            needed += [manifest.report, *(blob for part in changing for blob in part.blobs)]
+            needed += [blob for part in manifest.parts for blob in (part.ledger, part.samples, part.regions)]
+    blobs = list(dict.fromkeys(filter(None, needed)))
+    try:
+        engine.run("Checking files", blobs, partial(_check, engine.store), total=len(blobs), unit="files")
+    except PairloomError as error:
+        raise PairloomError(f"nothing was removed: {error}") from None
+
+
+def _check(store: Store, blob: Blob) -> None:
+    store.check(blob)
+    advance(1)
+
+
+def _carry_out(engine: Engine, removal: Removal, in_force: Removal, is_stored: bool) -> None:
+    if is_stored or Removal.union([removal, in_force]).model_dump() != in_force.model_dump():
+        with new_epoch(engine.store):
+            record_removal(engine.store, removal, requested=True)
+    if needs_sweep(engine.store):
+        sweep(engine)
+
+
+def _seeds(
+    names: Sequence[str], named: dict[str, Removal], examples: dict[str, ExampleImage], known: Removal
+) -> list[Removal]:
+    """A URL or a file that the dataset has not met yet is still kept out of it."""
+    seeds = [
+        *named.values(),
+        *(Removal(keys=(at.facts["key"],), files=(at.facts["sha256"],)) for at in examples.values()),
+    ]
+    for name in names:
+        if host_or_nothing(name.strip()):
+            seeds.append(Removal(urls=(without_password(name.strip()),)))
+        elif name in known.keys:
+            seeds.append(Removal(keys=(name,)))
+        elif name not in named and name not in examples:
+            raise PairloomError(
+                f"nothing was removed: {name} is no image file, and no version has a pair with that path, source, id, "
+                "key or SHA-256 (a host goes after --host)"
+            )
+    return seeds
+
+
+def _example(name: str, newest: Manifest) -> ExampleImage | None:
+    """A web address is never requested."""
+    if host_or_nothing(name.strip()) or not roots.allows(name) or not ("://" in name or os.path.isfile(name)):
+        return None
+    stored_with = {key.removeprefix("image."): at for key, at in newest.settings.items() if key.startswith("image.")}
+    try:
+        original = (volume := Volume(name)).content(volume.path, SourceSettings().max_image_bytes)
+    except (RowFailure, PairloomError):
+        return None
+    facts, jpeg = stored_form(original, resolve(ImageSettings, stored_with, {"ocr": False}))
+    return ExampleImage(facts, jpeg) if jpeg else None

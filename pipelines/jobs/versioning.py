@@ -1,0 +1,67 @@
+"""Publishes a version while other jobs, takedowns and `gc` may be at work on the same dataset."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from pairloom.curation.core.progress import say
+from pairloom.curation.core.store import Store
+from pairloom.curation.dataset.leases import Lease, epoch, exclusive_lock
+from pairloom.curation.dataset.manifest import Manifest, publish_manifest
+from pairloom.curation.dataset.reader import Dataset
+from pairloom.curation.takedown.removals import Takedowns
+from pairloom.pipelines.engine.engine import Engine, Runner
+from pairloom.pipelines.stages.takedown.sweep import lease_kind, needs_sweep, sweep
+
+
+class Published(NamedTuple):
+    dataset: Dataset
+    is_new: bool
+
+
+class Attempt(NamedTuple):
+    previous: Manifest | None
+    build: Callable[[Engine], Manifest]
+    """Gives `previous` itself if nothing has changed."""
+
+
+def publish_next(store: Store, runner: Runner, prepare: Callable[[], Attempt], preload: str) -> Published:
+    """Starts again, from the work that is staged, whenever the dataset has changed under it."""
+    while True:
+        seen = epoch(store)
+        attempt = prepare()
+        with Engine(store, runner, preload) as engine:
+            with exclusive_lock(store):
+                if needs_sweep(store):
+                    say("Finishing a takedown first.")
+                    sweep(engine)
+                if epoch(store) != seen:
+                    continue
+                kind = lease_kind(Takedowns.read(store))
+                lease = Lease(store, kind)
+            try:
+                if outcome := _published(engine, attempt, seen):
+                    return outcome
+            finally:
+                # The trace has the next sweep erase what this job stored without knowing of a takedown.
+                lease.end(leave_trace=lease_kind(Takedowns.read(store)) != kind)
+
+
+def _published(engine: Engine, attempt: Attempt, seen: bytes) -> Published | None:
+    store = engine.store
+    try:
+        manifest = attempt.build(engine)
+    except Exception:
+        if epoch(store) == seen:
+            raise
+    with exclusive_lock(store):
+        if epoch(store) != seen:
+            say("A takedown or gc changed the dataset meanwhile; starting again from what is staged.")
+            return None
+        if manifest is attempt.previous:
+            return Published(Dataset(store, manifest), is_new=False)
+        try:
+            publish_manifest(store, manifest)
+        except FileExistsError:
+            say(f"Another job published version {manifest.version} first; adding to that one.")
+            return None
+    return Published(Dataset(store, manifest), is_new=True)

@@ -1,0 +1,87 @@
+"""Embeds each sample and its texts with the reference, and scores its pairs."""
+
+from collections import Counter
+from collections.abc import Sequence
+from functools import cache, partial
+from typing import TYPE_CHECKING
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from pairloom.curation.core.tables import with_columns
+from pairloom.curation.dataset.embeddings import cosine, embedding_cache
+from pairloom.curation.dataset.manifest import Reference
+from pairloom.curation.dataset.packs import read_jpegs
+from pairloom.curation.dataset.verdicts import is_live
+from pairloom.curation.models.locating import model_folder
+from pairloom.pipelines.engine.engine import Engine
+from pairloom.pipelines.engine.steps import advance
+from pairloom.pipelines.stages.context import JobContext
+from pairloom.pipelines.stages.model_tasks import ModelTask, model_tasks
+from pairloom.pipelines.stages.segments import Segment, live_samples, rewrite
+
+if TYPE_CHECKING:
+    from pairloom.curation.models.encoder import Encoder
+
+
+def embed(engine: Engine, job: JobContext, segments: Sequence[Segment], reference: Reference) -> list[Segment]:
+    tasks, total = model_tasks(segments, engine.workers), sum(segment.images for segment in segments)
+    engine.run("Embedding", tasks, partial(_embed_task, job, reference), total=total, unit="images")
+    return rewrite(engine, job, "Scoring", segments, partial(_scored, job, reference))
+
+
+@cache
+def reference_encoder(reference: Reference, device: str) -> "Encoder":
+    """Loaded once in each worker, and only if something is left to embed."""
+    from pairloom.curation.models.devices import Device
+    from pairloom.curation.models.encoder import Encoder
+    from pairloom.curation.models.released import load_released
+
+    return Encoder(
+        load_released(model_folder(reference.model, reference.revision)), Device(device), reference.precision
+    )
+
+
+def _embed_task(job: JobContext, reference: Reference, task: ModelTask) -> None:
+    device, pairs = job.settings.embed.device, job.store.read_table(task.segment.table)
+    images, texts = (embedding_cache(job.store, reference, task.segment.name, kind) for kind in ("image", "text"))
+    # A text that several samples have belongs to the first.
+    owners = _chosen(job, task.segment, pairs).group_by("text", use_threads=False).aggregate([("sample", "first")])
+    for chunk in task.chunks(live_samples(pairs)):
+        if new := chunk.filter(pa.array([key not in images for key in chunk["sample"].to_pylist()])):
+            jpegs = read_jpegs(job.store, new)
+            images.add(new["sample"].to_pylist(), reference_encoder(reference, device).jpegs(jpegs))
+        owned = owners["text"].filter(pc.is_in(owners["sample_first"], chunk["sample"].combine_chunks()))
+        if words := sorted(text for text in owned.to_pylist() if text not in texts):
+            texts.add(words, reference_encoder(reference, device).texts(words))
+        advance(len(chunk))
+
+
+def _scored(job: JobContext, reference: Reference, segment: Segment, pairs: pa.Table) -> pa.Table:
+    images, texts = (embedding_cache(job.store, reference, segment.name, kind) for kind in ("image", "text"))
+    chosen = zip(*_chosen(job, segment, pairs).to_pydict().values(), strict=True)
+    scores = {(sample, number): cosine(images[sample], texts[text]) for sample, number, text in chosen}
+    slots = zip(pairs["sample"].to_pylist(), pairs["text_index"].to_pylist(), strict=True)
+    return with_columns(pairs, score=list(map(scores.get, slots)))
+
+
+def _chosen(job: JobContext, segment: Segment, pairs: pa.Table) -> pa.Table:
+    """Staged, because each of a segment's tasks needs it, and so does scoring."""
+    limit = job.settings.embed.texts_per_language
+    return job.store.read_table(
+        job.table_once("chosen", [segment.table, limit], partial(_texts_to_embed, pairs, limit))
+    )
+
+
+def _texts_to_embed(pairs: pa.Table, per_language: int | None) -> pa.Table:
+    """Each sample's first distinct texts in each language, as the model reads them."""
+    chosen = []
+    seen, counts, live = set(), Counter[tuple[str, str]](), pairs.filter(is_live(pairs))
+    columns = (live[name].to_pylist() for name in ("sample", "text_index", "text", "lang"))
+    for sample, number, text, lang in zip(*columns, strict=True):
+        if number is not None and (sample, number) not in seen:
+            seen.add((sample, number))
+            counts[sample, lang] += 1
+            if per_language is None or counts[sample, lang] <= per_language:
+                chosen.append({"sample": sample, "text_index": number, "text": text.lower()})
+    return pa.Table.from_pylist(chosen, pairs.select(["sample", "text_index", "text"]).schema)

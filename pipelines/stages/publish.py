@@ -1,0 +1,93 @@
+"""Writes a version's shards and tables. Nothing written here is visible until the manifest is."""
+
+import json
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from pairloom.curation.core.errors import PairloomError
+from pairloom.curation.core.store import Store
+from pairloom.curation.dataset.embeddings import embeddings_table
+from pairloom.curation.dataset.manifest import Manifest, Part, Reference
+from pairloom.curation.dataset.parts import PartTables
+from pairloom.curation.dataset.verdicts import settle
+from pairloom.curation.report.summary import summarize
+from pairloom.pipelines.engine.engine import Engine
+from pairloom.pipelines.engine.steps import advance
+from pairloom.pipelines.stages.context import JobContext
+from pairloom.pipelines.stages.segments import Segment
+
+# Loaders give each worker whole shards, so even a small dataset gets several.
+_MIN_SHARDS = 8
+_MIN_SHARD_SAMPLES = 256
+
+
+class PartPlan(NamedTuple):
+    segments: list[Segment]
+    earlier: Part | None
+
+
+def publish_parts(
+    engine: Engine, job: JobContext, segments: Sequence[Segment], reference: Reference | None, previous: Manifest | None
+) -> tuple[list[Part], list[str]]:
+    """Gives the parts, and where their summaries for the report are staged."""
+    plans = _plan_parts(segments, previous.parts if previous else [], job.settings.publish.shard_samples)
+    results = engine.run(
+        "Publishing", plans, partial(_publish, job, reference), total=sum(segment.rows for segment in segments)
+    )
+    return [Part(**result) for result in results], [result["summary"] for result in results]
+
+
+def shard_target(samples: int, shard_samples: int) -> int:
+    return min(shard_samples, max(_MIN_SHARD_SAMPLES, samples // _MIN_SHARDS))
+
+
+def _plan_parts(segments: Sequence[Segment], earlier: Sequence[Part], shard_samples: int) -> list[PartPlan]:
+    """Segments stay in the part that has them; new ones fill new parts."""
+    unplaced = {segment.name: segment for segment in segments}
+    plans = [PartPlan([unplaced.pop(name) for name in part.segments if name in unplaced], part) for part in earlier]
+    target = shard_target(sum(segment.images for segment in segments), shard_samples)
+    filled = target
+    for segment in unplaced.values():
+        if filled >= target:
+            plans.append(PartPlan([], None))
+            filled = 0
+        plans[-1].segments.append(segment)
+        filled += segment.images or segment.rows
+    return [plan for plan in plans if plan.segments]
+
+
+def _publish(job: JobContext, reference: Reference | None, plan: PartPlan) -> dict[str, Any]:
+    def is_whole(part: dict[str, Any]) -> bool:
+        return all(map(job.store.holds, Part(**part).blobs)) and job.store.exists(part["summary"])
+
+    inputs = [plan.segments, reference, plan.earlier and plan.earlier.shard]
+    try:
+        part = job.once("publish", inputs, partial(_write_part, job, reference, plan), is_whole)
+    except OSError as error:
+        raise PairloomError(f"cannot write the shard that begins with pack {plan.segments[0].name}: {error}") from error
+    advance(part["pair_count"])
+    return part
+
+
+def _write_part(job: JobContext, reference: Reference | None, plan: PartPlan) -> dict[str, Any]:
+    store, earlier = job.store, plan.earlier
+    pairs, survivors = settle(pa.concat_tables(store.read_table(segment.table) for segment in plan.segments))
+    keys = survivors["sample"]
+    before = store.read_table(earlier.samples.path, ["sample", "offset"]) if earlier and earlier.samples else None
+    # A tar is shared for as long as it holds the same samples, even if they have gained texts.
+    shard = None
+    if earlier and earlier.shard and before and before["sample"].equals(keys) and store.holds(earlier.shard):
+        shard = earlier.shard, before["offset"]
+    embeddings = embeddings_table(store, reference, survivors) if reference and survivors else None
+    part = PartTables(pairs, survivors, embeddings).stored(store, [segment.name for segment in plan.segments], shard)
+    added = len(keys) - (len(keys.filter(pc.is_in(keys, before["sample"].combine_chunks()))) if before else 0)
+    return part.model_dump() | {"summary": stage_summary(store, summarize(pairs, survivors, added))}
+
+
+def stage_summary(store: Store, summary: dict[str, Any]) -> str:
+    """A summary quotes texts, so it goes where a takedown deletes it, and never into a job's scratch folder."""
+    return store.put("staging/summaries", ".json", json.dumps(summary).encode()).path

@@ -1,0 +1,165 @@
+"""Real Ray, which is slow to start, so each test asks several things of one run."""
+
+import json
+import os
+import shlex
+import shutil
+import socket
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pytest
+import yaml
+
+import pairloom
+from pairloom.curation.core.config import flattened
+from pairloom.curation.core.store import Store
+from pairloom.trainer.distributed.cluster.launch import NO_TELEMETRY, OWN_CLUSTER, Launch
+from pairloom.trainer.loop.local import train_locally
+from pairloom.trainer.runs.checkpoints import Checkpoints
+from pairloom.trainer.runs.logs import summed_mixture
+from tests import commands, drawing
+from tests.trainer.breaking import flip_bit, outcome, train_until_crash
+from tests.trainer.small import SMALL, small
+
+
+def assigned(*layers):
+    return [f"--set={key}={value}" for layer in layers for key, value in flattened(layer).items()]
+
+
+def wait_for_checkpoint(job, out, step):
+    def is_there():
+        assert job.poll() is None, job.stderr.read()
+        return max(Checkpoints(Store(out)).steps(), default=0) >= step
+
+    commands.wait_for(is_there)
+
+
+def kill_actor(cluster, title):
+    for child in cluster.children(recursive=True):
+        with suppress(psutil.Error):
+            if title in " ".join(child.cmdline()[:1]):
+                return child.kill()
+    raise AssertionError(f"there is no {title}")
+
+
+def test_a_second_command_a_kill_and_a_damaged_checkpoint_change_nothing(embedded, tmp_path, single_thread):
+    out, settings = tmp_path / "run", {"steps": 160, "checkpoint_every": 20, "cpus": 1}
+    arguments = ["train", embedded.url, "--out", out, *assigned(SMALL, settings)]
+    job = commands.start(*arguments)
+    commands.wait_for((out / "run.json").exists)
+    with pytest.raises(pairloom.PairloomError, match="another `train` is at work"):
+        pairloom.train(embedded, out)
+    wait_for_checkpoint(job, out, 40)
+    commands.kill_and_expect_no_orphans(job)
+
+    run = pairloom.open_run(out)
+    *_, before, newest = run.checkpoints.steps()
+    flip_bit(damaged := out / f"checkpoints/{newest:09}/optimizer.safetensors")
+    early = {file: file.stat().st_mtime_ns for file in out.glob("metrics/000000001-*")}
+    said = commands.run(*arguments).stderr
+    assert f"{damaged} is damaged" in said and f"Resuming from step {before}." in said
+    assert early and early == {file: file.stat().st_mtime_ns for file in early}
+    assert outcome(run) == outcome(train_locally(embedded, str(tmp_path / "unbroken"), run.record.settings))
+
+
+@pytest.fixture
+def single_thread():
+    import torch
+
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(threads)
+
+
+@pytest.fixture
+def cluster(tmp_path, monkeypatch):
+    """On loopback: a head for one trainer, and a node for the other and the scorers. A line of input replaces it."""
+    (tmp_path / "ray_bootstrap_config.yaml").write_text("{}")
+    quick_to_notice = {"RAY_health_check_initial_delay_ms": "0", "RAY_health_check_period_ms": "500"}
+    token = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": "5eed" * 16}
+    for name, value in (NO_TELEMETRY | OWN_CLUSTER | token | quick_to_notice).items():
+        monkeypatch.setenv(name, value)
+    script = """
+import json, sys
+from ray.cluster_utils import Cluster
+head = {"num_cpus": 1, "include_dashboard": False, "resources": {"trainer": 1}}
+cluster = Cluster(initialize_head=True, head_node_args=head)
+node = cluster.add_node(num_cpus=3, resources={"trainer": 1, "scorer": 2})
+print(json.dumps(cluster.address), flush=True)
+for _ in sys.stdin:
+    cluster.remove_node(node, allow_graceful=False)
+    node = cluster.add_node(num_cpus=3, resources={"trainer": 1, "scorer": 2})
+    print(flush=True)
+cluster.shutdown()
+""".strip()
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with psutil.Popen([sys.executable, "-c", script], env=os.environ | {"HOME": str(tmp_path)}, **pipes) as nodes:
+        yield nodes, json.loads(nodes.stdout.readline())
+
+
+def test_an_address_that_does_not_answer_is_given_up(tmp_path):
+    script = "from pairloom.trainer.distributed.cluster import driver; driver._JOIN_SECONDS = 1; driver.main()"
+    environment = os.environ | NO_TELEMETRY | OWN_CLUSTER | {"RAY_AUTH_MODE": "disabled"}
+    with socket.socket() as silent:
+        silent.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{silent.getsockname()[1]}"
+        launch = Launch(run=str(tmp_path), dataset="", settings=small(), address=address).model_dump_json()
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+        with subprocess.Popen([sys.executable, "-c", script, launch], env=environment, **pipes) as driver:
+            assert driver.wait(120) == 1
+            assert driver.stdout.read() == f"cannot join the Ray cluster at {address}: no answer in 1 s"
+
+
+def kubernetes_command(dataset, runs):
+    manifests = Path(__file__).parents[3] / "deploy/kubernetes"
+    command = yaml.safe_load((manifests / "components/ray-job/job.yaml").read_text())["spec"]["entrypoint"]
+    here = {"/data/datasets/web": dataset, "/data/runs": runs, "/etc/pairloom": manifests / "base/ray"}
+    for mounted, path in here.items():
+        command = command.replace(mounted, shlex.quote(str(path)))
+    return shlex.split(command)[1:]
+
+
+def test_the_kubernetes_job_outlasts_a_scorer_and_a_trainers_node_and_stops_at_a_damaged_shard(
+    embedded, reference, tmp_path, cluster, single_thread, monkeypatch
+):
+    nodes, address = cluster
+    # As KubeRay sets it.
+    monkeypatch.setenv("RAY_ADDRESS", address)
+    dataset, out = shutil.copytree(embedded.url, tmp_path / "dataset"), tmp_path / "first"
+    # The first rank alone has scores, which must not keep the ranks from saving together.
+    scored = {"every": 10, "retrieval": drawing.write_table(tmp_path / "pairs.parquet", drawing.rows(range(4)))}
+    settings = {"steps": 1000, "checkpoint_every": 10, "model.start_from": reference, "eval": scored}
+    # Two ranks round differently from one; at a low rate, that does not grow until it tips a choice.
+    phases = {"finetune.share": 0.995, "finetune.learning_rate": 1e-4}
+    arguments = [*kubernetes_command(dataset, tmp_path), *assigned(SMALL, settings, phases)]
+    refusal = commands.run(*arguments, "--set=selection.scorers=3", expect=2).stderr
+    assert "need 5 CPU, 2 trainer, 3 scorer in all" in refusal and "have 4 CPU, 2 trainer, 2 scorer" in refusal
+
+    job = commands.start(*arguments)
+    wait_for_checkpoint(job, out, 10)
+    run = pairloom.open_run(out)
+    kill_actor(nodes, "ray::Scorer")
+    wait_for_checkpoint(job, out, run.step + 20)
+    print(file=nodes.stdin, flush=True)
+    nodes.stdout.readline()
+    wait_for_checkpoint(job, out, run.step + 20)
+    shard = Path(pairloom.open_dataset(dataset).shards[0])
+    with shard.open("r+b") as file:
+        file.write(bytes(shard.stat().st_size))
+    *said, last_words = job.communicate(timeout=120)[1].strip().splitlines()
+    assert job.returncode == 1 and last_words.startswith(f"pairloom: {shard} is damaged")
+    assert sum("Training starts again" in line for line in said) == 1
+
+    run.roll_back(run.step)
+    assert run.metrics()["eval_retrieval_text_to_image_r1"].null_count == 0.9 * run.step
+    one_rank = run.record.settings.changed({"workers": 1, "eval.retrieval": None})
+    unbroken, chosen = train_until_crash(embedded, tmp_path / "one", one_rank, run.step + 1), ["step", "sample", "text"]
+    assert run.record.settings.workers == 2 and run.selections().select(chosen) == unbroken.selections().select(chosen)
+    np.testing.assert_allclose(run.metrics()["loss"], unbroken.metrics()["loss"], rtol=1e-4)
+    assert summed_mixture(run.mixture(), "lang") == summed_mixture(unbroken.mixture(), "lang")

@@ -1,0 +1,56 @@
+import json
+import random
+
+import numpy as np
+import pytest
+
+import pairloom
+from pairloom.cli.main import main
+from pairloom.curation.models.locating import DEFAULT_REFERENCE
+from pairloom.demo.scenes import Scene, Shape
+from pairloom.trainer.evaluation import recall as recall_module
+from pairloom.trainer.evaluation.recall import recall
+from tests.drawing import rows, write_table
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_recall_equals_counting_by_hand(seed, monkeypatch):
+    monkeypatch.setattr(recall_module, "_BLOCK", 4)
+    rng = np.random.default_rng(seed)
+    queries, gallery = rng.normal(size=(15, 4)), rng.normal(size=(30, 4))
+    query_owners, gallery_owners = np.arange(15), np.arange(30) % 15
+    ranked = [sorted(range(30), key=lambda item: -query @ gallery[item]) for query in queries]
+    expected = [np.mean([owner in gallery_owners[ranked[owner][:k]] for owner in range(15)]) for k in (1, 5, 50)]
+    assert recall(queries, query_owners, gallery, gallery_owners, (1, 5, 50)) == pytest.approx(expected)
+
+
+def test_a_model_that_sees_everything_alike_scores_chance():
+    alike, owners = np.ones((100, 4), np.float32), np.arange(100)
+    assert recall(alike, owners, alike, owners, (10,)) == [pytest.approx(0.1)]
+
+
+def test_retrieval_is_the_same_with_a_row_for_each_caption(tmp_path, reference, capsys):
+    nested = rows(range(30))
+    for row in nested[20:]:
+        del row["captions"][1]
+    flat = [{"image": row["image"], **caption} for row in nested for caption in row["captions"]]
+    flat.append({"image": b"broken", "text": "never scored", "lang": "en"})
+    assert main(["eval", "retrieval", reference, str(write_table(tmp_path / "nested.parquet", nested)), "--json"]) == 0
+    scores = json.loads(capsys.readouterr().out)
+    assert scores == pairloom.evaluate_retrieval(reference, write_table(tmp_path / "flat.parquet", flat))
+    assert {lang: score["images"] for lang, score in scores.items()} == {"de": 20, "en": 30}
+    assert {f"{way}_r{k}" for way in ("image_to_text", "text_to_image") for k in (1, 5, 10)} <= set(scores["en"])
+
+
+def test_the_released_model_names_drawn_shapes(tmp_path):
+    rng = random.Random(0)
+    for name, corners, colour in (("red_circle", 60, (220, 0, 0)), ("blue_triangle", 3, (0, 0, 220))):
+        (tmp_path / name).mkdir()
+        for number in range(3):
+            shape = Shape(corners, colour, 0.5, 0.5, rng.uniform(0.2, 0.4), 0)
+            Scene((shape, shape), (255, 255, 255)).draw().save(tmp_path / name / f"{number}.PNG")
+        (tmp_path / name / "._0.PNG").write_bytes(b"left by macOS")
+    scores = pairloom.evaluate_zeroshot(DEFAULT_REFERENCE, tmp_path)
+    assert scores == {"top1": 1, "top5": 1, "images": 6, "classes": 2}
+    ranked = pairloom.classify(DEFAULT_REFERENCE, tmp_path / "red_circle/0.PNG", ["a cat", "A Red Circle", "{a} dog"])
+    assert next(iter(ranked)) == "A Red Circle" and list(ranked.values()) == sorted(ranked.values(), reverse=True)

@@ -1,0 +1,82 @@
+"""What each Ray Train worker runs: the training loop, fed by the scorer actors."""
+
+import os
+from collections.abc import Callable
+from typing import Any
+
+import ray
+import ray.train
+import torch
+import torch.distributed as dist
+from ray.train.collective import broadcast_from_rank_zero
+
+from pairloom.curation.core.errors import PairloomError
+from pairloom.curation.dataset.reader import Dataset, open_dataset
+from pairloom.curation.models.devices import Device
+from pairloom.curation.selection.actors import Selection
+from pairloom.curation.selection.scorer import Delivery
+from pairloom.trainer.config.settings import TrainSettings
+from pairloom.trainer.data.feed import Feed
+from pairloom.trainer.distributed.cluster.launch import Launch
+from pairloom.trainer.distributed.cluster.rendezvous import join_ranks
+from pairloom.trainer.distributed.cluster.resources import Allocation
+from pairloom.trainer.loop.inputs import InputMaker
+from pairloom.trainer.loop.scoring import scoring_job
+from pairloom.trainer.loop.train import train_rank
+from pairloom.trainer.model.student import ModelSpec
+from pairloom.trainer.runs.run import open_run
+
+
+class RayFeed(Feed):
+    def __init__(self, dataset: Dataset, settings: TrainSettings, spec: ModelSpec, rank: int, coordinator: Any) -> None:
+        super().__init__(dataset, settings, InputMaker(settings, spec, rank), rank)
+        self._coordinator = coordinator
+
+    def _request(self, step: int) -> Callable[[], list[Delivery]]:
+        references = self._coordinator.deliveries.remote(step, self.rank)
+        return lambda: ray.get(ray.get(references))
+
+    def _send(self, step: int, weights: bytes) -> None:
+        # In a list, Ray passes the reference on and not the bytes.
+        self._coordinator.take_weights.remote(step, [ray.put(weights)])
+
+
+def work(launch: Launch, allocation: Allocation, selection: Selection | None) -> None:
+    """The first rank brings the selection."""
+    rank = ray.train.get_context().get_world_rank()
+    torch.set_num_threads(int(allocation.trainer["CPU"]))
+    device = _own_device(allocation)
+    _store = join_ranks(device.kind) if launch.settings.workers > 1 else None
+    run = open_run(launch.run)
+    dataset = open_dataset(launch.dataset, run.record.dataset_version)
+
+    def start_feed(phase: TrainSettings, spec: ModelSpec) -> Feed:
+        job = scoring_job(dataset, phase, spec, "cuda" if allocation.scorer.get("GPU") else "cpu")
+        return RayFeed(dataset, phase, spec, rank, broadcast_from_rank_zero(selection and selection.begin(job)))
+
+    try:
+        train_rank(run, dataset, launch.settings, device, start_feed, launch.tell if selection else lambda _: None)
+    except torch.OutOfMemoryError as error:
+        cause = str(getattr(error, "cause", error)).partition(". ")[0]
+        raise PairloomError(
+            f"{cause}; lower micro_batch, or set activation_checkpointing or parallelism=fsdp"
+        ) from None
+    except ray.exceptions.RayTaskError as error:
+        # A scorer's error arrives wrapped in its traceback.
+        if isinstance(error.cause, PairloomError | OSError):
+            raise error.cause from error
+        raise
+    if dist.is_initialized():
+        # Not after an error, which the other ranks would take for a lost worker.
+        dist.destroy_process_group()
+
+
+def _own_device(allocation: Allocation) -> Device:
+    if "TPU" in allocation.trainer:
+        # Unset, XLA would train on the host's CPU.
+        os.environ["PJRT_DEVICE"] = "TPU"
+    if allocation.device == "cuda":
+        from ray.train.torch import get_device
+
+        torch.cuda.set_device(get_device())
+    return Device(allocation.device)

@@ -1,0 +1,172 @@
+"""The student and its objectives on their device, and one update of them."""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+
+import safetensors.torch
+import torch
+import torch.distributed as dist
+from torch import nn
+
+from pairloom.curation.core.errors import UsageError
+from pairloom.curation.models.devices import Device
+from pairloom.trainer.config.settings import TrainSettings
+from pairloom.trainer.data.raw_batch import Inputs
+from pairloom.trainer.distributed.parallel import accumulating, clip_gradients, gathered, spread
+from pairloom.trainer.distributed.ranks import mean_over_ranks, own_rank, rank_count
+from pairloom.trainer.model.state import State
+from pairloom.trainer.model.student import PATCH_TOKENS, Tensors
+from pairloom.trainer.objectives import objectives_of
+from pairloom.trainer.objectives.base import Objective
+from pairloom.trainer.optim.optimizer import build_optimizer, load_optimizer_state, optimizer_state
+from pairloom.trainer.optim.token_tables import use_sparse_gradients
+
+
+class _Pass(nn.Module):
+    """All that one micro-batch goes through, as the one module that DDP and FSDP wrap."""
+
+    def __init__(self, network: nn.Module, objectives: Mapping[str, Objective]) -> None:
+        super().__init__()
+        self.network, self.objectives, self._each = network, nn.ModuleDict(objectives), list(objectives.values())
+
+    def forward(self, inputs: Tensors, with_targets: bool, with_losses: bool) -> tuple[Tensors, Tensors]:
+        outputs = self.network(inputs)
+        losses: Tensors = {}
+        for objective in self._each if with_targets else ():
+            with torch.no_grad():
+                outputs |= objective.targets(inputs)
+        for objective in self._each if with_losses else ():
+            losses |= objective.pair_losses(inputs, outputs)
+        outputs.pop(PATCH_TOKENS, None)
+        return {name: value.float() if value.is_floating_point() else value for name, value in outputs.items()}, losses
+
+
+class Learner:
+    """Takes the state's tensors over. With several ranks, all of them must make each call."""
+
+    def __init__(self, state: State, settings: TrainSettings, device: Device) -> None:
+        for name, size in (("batch_size", settings.batch_size), ("micro_batch", settings.micro_batch or 0)):
+            if size % device.batch_multiple:
+                raise UsageError(f"{name}={size} cannot be split over {device.batch_multiple} XLA devices")
+        self.device, self._settings = device, settings
+        device.keep_freed_memory()
+        self.student = state.spec.student(state.weights, settings, device)
+        torch.manual_seed(settings.seed)
+        objectives = {name: kind(self.student, settings, device) for name, kind in objectives_of(settings).items()}
+        self._objectives = list(objectives.values())
+        self._weights = {name: weight for each in self._objectives for name, weight in each.weights.items()}
+        self._compares_pairs = any(type(each).batch_losses is not Objective.batch_losses for each in self._objectives)
+        unwrapped = _Pass(self.student.network, objectives)
+        self.objectives = unwrapped.objectives
+        self.objectives.load_state_dict(state.objectives, strict=False)
+        # Those of an objective that has ended stay in the checkpoints.
+        self._retired = {name: kept for name, kept in state.objectives.items() if name.split(".")[0] not in objectives}
+        use_sparse_gradients(unwrapped, settings.optimizer, device)
+        self._pass = spread(unwrapped, settings, device)
+        self.student.model.to(device.torch)
+        named = [*self.student.model.named_parameters(), *self.objectives.named_parameters("objectives")]
+        self.parameters = {name: value for name, value in named if value.requires_grad}
+        wrapped = set(unwrapped.parameters())
+        self._unwrapped = [value for value in self.parameters.values() if value not in wrapped]
+        self._optimizer = build_optimizer(self.parameters, settings.optimizer, device)
+        load_optimizer_state(self._optimizer, state.optimizer)
+        if settings.parallelism == "fsdp":
+            # XLA would give each device all of the state that it has loaded.
+            for parts in self._optimizer.state.values():
+                for tensor in parts.values():
+                    device.spread_rows(tensor)
+        automatic = "bfloat16" if device.gains_from_bfloat16 else "float32"
+        self._precision = automatic if settings.precision == "auto" else settings.precision
+
+    def update(self, inputs: Inputs, rate: float) -> dict[str, float]:
+        on_device = self.device.scalar(rate)
+        for group in self._optimizer.param_groups:
+            group["lr"] = on_device
+        measures = self.backward(inputs)
+        measures["gradient_norm"] = clip_gradients(self.parameters.values(), self._settings.optimizer.clip_norm)
+        self._optimizer.step()
+        self._optimizer.zero_grad()
+        with torch.no_grad():
+            for objective in self._objectives:
+                objective.after_update()
+                measures |= objective.measures()
+            values = torch.stack(list(measures.values()))
+        self.device.end_step()
+        named = zip(measures, values.cpu().tolist(), strict=True)
+        return dict(named, learning_rate=rate, compilations=self.device.compilations())
+
+    def backward(self, inputs: Inputs) -> Tensors:
+        """Leaves the gradient of the whole batch, over all ranks, on the parameters. Returns its losses."""
+        count = len(inputs["pixels"])
+        size = self._settings.micro_batch or count
+        spans = [slice(start, min(start + size, count)) for start in range(0, count, size)]
+        # Every pair is a negative of every other, so such a loss needs all outputs before any activations are kept.
+        twice = self._compares_pairs and len(spans) > 1
+        slopes, losses = self._batch_slopes(inputs, spans) if twice else ({}, {})
+        totals: defaultdict[str, torch.Tensor | float] = defaultdict(float, losses)
+        for span in spans:
+            with accumulating(self._pass, more_to_come=span.stop < count):
+                outputs, losses = self._forward(inputs, span, with_targets=not twice, with_losses=True)
+                losses = {name: loss * ((span.stop - span.start) / count) for name, loss in losses.items()}
+                losses |= {} if twice else self._batch_losses(outputs)
+                pulls = ((outputs[name] * slopes[name][span]).sum() for name in slopes.keys() & outputs.keys())
+                torch.autograd.backward(self._total(losses) + sum(pulls))
+            for name, loss in losses.items():
+                totals[name] += loss.detach()
+            if len(spans) > 1:
+                self.device.end_step()
+        for parameter in self._unwrapped:
+            parameter.grad = None if parameter.grad is None else mean_over_ranks(parameter.grad)
+        losses = dict(zip(totals, mean_over_ranks(torch.stack(list(totals.values()))), strict=True))  # type: ignore[arg-type]
+        return {"loss": self._total(losses)} | {f"loss_{name}": loss for name, loss in losses.items()}
+
+    def _batch_slopes(self, inputs: Inputs, spans: list[slice]) -> tuple[Tensors, Tensors]:
+        """The gradient of the losses that compare pairs with respect to each output, and those losses."""
+        pieces = []
+        for span in spans:
+            with torch.no_grad():
+                pieces.append(self._forward(inputs, span, with_targets=True, with_losses=False)[0])
+            self.device.end_step()
+        outputs = {name: torch.cat([piece[name] for piece in pieces]) for name in pieces[0]}
+        for output in outputs.values():
+            output.requires_grad_(output.is_floating_point())
+        losses = self._batch_losses(outputs)
+        self._total(losses).backward()
+        slopes = {name: output.grad for name, output in outputs.items() if output.grad is not None}
+        return slopes, {name: loss.detach() for name, loss in losses.items()}
+
+    def _forward(self, inputs: Inputs, span: slice, with_targets: bool, with_losses: bool) -> tuple[Tensors, Tensors]:
+        piece = {name: self.device.put_batch(torch.from_numpy(array[span])) for name, array in inputs.items()}
+        with self.device.autocast(self._precision):
+            return self._pass(piece, with_targets, with_losses)
+
+    def _batch_losses(self, outputs: Tensors) -> Tensors:
+        return {name: loss for each in self._objectives for name, loss in each.batch_losses(outputs).items()}
+
+    def _total(self, losses: Tensors) -> torch.Tensor:
+        return sum(self._weights[name] * loss for name, loss in losses.items())  # type: ignore[return-value]
+
+    def weights(self) -> Tensors:
+        return gathered(self.student.model.state_dict())
+
+    def state(self) -> State:
+        objectives = self._retired | gathered(self.objectives.state_dict())
+        return State(self.student.spec, self.weights(), objectives, gathered(optimizer_state(self._optimizer)))
+
+    def lend_weights(self, borrower: Callable[[Callable[[], bytes]], None]) -> None:
+        """Calls `borrower` on the first rank. If it asks for sharded weights, the other ranks help to gather them."""
+
+        def wanted(answer: bool) -> bool:
+            flag = [answer]
+            if self._settings.parallelism == "fsdp" and rank_count() > 1:
+                dist.broadcast_object_list(flag)
+            return flag[0]
+
+        def weights() -> bytes:
+            wanted(True)
+            return safetensors.torch.save(self.weights())
+
+        if own_rank() == 0:
+            borrower(weights)
+        while wanted(False):
+            self.weights()

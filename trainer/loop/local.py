@@ -1,0 +1,53 @@
+"""Training and selection in one process, without Ray: for short trials, and for the actors to agree with."""
+
+from collections.abc import Callable
+
+from pairloom.curation.core.store import Store
+from pairloom.curation.dataset.reader import Dataset
+from pairloom.curation.models.devices import Device
+from pairloom.curation.selection.plan import ScoringPlan, plan_scoring
+from pairloom.curation.selection.scorer import Delivery, Scorer
+from pairloom.trainer.config.settings import TrainSettings
+from pairloom.trainer.data.feed import Feed
+from pairloom.trainer.loop.inputs import InputMaker
+from pairloom.trainer.loop.preflight import check_phases
+from pairloom.trainer.loop.scoring import scoring_job
+from pairloom.trainer.loop.train import train_rank
+from pairloom.trainer.model.student import ModelSpec
+from pairloom.trainer.runs.run import Run, RunRecord, claimed, create_run, is_run, open_run
+
+
+class LocalFeed(Feed):
+    def __init__(self, settings: TrainSettings, spec: ModelSpec, plan: ScoringPlan) -> None:
+        super().__init__(plan.job.dataset, settings, InputMaker(settings, spec, 0), rank=0)
+        self._scorers = [Scorer(plan, share.index) for share in plan.shares]
+
+    def _request(self, step: int) -> Callable[[], list[Delivery]]:
+        weights = self.lagged.get(self._selection.weights_step(step))
+        choice = self._scorers[0].choose(step, *(scorer.score(step, weights) for scorer in self._scorers))
+        return [scorer.deliver(step, choice, self.rank) for scorer in self._scorers].copy
+
+    def _send(self, step: int, weights: bytes) -> None:
+        """The scorers read `lagged` directly."""
+
+
+def train_locally(dataset: Dataset, out: str, settings: TrainSettings) -> Run:
+    check_phases(settings)
+    device = Device(settings.device)
+
+    def start_feed(settings: TrainSettings, spec: ModelSpec) -> Feed:
+        job = scoring_job(dataset, settings, spec, "cuda" if device.kind == "cuda" else "cpu")
+        return LocalFeed(settings, spec, plan_scoring(job))
+
+    record = RunRecord(
+        dataset=dataset.url,
+        dataset_version=dataset.version,
+        dataset_digest=dataset.manifest.identity,
+        recipe="tiny",
+        settings=settings,
+    )
+    with claimed(store := Store(out)):
+        run = open_run(out) if is_run(store) else create_run(store, record)
+        run.recover()
+        train_rank(run, dataset, settings, device, start_feed)
+    return run

@@ -1,0 +1,31 @@
+"""Loads a model by its name: a run's, an export or a released one."""
+
+from pairloom.curation.core.errors import PairloomError
+from pairloom.curation.core.store import Store
+from pairloom.curation.models.locating import model_folder
+from pairloom.curation.models.released import load_released
+from pairloom.curation.models.siglip import Siglip
+from pairloom.trainer.model.student import ModelSpec
+from pairloom.trainer.runs.checkpoints import Checkpoint
+from pairloom.trainer.runs.run import Run, is_run, open_run
+
+WEIGHTS, SPEC = "model.safetensors", "model.json"
+
+
+def load_model(name: str) -> Siglip:
+    """A run's newest checkpoint, a folder in Transformers' format, or a Hugging Face model."""
+    if not is_run(Store(name)):
+        return load_released(model_folder(name))
+    return load_checkpoint(open_run(name))[0]
+
+
+def load_checkpoint(run: Run) -> tuple[Siglip, int]:
+    """The model of the newest checkpoint that can be used, and its step."""
+    step, _, files = newest_files(run, WEIGHTS, SPEC)
+    return ModelSpec.parse(files[SPEC]).with_weights(files[WEIGHTS]), step
+
+
+def newest_files(run: Run, *names: str) -> Checkpoint:
+    if not (checkpoint := run.checkpoints.newest(names.__contains__)):
+        raise PairloomError(f"the run {run.url} has no checkpoint yet")
+    return checkpoint

@@ -1,0 +1,146 @@
+"""A run's metrics, selections and mixture, as files that each hold a span of steps."""
+
+import re
+import time
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from pairloom.curation.core.store import Store
+from pairloom.curation.core.tables import with_columns
+from pairloom.trainer.runs.checksums import checksummed_table, read_checked_table
+from pairloom.trainer.runs.tensorboard import event_file
+
+METRICS = pa.schema(
+    [
+        ("step", pa.int64()),
+        ("loss", pa.float64()),
+        ("examples", pa.int64()),
+        ("seconds", pa.float64()),
+        ("learning_rate", pa.float64()),
+        ("gradient_norm", pa.float64()),
+        ("temperature", pa.float64()),
+        ("bias", pa.float64()),
+        ("examples_per_second", pa.float64()),
+        ("idle_share", pa.float64()),
+        ("staleness", pa.int64()),
+        ("offered", pa.int64()),
+        ("ruled_out", pa.int64()),
+        ("left_over", pa.int64()),
+        ("compilations", pa.int64()),
+    ]
+)
+SELECTIONS = pa.schema(
+    [
+        ("step", pa.int64()),
+        ("sample", pa.string()),
+        ("text", pa.string()),
+        ("lang", pa.string()),
+        ("source", pa.string()),
+        ("score", pa.float32()),
+        ("reference_score", pa.float32()),
+        ("student_loss", pa.float32()),
+    ]
+)
+MIXTURE = pa.schema(
+    [
+        ("step", pa.int64()),
+        ("lang", pa.string()),
+        ("source", pa.string()),
+        ("offered", pa.int64()),
+        ("ruled_out", pa.int64()),
+        ("chosen", pa.int64()),
+    ]
+)
+_TABLES = ("metrics", "selections", "mixture")
+# Its first step, and the rank that wrote it.
+_SPAN = re.compile(r"(\d{9})-(\d{4})")
+_SOONEST_SECONDS, _LATEST_SECONDS = 2, 120
+
+
+def last_metrics(store: Store) -> dict[str, Any] | None:
+    names = store.names("metrics")
+    return read_checked_table(store, names[-1]).to_pylist()[-1] if names else None
+
+
+def missing_logs(store: Store, folder: str, checkpoint_step: int) -> list[str]:
+    """Up to a checkpoint, each span has a file in every folder, so the others tell what this one lacks."""
+    spans = (_SPAN.search(name) for table in _TABLES for name in store.names(table))
+    expected = {
+        f"{folder}/{span[0]}.parquet"
+        for span in spans
+        if span and int(span[1]) <= checkpoint_step and (folder != "metrics" or int(span[2]) == 0)
+    }
+    return sorted(expected - set(store.names(folder)))
+
+
+def remove_logs_after(store: Store, checkpoint_step: int) -> None:
+    """A checkpoint always ends a span, so each file lies wholly before it or after it."""
+    names = (name for folder in (*_TABLES, "tensorboard") for name in store.names(folder))
+    store.remove_files([name for name in names if (span := _SPAN.search(name)) and int(span[1]) > checkpoint_step])
+
+
+def summed_mixture(mixture: pa.Table, *keys: str) -> pa.Table:
+    counts = ["offered", "ruled_out", "chosen"]
+    sums = mixture.group_by(keys, use_threads=False).aggregate([(name, "sum") for name in counts])
+    return sums.rename_columns({f"{name}_sum": name for name in counts}).sort_by([(key, "ascending") for key in keys])
+
+
+class Log:
+    """One rank's. Only the first rank logs metrics."""
+
+    def __init__(self, store: Store, rank: int) -> None:
+        self._store, self._rank = store, rank
+        self._metrics: list[dict[str, Any]] = []
+        self._selections: list[pa.Table] = []
+        self._offers: list[pa.Table] = []
+        self._started = self._flushed = time.monotonic()
+
+    def add(self, metrics: dict[str, Any], pairs: pa.Table, offered: pa.Table) -> None:
+        self._metrics.append(metrics | {"offered": len(offered), "ruled_out": pc.sum(offered["ruled_out"]).as_py()})
+        self._selections.append(with_columns(pairs, step=pa.repeat(metrics["step"], len(pairs))))
+        self._offers.append(offered)
+        # Often at first, when someone is watching; seldom later, so that a long run makes few files.
+        now = time.monotonic()
+        if now - self._flushed > min(_LATEST_SECONDS, max(_SOONEST_SECONDS, (now - self._started) / 100)):
+            self.flush()
+
+    def flush(self) -> None:
+        if self._metrics:
+            name = f"{self._metrics[0]['step']:09}-{self._rank:04}"
+            selections = pa.concat_tables(table.select(SELECTIONS.names) for table in self._selections)
+            mixture = _mixture(self._metrics[-1]["step"], pa.concat_tables(self._offers), selections)
+            self._store.write(f"selections/{name}.parquet", checksummed_table(selections))
+            self._store.write(f"mixture/{name}.parquet", checksummed_table(mixture))
+            if self._rank == 0:
+                events = event_file([*self._metrics, _language_shares(mixture)])
+                self._store.write(f"tensorboard/events.out.tfevents.{name}", events)
+                self._store.write(f"metrics/{name}.parquet", checksummed_table(_metrics_table(self._metrics)))
+        self._metrics, self._selections, self._offers, self._flushed = [], [], [], time.monotonic()
+
+
+def _metrics_table(rows: list[dict[str, Any]]) -> pa.Table:
+    """Objectives and evaluators add columns of their own."""
+    others = dict.fromkeys(name for row in rows for name in row if name not in METRICS.names)
+    columns = {name: pa.array([row.get(name) for row in rows]) for name in others}
+    return with_columns(pa.Table.from_pylist(rows, METRICS), **columns)
+
+
+def _mixture(last_step: int, offered: pa.Table, chosen: pa.Table) -> pa.Table:
+    counted = (
+        with_columns(offered, offered=pa.repeat(1, len(offered))),
+        with_columns(chosen.select(["lang", "source"]), chosen=pa.repeat(1, len(chosen))),
+    )
+    sums = summed_mixture(pa.concat_tables(counted, promote_options="default"), "lang", "source")
+    counts = {name: sums[name].fill_null(0) for name in ("offered", "ruled_out", "chosen")}
+    return with_columns(sums, step=pa.repeat(last_step, len(sums)), **counts).select(MIXTURE.names).cast(MIXTURE)
+
+
+def _language_shares(mixture: pa.Table) -> dict[str, Any]:
+    shares = {"step": mixture["step"][0].as_py()}
+    languages = summed_mixture(mixture, "lang")
+    for stage in ("offered", "chosen"):
+        counts = languages[stage].to_numpy()
+        shares |= zip((f"{stage}_share/{lang}" for lang in languages["lang"]), counts / counts.sum(), strict=True)
+    return shares

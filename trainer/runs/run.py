@@ -1,0 +1,190 @@
+"""The folder that one training job writes."""
+
+import os
+import posixpath
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from pydantic import BaseModel
+
+from pairloom.curation.core.blobs import digest
+from pairloom.curation.core.errors import PairloomError, UsageError
+from pairloom.curation.core.progress import say
+from pairloom.curation.core.store import Store
+from pairloom.curation.core.tables import with_columns
+from pairloom.curation.core.uploads import INCOMPLETE
+from pairloom.curation.dataset.leases import EXPIRY_SECONDS, Lease, exclusive_lock, leases
+from pairloom.trainer.config.settings import TrainSettings
+from pairloom.trainer.runs.checkpoints import Checkpoints
+from pairloom.trainer.runs.checksums import (
+    checksummed_record,
+    checksummed_table,
+    read_checked_record,
+    read_checked_table,
+)
+from pairloom.trainer.runs.logs import METRICS, MIXTURE, SELECTIONS, missing_logs, remove_logs_after
+
+FORMAT = 1
+_RECORD = "run.json"
+
+
+class RunRecord(BaseModel, frozen=True):
+    format: int = FORMAT
+    dataset: str
+    dataset_version: int
+    dataset_digest: str
+    recipe: str
+    settings: TrainSettings
+
+
+class Run:
+    def __init__(self, store: Store, record: RunRecord) -> None:
+        self.store = store
+        self.record = record
+        self.checkpoints = Checkpoints(store)
+
+    def __repr__(self) -> str:
+        return f"Run({self.url!r}, step={self.step})"
+
+    def __fspath__(self) -> str:
+        return self.url
+
+    @property
+    def url(self) -> str:
+        return self.store.url()
+
+    @property
+    def step(self) -> int:
+        """The step of the newest checkpoint; 0 before the first."""
+        return max(self.checkpoints.steps(), default=0)
+
+    def is_finished(self) -> bool:
+        """Whether the last step has a sound checkpoint. It reads all of it."""
+        last = self.record.settings.steps
+        return self.step >= last and self.checkpoints.newest_sound_step(tell=lambda _: None) >= last
+
+    def metrics(self) -> pa.Table:
+        """One row for each step so far. It can be read while the run goes on."""
+        return self._log("metrics", METRICS)
+
+    def selections(self) -> pa.Table:
+        """One row for each pair trained on so far."""
+        return self._log("selections", SELECTIONS).sort_by("step")
+
+    def mixture(self) -> pa.Table:
+        """How many pairs of each language and source were offered, ruled out and chosen, in spans of steps."""
+        return self._log("mixture", MIXTURE).sort_by("step")
+
+    def selections_of(self, samples: Iterable[str]) -> pa.Table:
+        """The rows of `selections()` for these keys, without holding all the others."""
+        for name in missing_logs(self.store, "selections", self.step):
+            say(f"{self.store.url(name)} is missing, so the steps that it held are left out.")
+        is_wanted = pc.field("sample").isin(pa.array(samples, pa.string()))
+        return _joined(SELECTIONS, (table.filter(is_wanted) for _, table in self._files("selections"))).sort_by("step")
+
+    def trained_on(self, samples: Iterable[str]) -> dict[str, list[int]]:
+        """The steps that trained on any of these keys, and the kept checkpoints that learned from them."""
+        steps = self.selections_of(samples)["step"].unique().to_pylist()
+        return {"steps": steps, "checkpoints": [at for at in self.checkpoints.steps() if steps and at >= steps[0]]}
+
+    def forget(self, samples: Iterable[str]) -> None:
+        """Removes these samples' texts from the log. When they were trained on stays."""
+        keys = pa.array(samples, pa.string())
+        for name, table in self._files("selections"):
+            if pc.any(theirs := pc.is_in(table["sample"], keys)).as_py():
+                self.store.write(
+                    name, checksummed_table(with_columns(table, text=pc.if_else(theirs, None, table["text"])))
+                )
+
+    def announce_to_dataset(self, moved_to: str | None = None) -> None:
+        """So that a takedown finds this run, and `gc` keeps its version. A dataset may well be read-only."""
+        with suppress(OSError):
+            Store(moved_to or self.record.dataset).write_json(f"runs/{digest(self.url)}.json", {"run": self.url})
+
+    def recover(self) -> int:
+        """Goes back to the newest sound checkpoint, and returns its step. The run must be `claimed`."""
+        self.roll_back(step := self.checkpoints.newest_sound_step())
+        # What a killed trainer was writing may be as large as a model.
+        self.store.remove(INCOMPLETE)
+        return step
+
+    def roll_back(self, checkpoint_step: int) -> None:
+        """Takes back what came after this checkpoint, so that it can be trained again."""
+        self.checkpoints.remove_after(checkpoint_step)
+        remove_logs_after(self.store, checkpoint_step)
+
+    def discard(self) -> None:
+        """Takes back the start of a run that has not trained yet."""
+        for name in ("ray", "ray.log", _RECORD):
+            self.store.remove(name)
+
+    def _log(self, folder: str, schema: pa.Schema) -> pa.Table:
+        if missing := missing_logs(self.store, folder, self.step):
+            raise PairloomError(
+                f"{self.store.url(missing[0])} is missing; to do without its steps, "
+                f"delete each {posixpath.basename(missing[0])} in this run"
+            )
+        return _joined(schema, (table for _, table in self._files(folder)))
+
+    def _files(self, folder: str) -> Iterator[tuple[str, pa.Table]]:
+        # Rank by rank, so that the order within a step does not depend on when each rank began a new file.
+        for name in sorted(self.store.names(folder), key=lambda name: name.rpartition("-")[2]):
+            # A run that resumes takes back what it logged after its checkpoint.
+            with suppress(FileNotFoundError):
+                yield name, read_checked_table(self.store, name)
+
+
+def _joined(schema: pa.Schema, tables: Iterable[pa.Table]) -> pa.Table:
+    return pa.concat_tables([schema.empty_table(), *tables], promote_options="permissive")
+
+
+def is_run(store: Store) -> bool:
+    return store.exists(_RECORD)
+
+
+@contextmanager
+def claimed(store: Store) -> Iterator[None]:
+    """Held while a run is made or trained: two trainers would take back each other's logs and checkpoints."""
+    with exclusive_lock(store):
+        if any((others := leases(store, "train")).values()):
+            killed = "" if store.is_local else f", or was until less than {EXPIRY_SECONDS} s ago"
+            raise PairloomError(f"another `train` is at work on {store.url()}{killed}")
+        store.remove_files(list(others))
+        lease = Lease(store, "train")
+    with lease:
+        yield
+
+
+def check_vacant(store: Store) -> None:
+    """For a new run."""
+    if store.fs.isfile(store.root):
+        raise UsageError(f"--out {store.url()} is a file; a run is a folder")
+    if set(store.names()) - {"leases"}:
+        raise UsageError(f"--out {store.url()} is neither empty nor a run: it has no {_RECORD}")
+
+
+def create_run(store: Store, record: RunRecord) -> Run:
+    store.write(_RECORD, checksummed_record(record), exclusive=True)
+    return Run(store, record)
+
+
+def open_run(url: str | os.PathLike[str]) -> Run:
+    """Opens a training run, finished or not."""
+    store = Store(url)
+    if not is_run(store):
+        raise PairloomError(f"{store.url()} is not a run: it has no {_RECORD}")
+    return Run(store, read_checked_record(store, _RECORD, RunRecord, FORMAT))
+
+
+def known_runs(store: Store) -> tuple[dict[str, Run], dict[str, str]]:
+    """The runs that have announced themselves and still exist, and why any others cannot be read."""
+    found, unread = {}, {}
+    for url in (store.read_json(name)["run"] for name in store.names("runs") if name.endswith(".json")):
+        try:
+            if is_run(Store(url)):
+                found[url] = open_run(url)
+        except (PairloomError, OSError) as error:
+            unread[url] = str(error)
+    return found, unread
