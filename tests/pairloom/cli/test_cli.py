@@ -16,7 +16,7 @@ from tests.drawing import rows, write_table
 
 
 def test_help_loads_no_heavy_library():
-    script = "import sys, pairloom.cli as cli; cli.parser().format_help(); print(*sys.modules)"
+    script = "import sys, pairloom.cli.main as cli; cli.parser().format_help(); print(*sys.modules)"
     loaded = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
     assert not loaded & {"apache_beam", "ray", "torch", "pyarrow", "numpy", "pydantic"}
 
