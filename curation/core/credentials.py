@@ -24,6 +24,11 @@ def without_password(url: str) -> str:
     return _without(url, _SURE_PARAMETERS)
 
 
+def url_spellings(url: str) -> set[str]:
+    """Every form in which any release may have stored this image's URL."""
+    return {url, without_password(url)}
+
+
 def masked(text: str) -> str:
     """For a source's URL, and for any message."""
     return _without(text, _ALL_PARAMETERS)

@@ -2,6 +2,8 @@
 
 import pyarrow as pa
 
+from pairloom.curation.text.captions import Caption
+
 _STRING = pa.string()
 
 # What is known of one input image. Either `failure` is set, or `key` and the address are.
@@ -31,7 +33,7 @@ RECORDS = pa.schema(
         ("id", _STRING),
         ("extra", _STRING),
         ("page_lang", _STRING),
-        ("captions", pa.list_(pa.struct([("text", _STRING), ("lang", _STRING), ("kind", _STRING)]))),
+        ("captions", pa.list_(pa.struct(dict.fromkeys(Caption._fields, _STRING)))),
         *IMAGE_FACTS,
     ]
 )
@@ -60,6 +62,9 @@ LEDGER = pa.schema(
     ]
 )
 
+# Staged: the ledger values of a merged copy whose own pixels are gone. Its `key` is its survivor's until the end.
+COPY = pa.struct([("key", _STRING), ("reason", _STRING), ("detail", _STRING)])
+
 # Staged: the ledger before its verdicts are final, with what later stages need. `--regions` adds `regions`.
 PAIRS = pa.schema(
     [
@@ -71,6 +76,7 @@ PAIRS = pa.schema(
         ("length", pa.int64()),
         ("home", _STRING),
         ("text_index", pa.int32()),
+        ("copy", COPY),
     ]
 )
 

@@ -22,9 +22,9 @@ def distinct_images(copies: pa.Table, published: pa.Table | None) -> pa.Table:
     """A published image keeps its segment, so that it stays in its shard and keeps its embeddings."""
     images = first_copies(copies)
     segments = look_up(images["key"], published, "sample")["home"] if published else pa.nulls(len(images), pa.string())
-    return conformed(
-        with_columns(images, home=pc.coalesce(segments, images["pack"]), published=pc.is_valid(segments)), IMAGES
-    )
+    # A shard can stand in for a pack, and is named by its path.
+    packs = pc.replace_substring_regex(images["pack"], r"^.*/|\.tar$", "")
+    return conformed(with_columns(images, home=pc.coalesce(segments, packs), published=pc.is_valid(segments)), IMAGES)
 
 
 def assign_samples(pairs: pa.Table, images: pa.Table, matches: pa.Table) -> pa.Table:
@@ -44,7 +44,7 @@ def assign_samples(pairs: pa.Table, images: pa.Table, matches: pa.Table) -> pa.T
 
 def gather_texts(pairs: pa.Table, max_texts: int, drop_placeholders: bool) -> pa.Table:
     """Orders pairs by sample, the survivor's first, and numbers each sample's distinct texts up to the cap."""
-    pairs = with_columns(pairs, is_copy=pc.not_equal(pairs["key"], pairs["sample"]))
+    pairs = with_columns(pairs, is_copy=pc.or_(pc.not_equal(pairs["key"], pairs["sample"]), pairs["copy"].is_valid()))
     pairs = pairs.sort_by([(name, "ascending") for name in ("sample", "is_copy", "position")]).drop_columns("is_copy")
     groups, has_sample = run_numbers(pairs["sample"]), pc.is_valid(pairs["sample"]).to_numpy()
     numbers = np.where(has_sample & pc.is_valid(pairs["text"]).to_numpy(), 0, _UNNUMBERED)

@@ -13,11 +13,13 @@ from pairloom.curation.sources import rows
 from pairloom.curation.sources.files import Volume, is_clutter
 from pairloom.curation.sources.folders import planned_folder
 from pairloom.curation.sources.kinds import TABLE_KINDS, Planned, planned, reader_of
+from pairloom.curation.sources.notes import Notes
 from pairloom.curation.sources.records import MAX_ROW_LENGTH, Record, Split, row_too_long
 from pairloom.curation.sources.settings import SourceSettings
 from pairloom.curation.sources.splitting import SourceFile
-from pairloom.curation.text.captions import Caption
 
+# Part of the name of staged records. Raise it when a reader gives other records for the same file and settings.
+READING_VERSION = 2
 _DETAIL_SHOWN = 1000
 
 
@@ -35,7 +37,7 @@ def locate(arguments: Sequence[str]) -> list[str]:
     return list(locations)
 
 
-def plan(location: str, settings: SourceSettings) -> list[Split]:
+def plan(location: str, settings: SourceSettings, notes: Notes | None = None) -> list[Split]:
     volume = Volume(location)
     file = SourceFile(volume, volume.path, settings)
     with volume.errors_named(volume.path):
@@ -53,7 +55,7 @@ def stamp(split: Split, settings: SourceSettings) -> str:
         return digest(reader_of(split.kind).stamp(file, split.part["address"]))
 
 
-def read(split: Split, settings: SourceSettings) -> Iterator[Record]:
+def read(split: Split, settings: SourceSettings, notes: Notes | None = None) -> Iterator[Record]:
     """A bad row is a record with a failure; a source that cannot be read to its end raises PairloomError."""
     file, reader, address = _file_of(split, settings), reader_of(split.kind), split.part["address"]
     is_table = split.kind in TABLE_KINDS
@@ -94,9 +96,10 @@ def _storable(record: Record) -> Record:
     for name in ("source", "origin", "url", "id", "extra", "page_lang"):
         if (text := getattr(record, name)) and not text.isascii():
             setattr(record, name, _whole(text))
-    for index, (text, lang, kind) in enumerate(record.captions):
+    for index, caption in enumerate(record.captions):
+        text, lang = caption.text, caption.lang
         if not text.isascii() or (lang and not lang.isascii()):
-            record.captions[index] = Caption(_whole(text), lang and _whole(lang), kind)
+            record.captions[index] = caption._replace(text=_whole(text), lang=lang and _whole(lang))
     if record.failure:
         record.failure = RowFailure(record.failure.reason, _whole(record.failure.detail[:_DETAIL_SHOWN]))
     return record

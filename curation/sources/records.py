@@ -33,7 +33,7 @@ class Record:
         """Each caption becomes a row of the ledger, with a copy of everything else."""
         copied = len(self.source) + len(self.origin) + len(self.id or "") + len(self.extra or "")
         copied += len(self.page_lang or "")
-        return sum(copied + len(text) + len(lang or "") for text, lang, _ in self.captions) or copied
+        return sum(copied + len(text) + len(lang or "") for text, lang, *_ in self.captions) or copied
 
 
 @dataclass(frozen=True, kw_only=True)

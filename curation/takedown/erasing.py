@@ -13,7 +13,19 @@ from pairloom.curation.core.tables import with_columns
 from pairloom.curation.core.uploads import Upload
 from pairloom.curation.takedown.removals import REASON, URL_COLUMNS, Removal
 
-_EMPTIED = ("text", "ocr", "ocr_lang", "page_lang", "extra", "detail", "text_issue", "score", "sample")
+_EMPTIED = (
+    "text",
+    "ocr",
+    "ocr_lang",
+    "page_lang",
+    "extra",
+    "detail",
+    "text_issue",
+    "score",
+    "sample",
+    "copy",
+    "earlier",
+)
 _REPLACED = {"failure": REASON, "verdict": "dropped", "reason": REASON, "lang": "und"}
 _COPY_BYTES = 16 << 20
 
@@ -39,7 +51,7 @@ def _without_words(captions: pa.ListArray, rows: pa.ChunkedArray) -> pa.ListArra
     """As many captions as before, because each is a row of the ledger."""
     flat = captions.flatten()
     texts = pc.if_else(rows.take(captions.value_parent_indices()).combine_chunks(), "", flat.field("text"))
-    emptied = pa.StructArray.from_arrays([texts, flat.field("lang"), flat.field("kind")], fields=list(flat.type))
+    emptied = pa.StructArray.from_arrays([texts, *flat.flatten()[1:]], fields=list(flat.type))
     return pa.ListArray.from_arrays(pc.subtract(captions.offsets, captions.offsets[0]), emptied, captions.type)
 
 

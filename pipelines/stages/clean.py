@@ -8,6 +8,8 @@ import pyarrow as pa
 from pairloom.curation.core.blobs import digest
 from pairloom.curation.dataset.manifest import StagedSplit
 from pairloom.curation.dataset.pairs import cleaned_texts, pairs_of
+from pairloom.curation.dataset.privacy import without_private_data
+from pairloom.curation.dataset.restored import with_earlier_verdicts
 from pairloom.curation.dataset.schemas import PAIRS, conformed
 from pairloom.curation.filters.blocklists import Blocklists
 from pairloom.curation.filters.custom import apply_function, code_digest
@@ -17,6 +19,9 @@ from pairloom.pipelines.engine.engine import Engine
 from pairloom.pipelines.engine.steps import advance
 from pairloom.pipelines.stages.context import JobContext
 from pairloom.pipelines.stages.exact_duplicates import ShuffleInput
+
+# Raise it when cleaning gives other pairs for the same records and settings.
+_CLEANING_VERSION = 2
 
 
 def clean(engine: Engine, job: JobContext, splits: Sequence[StagedSplit], blocklists: Blocklists) -> list[ShuffleInput]:
@@ -30,16 +35,17 @@ def clean(engine: Engine, job: JobContext, splits: Sequence[StagedSplit], blockl
 
 def _clean_split(job: JobContext, blocklists: Blocklists, listed: str, split: StagedSplit) -> str:
     store, settings = job.store, job.settings
-    inputs = [split.records, settings.text, job.takedowns.requests]
+    inputs = [_CLEANING_VERSION, split.records, settings.text, job.takedowns.requests]
 
     def cleaned() -> pa.Table:
         records = store.read_table(split.records)
         # A job beside this one may have staged the same split again, and not have checked it yet.
         records = erased(records, job.takedowns.removal.covers(records)) if job.takedowns else records
+        records = without_private_data(records, settings.text)
         pairs = pairs_of(
             records, store.read_table(job.table_once("texts", inputs, partial(cleaned_texts, records, settings.text)))
         )
-        pairs = apply_rules(erased(pairs, is_erased(pairs)), settings.filter, blocklists)
+        pairs = apply_rules(with_earlier_verdicts(erased(pairs, is_erased(pairs))), settings.filter, blocklists)
         if settings.filter.function:
             pairs = apply_function(store, pairs, settings.filter.function)
         return conformed(pairs, PAIRS)

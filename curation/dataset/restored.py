@@ -1,0 +1,5 @@
+import pyarrow as pa
+
+
+def with_earlier_verdicts(pairs: pa.Table) -> pa.Table:
+    return pairs
