@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from pairloom.api.review import doubtful_pairs as doubtful_pairs
     from pairloom.api.review import review as review
     from pairloom.api.settings import settings_reference as settings_reference
+    from pairloom.api.sources import list_sources as list_sources
     from pairloom.api.takedown import takedown as takedown
     from pairloom.api.train import train as train
     from pairloom.api.verify import verify as verify
@@ -61,6 +62,7 @@ _MODULES = {
     "explain": "api.explain",
     "export": "trainer.export.export",
     "gc": "api.gc",
+    "list_sources": "api.sources",
     "open_dataset": "curation.dataset.reader",
     "open_run": "trainer.runs.run",
     "review": "api.review",

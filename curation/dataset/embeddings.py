@@ -43,8 +43,16 @@ class VectorCache:
 
 def embedding_cache(store: Store, reference: Reference, segment: str, kind: str) -> VectorCache:
     """One segment's embeddings of one kind: images by key, or texts by their words in lower case."""
-    model = digest(reference.revision, reference.preprocessing, reference.precision)
-    return VectorCache(store, f"staging/embeddings/{model}/{segment}/{kind}")
+    return VectorCache(store, f"{_folder(reference)}/{segment}/{kind}")
+
+
+def embedded_segments(store: Store, reference: Reference) -> set[str]:
+    """Those of which the cache holds anything."""
+    return {name.split("/")[-3] for name in store.sizes(_folder(reference))}
+
+
+def _folder(reference: Reference) -> str:
+    return f"staging/embeddings/{digest(reference.revision, reference.preprocessing, reference.precision)}"
 
 
 def cosine(image: np.ndarray, text: np.ndarray) -> float:

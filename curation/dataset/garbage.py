@@ -39,9 +39,13 @@ def unused_staging(store: Store, manifests: Sequence[Manifest], *, everything: b
     needed = {path for manifest in manifests for path in _strings([manifest.matches, manifest.dedup])}
     files = {name: size for name, size in own_files(store, "dedup", SCRATCH).items() if name not in needed}
     if everything:
-        return files | own_files(store, "staging")
+        # The ledger cannot stand in for evaluation sources, which are small.
+        records = {table for source in manifests[-1].excluded for split in source.splits for table in split.tables}
+        records &= own_files(store, RECORDS).keys()
+        kept = records | set(map(packs.pack_path, _packs_in(store, records)))
+        return files | {name: size for name, size in own_files(store, "staging").items() if name not in kept}
     sources = [source for manifest in manifests for source in (*manifest.sources, *manifest.excluded)]
-    needed |= {split.records for source in sources for split in source.splits}
+    needed |= {table for source in sources for split in source.splits for table in split.tables}
     tables = own_files(store, RECORDS, IMAGES)
     files |= {name: size for name, size in tables.items() if name not in needed}
     segments = {segment for manifest in manifests for part in manifest.parts for segment in part.segments}
@@ -49,8 +53,12 @@ def unused_staging(store: Store, manifests: Sequence[Manifest], *, everything: b
         if (segment := cached_segment(name)) and segment not in segments:
             files[name] = size
     addressing = [*(needed & tables.keys()), *own_files(store, packs.DOWNLOADS)]
-    named = {pack for name in addressing for pack in store.read_table(name, ["pack"])["pack"].unique().to_pylist()}
-    return files | unnamed_packs(store, named - {None})
+    return files | unnamed_packs(store, _packs_in(store, addressing))
+
+
+def _packs_in(store: Store, tables: Iterable[str]) -> set[str]:
+    columns = (store.read_table(name, ["pack"])["pack"] for name in tables)
+    return {pack for column in columns for pack in column.drop_null().unique().to_pylist()}
 
 
 def unnamed_packs(store: Store, named: Iterable[str]) -> dict[str, int]:

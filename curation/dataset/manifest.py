@@ -8,8 +8,11 @@ from pydantic import BaseModel, Field
 
 from pairloom.curation.core.blobs import Blob, digest
 from pairloom.curation.core.store import Store
+from pairloom.curation.dataset.paths import SourcePaths
 
-FORMAT = 1
+FORMAT = 2
+# A tar of format 1 may hold texts that its version has dropped, and paths of the machine that wrote it.
+SHARD_FORMAT = 2
 _FOLDER = "versions"
 
 
@@ -19,6 +22,16 @@ class StagedSplit(BaseModel, frozen=True):
     rows: int
     pairs: int
     urls: int
+    fetched: str | None = None
+    """The same records with their downloads filled in."""
+    restored: bool = False
+    """Whether the records were made from the ledger, and not from the source."""
+    carried: dict[str, int] = {}
+    """By failure, the rows that keep an earlier version's image because theirs could not be read."""
+
+    @property
+    def tables(self) -> set[str]:
+        return {self.records, self.fetched or self.records}
 
 
 class Source(BaseModel, frozen=True):
@@ -27,6 +40,12 @@ class Source(BaseModel, frozen=True):
     stored_with: str
     """Digest of the image settings under which it was staged."""
     splits: list[StagedSplit]
+    notes: dict[str, dict[str, int]] = {}
+    """What its readers guessed and left unused."""
+
+    @property
+    def pair_count(self) -> int:
+        return sum(split.pairs for split in self.splits)
 
 
 class Reference(BaseModel, frozen=True):
@@ -58,6 +77,9 @@ class Part(BaseModel, frozen=True, validate_by_name=True, serialize_by_alias=Tru
     embeddings: Blob | None = None
     regions: Blob | None = None
     """A table with the REGIONS schema: in the samples' order, and each sample's best first."""
+    shard_format: int = 1
+    waiting_texts: int = 0
+    """Those that its samples have gained since the tar was written."""
 
     @property
     def blobs(self) -> list[Blob]:
@@ -77,13 +99,17 @@ class Content(BaseModel, frozen=True):
     matches: list[str]
     """Paths of tables with the MATCHES schema."""
 
+    @property
+    def paths(self) -> SourcePaths:
+        return SourcePaths(source.location for source in (*self.sources, *self.excluded))
+
     def same_as(self, other: "Content") -> bool:
-        """Whether a reader could tell them apart. How they were staged does not count."""
+        """Whether their settings, sources and tables are the same. How they were staged does not count."""
         return self._visible() == other._visible()
 
     def _visible(self) -> tuple[Any, ...]:
         locations = [[source.location for source in sources] for sources in (self.sources, self.excluded)]
-        return self.settings, locations, self.parts, self.reference, self.detector, self.matches
+        return self.settings, locations, self.parts, self.reference, self.detector
 
 
 class Manifest(Content, frozen=True):
@@ -98,7 +124,9 @@ class Manifest(Content, frozen=True):
     @property
     def identity(self) -> str:
         """Tells this version from another of the same number. A takedown does not change it."""
-        return self.first_identity or digest(self.parts)
+        # Runs store it, so it is made of the fields of format 1.
+        added = {"shard_format", "waiting_texts"}
+        return self.first_identity or digest([part.model_dump(mode="json", exclude=added) for part in self.parts])
 
 
 def versions(store: Store) -> list[int]:
@@ -120,13 +148,17 @@ def all_manifests(store: Store) -> list[Manifest]:
 
 def publish_manifest(store: Store, manifest: Manifest) -> None:
     """Raises FileExistsError if another writer has published this version."""
-    store.write(manifest_name(manifest.version), manifest.model_dump_json(indent=1).encode(), exclusive=True)
+    store.write(manifest_name(manifest.version), _serialized(manifest), exclusive=True)
 
 
 def replace_manifest(store: Store, manifest: Manifest) -> None:
     """Only a takedown may."""
-    store.write(manifest_name(manifest.version), manifest.model_dump_json(indent=1).encode())
+    store.write(manifest_name(manifest.version), _serialized(manifest))
 
 
 def manifest_name(version: int) -> str:
     return f"{_FOLDER}/{version:06}.json"
+
+
+def _serialized(manifest: Manifest) -> bytes:
+    return manifest.model_copy(update={"format": FORMAT}).model_dump_json(indent=1).encode()

@@ -7,13 +7,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pairloom.curation.core.blobs import Blob
 from pairloom.curation.core.store import Store
 from pairloom.curation.core.tables import with_columns
-from pairloom.curation.dataset.manifest import Part
+from pairloom.curation.dataset.manifest import SHARD_FORMAT, Part
+from pairloom.curation.dataset.paths import SourcePaths
 from pairloom.curation.dataset.regions import regions_table
 from pairloom.curation.dataset.schemas import LEDGER, REGION, SAMPLES, conformed
 from pairloom.curation.dataset.shards import write_shard
+from pairloom.curation.dataset.sharing import Shard, shared_shard
 
 # `home` tells `compact` which shard a dropped pair belongs with.
 _STORED_LEDGER = [*LEDGER.names, "home"]
@@ -53,17 +54,18 @@ class PartTables(NamedTuple):
         embeddings = self.embeddings.filter(samples) if self.embeddings else None
         return self._replace(samples=self.samples.filter(samples), embeddings=embeddings)
 
-    def stored(self, store: Store, segments: Sequence[str], shard: tuple[Blob, pa.ChunkedArray] | None = None) -> Part:
-        """`shard` is a tar that holds these samples already, with where each starts in it."""
-        tables, samples, tar = {"ledger": self.ledger.select(_STORED_LEDGER)}, self.samples, None
+    def stored(self, store: Store, segments: Sequence[str], paths: SourcePaths, earlier: Part | None = None) -> Part:
+        """Shares the tar of the `earlier` part if that is still true."""
+        tables, samples, shard = {"ledger": self.ledger.select(_STORED_LEDGER)}, self.samples, None
         if samples:
-            tar, offsets = shard or write_shard(store, samples)
-            addressed = with_columns(samples, shard=pa.repeat(tar.path, len(samples)), offset=offsets)
-            tables["samples"] = conformed(addressed, SAMPLES)
             if self.embeddings:
                 tables["embeddings"] = self.embeddings
             if "regions" in samples.column_names:
                 tables["regions"] = regions_table(samples)
+            shard = earlier and shared_shard(store, earlier, samples, tables.get("regions"))
+            shard = shard or Shard(*write_shard(store, samples, paths))
+            addressed = with_columns(samples, shard=pa.repeat(shard.tar.path, len(samples)), offset=shard.offsets)
+            tables["samples"] = conformed(addressed, SAMPLES)
         texts = samples["texts"].combine_chunks()
         captioned = texts.value_parent_indices().filter(pc.not_equal(texts.flatten().field("kind"), "ocr"))
         return Part(
@@ -71,7 +73,9 @@ class PartTables(NamedTuple):
             pair_count=len(self.ledger),
             sample_count=len(samples),
             captioned_count=len(captioned.unique()),
-            shard=tar,
+            shard=shard and shard.tar,
+            shard_format=SHARD_FORMAT,
+            waiting_texts=shard.waiting_texts if shard else 0,
             **{name: store.put_table(f"tables/{name}", table) for name, table in tables.items()},
         )
 

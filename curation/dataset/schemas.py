@@ -23,6 +23,9 @@ IMAGE_FACTS = pa.schema(
     ]
 )
 
+# Set only in rows that were restored from a ledger. A merged copy goes under its survivor's key, and `copy` is its own.
+_RESTORED = [("copy", _STRING), ("earlier", _STRING)]
+
 # Staged: one row for each input image. A row with a `url` has no image facts until it is fetched.
 RECORDS = pa.schema(
     [
@@ -35,6 +38,7 @@ RECORDS = pa.schema(
         ("page_lang", _STRING),
         ("captions", pa.list_(pa.struct(dict.fromkeys(Caption._fields, _STRING)))),
         *IMAGE_FACTS,
+        *_RESTORED,
     ]
 )
 
@@ -62,8 +66,6 @@ LEDGER = pa.schema(
     ]
 )
 
-# Staged: the ledger values of a merged copy whose own pixels are gone. Its `key` is its survivor's until the end.
-COPY = pa.struct([("key", _STRING), ("reason", _STRING), ("detail", _STRING)])
 
 # Staged: the ledger before its verdicts are final, with what later stages need. `--regions` adds `regions`.
 PAIRS = pa.schema(
@@ -76,7 +78,7 @@ PAIRS = pa.schema(
         ("length", pa.int64()),
         ("home", _STRING),
         ("text_index", pa.int32()),
-        ("copy", COPY),
+        *_RESTORED,
     ]
 )
 

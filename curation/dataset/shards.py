@@ -14,49 +14,34 @@ from pairloom.curation.core.store import Store
 from pairloom.curation.core.tables import runs
 from pairloom.curation.core.uploads import Upload
 from pairloom.curation.dataset.packs import jpeg_column
+from pairloom.curation.dataset.paths import SourcePaths
 
-_BLOCK = tarfile.BLOCKSIZE
+BLOCK = tarfile.BLOCKSIZE
 # Large reads take few requests, while small pieces of tar stay in the processor's cache.
-_READ_BYTES, _BUILT_BYTES = 16 << 20, 4 << 20
-_ENTRY_OVERHEAD = 5 * _BLOCK
-_SIZE_DIGITS, _CHECKSUM_DIGITS = slice(124, 135), slice(148, 154)
-_SUFFIX = slice(NAME_LENGTH, NAME_LENGTH + 8)
-_PADDINGS = pa.array([bytes(length) for length in range(_BLOCK)])
+READ_BYTES, _BUILT_BYTES = 16 << 20, 4 << 20
+_ENTRY_OVERHEAD = 5 * BLOCK
+SIZE_DIGITS, _CHECKSUM_DIGITS = slice(124, 135), slice(148, 154)
+_DRAW_DIGITS = 8
+_PADDINGS = pa.array([bytes(length) for length in range(BLOCK)])
 
 
-def write_shard(store: Store, samples: pa.Table) -> tuple[Blob, pa.Array]:
+def write_shard(store: Store, samples: pa.Table, paths: SourcePaths) -> tuple[Blob, pa.Array]:
     """Copies the images from where `pack`, `offset` and `length` say. Gives the tar, and where each starts in it."""
     offsets = []
     with Upload(store, read_soon=False) as upload:
-        for read in _batches(samples, 0, _READ_BYTES):
+        for read in batches_of(samples, 0, READ_BYTES):
             with_pixels = read.append_column("jpeg", jpeg_column(store, read))
-            for table in _batches(with_pixels, _ENTRY_OVERHEAD, _BUILT_BYTES):
+            for table in batches_of(with_pixels, _ENTRY_OVERHEAD, _BUILT_BYTES):
                 batch = table.combine_chunks().to_batches()[0]
-                contents = {"jpg": batch["jpeg"], "txt": _caption(batch["texts"]), "json": as_json(batch)}
+                contents = {"jpg": batch["jpeg"], "txt": _caption(batch), "json": as_json(batch, paths)}
                 sizes = pc.binary_length(entries := members(batch["sample"], contents)).to_numpy().astype(np.int64)
-                offsets.append(upload.size + sizes.cumsum() - sizes + _BLOCK)
-                upload.write(_bytes_of(entries))
-        upload.write(bytes(2 * _BLOCK))
+                offsets.append(upload.size + sizes.cumsum() - sizes + BLOCK)
+                upload.write(bytes_of(entries))
+        upload.write(bytes(2 * BLOCK))
         return upload.commit_by_content("shards", ".tar"), pa.array(np.concatenate(offsets))
 
 
-def holds_images(store: Store, shard: str, samples: pa.Table) -> bool:
-    """Whether the tar's JPEGs are just these, under their keys and where `offset` and `length` say."""
-    found, starts = [np.empty((0, _BLOCK), np.uint8)], [np.empty(0, np.int64)]
-    with store.fs.open(store.path(shard)) as file:
-        while content := file.read(_READ_BYTES):
-            blocks = np.frombuffer(content, np.uint8).reshape(-1, _BLOCK)
-            rows = np.flatnonzero(blocks[:, _SUFFIX].view("S8")[:, 0] == b".jpg")
-            found.append(blocks[rows])
-            starts.append(file.tell() - len(content) + (rows + 1) * _BLOCK)
-    samples = samples.sort_by("offset")
-    expected = _bytes_of(_headers(samples["sample"].combine_chunks(), "jpg", samples["length"].to_numpy()))
-    return np.array_equal(np.concatenate(starts), samples["offset"]) and np.concatenate(found).tobytes() == bytes(
-        expected
-    )
-
-
-def _batches(samples: pa.Table, overhead: int, size: int) -> Iterator[pa.Table]:
+def batches_of(samples: pa.Table, overhead: int, size: int) -> Iterator[pa.Table]:
     numbers = (samples["length"].to_numpy() + overhead).cumsum() // size
     return (samples.slice(rows.start, len(rows)) for rows in runs(pa.chunked_array([numbers])))
 
@@ -66,20 +51,25 @@ def members(keys: pa.Array, contents: Mapping[str, pa.Array]) -> pa.Array:
     pieces = []
     for suffix, content in contents.items():
         sizes = pc.binary_length(content).to_numpy()
-        pieces += [_headers(keys, suffix, sizes), content.cast(pa.binary()), _PADDINGS.take(-sizes % _BLOCK)]
+        pieces += [headers_of(keys, suffix, sizes), content.cast(pa.binary()), _PADDINGS.take(-sizes % BLOCK)]
     return pc.binary_join_element_wise(*pieces, b"")
 
 
-def as_json(samples: pa.RecordBatch) -> pa.Array:
+def as_json(samples: pa.RecordBatch, paths: SourcePaths) -> pa.Array:
     """Without scores, so that embedding a dataset later changes no tar."""
     texts, lengths = samples["texts"].flatten(), pc.list_value_length(samples["texts"]).to_numpy()
     objects = _objects({name: _literals(texts.field(name)) for name in ("text", "lang", "kind")})
     listed = pc.binary_join(pa.ListArray.from_arrays(np.r_[0, lengths.cumsum()], objects), ",")
-    extras = pa.array([extra and to_json(json.loads(extra)) for extra in samples["extra"].to_pylist()], pa.string())
+    extras = pa.array(
+        [extra and to_json(json.loads(paths.without_folders(extra))) for extra in samples["extra"].to_pylist()],
+        pa.string(),
+    )
     fields = {
         "key": _literals(samples["sample"]),
         "texts": pc.binary_join_element_wise("[", listed, "]", ""),
-        **{name: _literals(samples[name]) for name in ("source", "origin", "width", "height", "id")},
+        **{name: _literals(paths.short_column(samples[name])) for name in ("source", "origin")},
+        **{name: _literals(samples[name]) for name in ("width", "height")},
+        "id": _literals(paths.without_folders_in(samples["id"])),
         "extra": extras.fill_null("{}"),
     }
     if "regions" in samples.column_names:
@@ -87,9 +77,15 @@ def as_json(samples: pa.RecordBatch) -> pa.Array:
     return _objects(fields)
 
 
-def _caption(texts: pa.ListArray) -> pa.Array:
-    first = pc.list_slice(texts, 0, 1, return_fixed_size_list=True).values
-    return pc.if_else(pc.not_equal(first.field("kind"), "ocr"), first.field("text"), "").fill_null("")
+def _caption(samples: pa.RecordBatch) -> pa.Array:
+    """One of each sample's captions, drawn by its key, so that the shards have the dataset's mix of languages."""
+    lists = samples["texts"]
+    is_caption = pc.not_equal(lists.flatten().field("kind"), "ocr")
+    counts = np.bincount(lists.value_parent_indices().filter(is_caption), minlength=len(samples))
+    digits = pc.utf8_slice_codeunits(samples["sample"], 0, _DRAW_DIGITS)
+    draws = pc.binary_join_element_wise("0x", digits, "").cast(pa.int64()).to_numpy()
+    chosen = pa.array(counts.cumsum() - counts + draws % np.maximum(counts, 1), mask=counts == 0)
+    return lists.flatten().field("text").filter(is_caption).take(chosen).fill_null("")
 
 
 def _objects(fields: Mapping[str, pa.Array]) -> pa.Array:
@@ -107,16 +103,16 @@ def _literals(values: pa.Array) -> pa.Array:
     return pc.replace_with_mask(literals, needs_escapes, escaped) if len(escaped) else literals
 
 
-def _headers(keys: pa.Array, suffix: str, sizes: np.ndarray) -> pa.Array:
+def headers_of(keys: pa.Array, suffix: str, sizes: np.ndarray) -> pa.Array:
     template = np.frombuffer(tarfile.TarInfo(f"{'0' * NAME_LENGTH}.{suffix}").tobuf(tarfile.USTAR_FORMAT), np.uint8)
     headers = np.tile(template, (len(keys), 1))
-    headers[:, :NAME_LENGTH] = np.frombuffer(_bytes_of(keys), np.uint8).reshape(-1, NAME_LENGTH)
-    headers[:, _SIZE_DIGITS] = _octal(sizes, _SIZE_DIGITS)
+    headers[:, :NAME_LENGTH] = np.frombuffer(bytes_of(keys), np.uint8).reshape(-1, NAME_LENGTH)
+    headers[:, SIZE_DIGITS] = _octal(sizes, SIZE_DIGITS)
     checksums = np.full(len(keys), int(template[_CHECKSUM_DIGITS].tobytes(), 8))
-    for changed in (slice(NAME_LENGTH), _SIZE_DIGITS):
+    for changed in (slice(NAME_LENGTH), SIZE_DIGITS):
         checksums += headers[:, changed].sum(axis=1, dtype=np.int64) - int(template[changed].sum())
     headers[:, _CHECKSUM_DIGITS] = _octal(checksums, _CHECKSUM_DIGITS)
-    starts = np.arange(len(keys) + 1, dtype=np.int32) * _BLOCK
+    starts = np.arange(len(keys) + 1, dtype=np.int32) * BLOCK
     return pa.Array.from_buffers(pa.binary(), len(keys), [None, pa.py_buffer(starts), pa.py_buffer(headers)])
 
 
@@ -124,7 +120,7 @@ def _octal(numbers: np.ndarray, place: slice) -> np.ndarray:
     return (numbers[:, None] >> 3 * np.arange(place.stop - place.start)[::-1] & 7) + ord("0")
 
 
-def _bytes_of(values: pa.Array) -> memoryview:
+def bytes_of(values: pa.Array) -> memoryview:
     """All values, end to end."""
     _, starts, content = values.buffers()
     bounds = np.frombuffer(starts, np.int32)

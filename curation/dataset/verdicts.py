@@ -8,12 +8,18 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pairloom.curation.core.tables import run_numbers, with_columns
+from pairloom.curation.dataset.restored import as_first_judged
 from pairloom.curation.dataset.schemas import TEXT
 
 
 def is_live(pairs: pa.Table) -> pa.ChunkedArray:
     """A pair has no verdict until it is turned away or published."""
     return pc.is_null(pairs["verdict"])
+
+
+def has_reached(pairs: pa.Table, *reasons: str) -> pa.ChunkedArray:
+    """Live pairs, and restored ones that keep one of these reasons. A share of the dataset is a share of both."""
+    return pc.or_(is_live(pairs), pc.is_in(pairs["reason"], pa.array(reasons)))
 
 
 def turned_away(pairs: pa.Table, mask: pa.Array, reason: str | pa.ChunkedArray, verdict: str = "dropped") -> pa.Table:
@@ -70,6 +76,7 @@ def settle(pairs: pa.Table) -> Settled:
         text_issue=pc.if_else(over_cap, "over_text_cap", pairs["text_issue"]),
     )
     published = pairs.take(survivors)
+    settled = as_first_judged(settled)
     texts = _texts(pairs.select(TEXT.names).take(taken), sample_of[taken], published)
     return Settled(settled.sort_by("position"), published.append_column("texts", texts))
 

@@ -12,7 +12,7 @@ from pairloom.curation.core.store import Store
 from pairloom.curation.core.tables import vector_matrix
 from pairloom.curation.dataset.manifest import Part
 from pairloom.curation.dataset.reader import Dataset
-from pairloom.curation.dataset.shards import holds_images
+from pairloom.curation.dataset.shard_checks import holds_images, stale_texts
 
 _THREADS = 4
 
@@ -26,7 +26,7 @@ def problems(dataset: Dataset) -> list[str]:
         for in_part in pool.map(lambda part: _problems_in(store, part), manifest.parts):
             found += in_part
             bar.update()
-    read = sum(split.pairs for source in manifest.sources for split in source.splits)
+    read = sum(source.pair_count for source in manifest.sources)
     recorded = sum(part.pair_count for part in manifest.parts)
     if read != recorded:
         found.append(f"the sources held {read:,} pairs but the ledger has {recorded:,} rows")
@@ -48,7 +48,7 @@ def _disagreements(store: Store, part: Part) -> Iterator[str]:
     ledger = store.read_table(part.ledger.path, ["sample"])
     if len(ledger) != part.pair_count:
         yield f"{part.ledger.path} has {len(ledger):,} rows, not {part.pair_count:,}"
-    samples = store.read_table(part.samples.path, ["sample", "offset", "length"]) if part.samples else None
+    samples = store.read_table(part.samples.path, ["sample", "offset", "length", "texts"]) if part.samples else None
     keys = samples["sample"].to_pylist() if samples else []
     if len(keys) != part.sample_count or set(keys) != set(pc.drop_null(ledger["sample"]).to_pylist()):
         yield f"{part.ledger.path} and its samples table name different samples"
@@ -63,3 +63,8 @@ def _disagreements(store: Store, part: Part) -> Iterator[str]:
             yield f"{part.regions.path} holds a box that is empty or leaves its image"
     if part.shard and not (samples and holds_images(store, part.shard.path, samples)):
         yield f"{part.shard.path} does not hold the images that its samples table lists"
+    elif part.shard and (stale := stale_texts(store, part.shard.path, samples)):
+        yield (
+            f"{part.shard.path} holds texts that this version has dropped, in {stale:,} of its samples; "
+            "`pairloom compact` publishes a version without them"
+        )

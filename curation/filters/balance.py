@@ -10,7 +10,7 @@ import ahocorasick
 import numpy as np
 import pyarrow as pa
 
-from pairloom.curation.dataset.verdicts import is_live, turned_away
+from pairloom.curation.dataset.verdicts import has_reached, is_live, turned_away
 from pairloom.curation.text.words import UNSPACED
 
 _PUNCTUATION = re.compile(r"[\s!-/:-@\[-`{-~\u00a1\u00ab\u00bb\u00bf\u0964\u2000-\u206f\u3000-\u3004\uff01-\uff0f]+")
@@ -39,7 +39,7 @@ def _spaced(text: str) -> str:
 
 
 def concept_counts(pairs: pa.Table, concepts: Concepts) -> pa.Table:
-    live = pairs.filter(is_live(pairs))
+    live = pairs.filter(has_reached(pairs, "common_concept"))
     texts = zip(live["lang"].to_pylist(), live["text"].to_pylist(), strict=True)
     counts = Counter((lang, concept) for lang, text in texts if text for concept in concepts.named_in(text))
     schema = pa.schema([("lang", pa.string()), ("concept", pa.string()), ("count", pa.int64())])

@@ -15,11 +15,14 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from PIL import Image
 
 from pairloom.curation.core.errors import PairloomError, UsageError
 from pairloom.curation.core.store import Store
 from pairloom.curation.dataset.packs import read_jpegs
+from pairloom.curation.dataset.reader import open_dataset
+from pairloom.curation.dataset.restored import with_published_pixels
 from pairloom.curation.dataset.verdicts import is_live, turned_away
 
 
@@ -69,12 +72,15 @@ def _load(name: str, checksum: str) -> Callable[[Pair], object]:
 
 def apply_function(store: Store, pairs: pa.Table, name: str) -> pa.Table:
     keep, refused = _load(name, code_digest(name)), np.zeros(len(pairs), bool)
-    live = np.flatnonzero(is_live(pairs))
+    # A restored pair whose image is not published has no pixels, and stays out whatever the answer.
+    is_restored = pc.and_(is_live(pairs), pairs["pack"].is_null())
+    images = with_published_pixels(pairs, _published(store, pairs["key"])) if pc.any(is_restored).as_py() else pairs
+    live = np.flatnonzero(is_live(images))
     columns = ["origin", "text", "lang", "width", "height", "id", "extra"]
     for index, row in zip(live, pairs.select(columns).take(live).to_pylist(), strict=True):
         row["extra"] = json.loads(row["extra"] or "{}")
         try:
-            answer = keep(Pair(**row, _read=partial(read_jpegs, store, pairs.slice(index, 1))))
+            answer = keep(Pair(**row, _read=partial(read_jpegs, store, images.slice(index, 1))))
             # A forgotten `return` would otherwise drop everything.
             if not isinstance(answer, bool | np.bool_):
                 raise TypeError(f"it returned {answer!r}, not True or False")
@@ -83,3 +89,9 @@ def apply_function(store: Store, pairs: pa.Table, name: str) -> pa.Table:
             raise PairloomError(f"filter.function failed on {source}: {type(error).__name__}: {error}") from error
         refused[index] = not answer
     return turned_away(pairs, pa.array(refused), "user_filter")
+
+
+def _published(store: Store, keys: pa.ChunkedArray) -> pa.Table:
+    parts = [part.samples for part in open_dataset(store.url()).manifest.parts if part.samples]
+    tables = (store.read_table(blob.path, ["sample", "shard", "offset", "length"]) for blob in parts)
+    return pa.concat_tables(table.filter(pc.is_in(table["sample"], keys.combine_chunks())) for table in tables)

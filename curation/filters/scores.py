@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pairloom.curation.dataset.verdicts import is_live, turned_away
+from pairloom.curation.dataset.verdicts import has_reached, turned_away
 
 # Scores are counted in steps of this size, so the counts stay small however many pairs there are.
 _STEP = 1e-5
@@ -18,7 +18,7 @@ def _steps(scores: pa.ChunkedArray) -> pa.ChunkedArray:
 
 
 def score_counts(pairs: pa.Table) -> pa.Table:
-    scored = pairs.filter(is_live(pairs))
+    scored = pairs.filter(has_reached(pairs, "low_score", "semantic_duplicate", "no_concept", "common_concept"))
     table = pa.table({"lang": scored["lang"], "step": _steps(scored["score"])}).drop_null()
     return table.group_by(["lang", "step"], use_threads=False).aggregate([([], "count_all")])
 

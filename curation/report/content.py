@@ -1,29 +1,17 @@
 """A version's report as JSON."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
+import pyarrow as pa
 import pyarrow.compute as pc
 
-from pairloom.curation.core.errors import PairloomError
 from pairloom.curation.core.store import Store
 from pairloom.curation.dataset.manifest import Content, Manifest
-from pairloom.curation.report.reasons import MEANINGS
 from pairloom.curation.report.summary import MAX_GROUPS, VERDICTS, Summary, largest_first
 
 FORMAT = 1
 MAX_LISTED = 50
-
-
-def check_not_empty(counts: dict[str, Any]) -> None:
-    if counts.get("samples"):
-        return
-    losses = [
-        f"{sum(verdicts.values()):,} {next(iter(verdicts))} as {reason}"
-        + (f" ({MEANINGS[reason]})" if reason in MEANINGS else "")
-        for reason, verdicts in largest_first(counts.get("reasons", {})).items()
-    ]
-    raise PairloomError(f"nothing was published, because no sample is left: {'; '.join(losses) or 'there are no rows'}")
 
 
 def report_of(store: Store, content: Content, summary: Summary, previous: Manifest | None) -> dict[str, Any]:
@@ -67,6 +55,19 @@ def report_of(store: Store, content: Content, summary: Summary, previous: Manife
     }
 
 
+def same_doubts(store: Store, matches: Sequence[str], others: Sequence[str]) -> bool:
+    """Whether two versions' MATCHES tables leave the same pairs in doubt. Their other rows show in the ledger."""
+    first, second = (
+        {(row["key"], row["other"]) for path in set(own) - set(rest) for row in _doubts(store, path).to_pylist()}
+        for own, rest in ((matches, others), (others, matches))
+    )
+    return first == second
+
+
+def _doubts(store: Store, path: str) -> pa.Table:
+    return store.read_table(path).filter(pc.field("verdict") == "doubtful")
+
+
 def _funnel(verdicts: dict[str, int]) -> dict[str, int]:
     return {verdict: verdicts.get(verdict, 0) for verdict in VERDICTS}
 
@@ -79,7 +80,7 @@ def _doubtful(store: Store, matches: Iterable[str]) -> dict[str, Any]:
     count = 0
     shown: list[dict[str, Any]] = []
     for path in matches:
-        doubtful = store.read_table(path).filter(pc.field("verdict") == "doubtful")
+        doubtful = _doubts(store, path)
         count += len(doubtful)
         shown += doubtful.slice(0, MAX_GROUPS - len(shown)).to_pylist()
     return {"pairs": count, "shown": shown}

@@ -22,7 +22,7 @@ def headline(report: dict[str, Any]) -> str:
     if since := (changes := report["changes"])["since"]:
         added, removed = changes["samples_added"], changes["samples_removed"]
         lines.append(f"Since version {since}: {counted(added, 'sample')} added, {removed:,} removed.")
-    return "\n".join(lines)
+    return "\n".join([*lines, *report.get("notes", ())])
 
 
 def reasons_table(report: dict[str, Any]) -> str:

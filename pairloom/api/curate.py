@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from pairloom.curation.core.config import flattened, read_config
@@ -32,6 +33,9 @@ def curate(
     regions: bool = False,
     ocr: bool = False,
     exclude: Location | Sequence[Location] = (),
+    move_sources: Mapping[Location, Location] | None = None,
+    remove_sources: Location | Sequence[Location] = (),
+    allow_loss: bool = False,
     runner: str = LOCAL,
     scheduler: str | None = None,
     workers: int | None = None,
@@ -41,8 +45,11 @@ def curate(
 
     `settings`, nested or dotted, wins over the YAML file `config`, that over `presets`, and all of them over the
     previous version's settings. `scheduler` is the address of a Dask cluster, for `runner="dask"`.
+    `move_sources` says where earlier sources are now. `allow_loss` lets samples go whose images are gone or spoiled.
     """
     request, store = _request(sources, exclude, presets, config, settings, embed, regions, ocr), Store(out)
+    moved = {os.fspath(old): os.fspath(new) for old, new in (move_sources or {}).items()}
+    request = replace(request, moved=moved, removed=list(map(masked, listed(remove_sources))), allow_loss=allow_loss)
     if not request.sources and not versions(store):
         raise UsageError(f"name at least one source: {store.url()} is not a dataset yet")
     _check_out(store, request)

@@ -27,6 +27,11 @@ def add_commands(commands: Any) -> None:
     curating.add_argument(
         "--exclude", metavar="EVAL_SOURCE", action="append", default=[], help="keep its images out; may repeat"
     )
+    about = "an earlier source, or a folder of them, is now at NEW; may repeat"
+    curating.add_argument("--move-source", nargs=2, metavar=("OLD", "NEW"), action="append", default=[], help=about)
+    about = "drop the rows of an earlier source, or of a folder of them; may repeat"
+    curating.add_argument("--remove-source", metavar="SOURCE", action="append", default=[], help=about)
+    curating.add_argument("--allow-loss", action="store_true", help="let samples go whose images are gone or spoiled")
     curating.add_argument(
         "--runner", default="local", metavar="NAME", help="local (the default), dask or a Beam runner"
     )
@@ -36,6 +41,7 @@ def add_commands(commands: Any) -> None:
         "--beam-option", metavar="NAME=VALUE", action="append", default=[], help="an option for that runner"
     )
     add_version(add_dataset(add_command(commands, "report", report, json=True)))
+    add_version(add_dataset(add_command(commands, "sources", sources, json=True)))
     add_version(add_dataset(add_command(commands, "verify", verify, json=True)))
     add_version(add_dataset(add_command(commands, "shards", shards, json=True)))
 
@@ -51,6 +57,8 @@ def curate(arguments: Namespace) -> None:
         show(estimate, text.estimate_text(estimate), arguments.json)
         return
     options |= {"exclude": arguments.exclude, "runner": arguments.runner, "scheduler": arguments.scheduler}
+    options |= {"move_sources": dict(arguments.move_source), "remove_sources": arguments.remove_source}
+    options |= {"allow_loss": arguments.allow_loss}
     beam_options = [f"--{option}" for option in arguments.beam_option]
     dataset = pairloom.curate(arguments.sources, arguments.out, beam_options=beam_options, **options)
     content = dataset.report()
@@ -63,6 +71,16 @@ def report(arguments: Namespace) -> None:
     dataset = pairloom.open_dataset(arguments.dataset, arguments.version)
     content = dataset.report()
     show(content, f"{text.full_text(content)}\n\nReport: {dataset.report_page}", arguments.json)
+
+
+def sources(arguments: Namespace) -> None:
+    """List a dataset's sources, and say which are no longer there."""
+    found = pairloom.list_sources(arguments.dataset, arguments.version)
+    marks = {"excluded": "  (excluded)", "vanished": "  (no longer there)"}
+    lines = (
+        f"{at['pairs']:>12,}  {at['location']}" + "".join(marks[name] * at[name] for name in marks) for at in found
+    )
+    show(found, "\n".join([f"{'pairs':>12}  source", *lines]), arguments.json)
 
 
 def verify(arguments: Namespace) -> None:

@@ -13,7 +13,9 @@ import pyarrow.compute as pc
 from pairloom.curation.core.store import Store
 from pairloom.curation.dataset.manifest import Manifest, Part
 from pairloom.curation.dataset.parts import PartTables
+from pairloom.curation.dataset.paths import SourcePaths
 from pairloom.curation.dataset.reader import open_dataset
+from pairloom.curation.report.notes import notes_of
 from pairloom.pipelines.engine.engine import Engine, Runner
 from pairloom.pipelines.engine.steps import advance
 from pairloom.pipelines.jobs.versioning import Attempt, Published, publish_next
@@ -41,7 +43,10 @@ def _compacted(previous: Manifest, shard_samples: int | None, engine: Engine) ->
         {segment: holders[segment] for segment in segments}
         for segments in even_groups(sizes, math.ceil(total / target))
     ]
-    parts = [Part(**at) for at in engine.run("Compacting", tasks, partial(_write, store), total=total, unit="samples")]
+    parts = [
+        Part(**at)
+        for at in engine.run("Compacting", tasks, partial(_write, store, previous.paths), total=total, unit="samples")
+    ]
     settings = previous.settings | {_SIZE: shard_samples or previous.settings[_SIZE]}
     if (parts, settings) == (previous.parts, previous.settings):
         return previous
@@ -55,7 +60,8 @@ def _compacted(previous: Manifest, shard_samples: int | None, engine: Engine) ->
         | dict.fromkeys(("pairs", "samples_added", "samples_removed"), 0),
     }
     changed = {"version": version, "created": created, "parts": parts, "settings": settings, "first_identity": None}
-    return restate_report(store, previous.model_copy(update=changed), report)
+    compacted = previous.model_copy(update=changed)
+    return restate_report(store, compacted, report | notes_of(compacted, None, ()))
 
 
 def even_groups(sizes: Mapping[str, int], count: int) -> list[list[str]]:
@@ -78,13 +84,13 @@ def _count(store: Store, part: Part) -> dict[str, int]:
     return dict.fromkeys(part.segments, 0) | {row["values"]: row["counts"] for row in counts}
 
 
-def _write(store: Store, holders: Mapping[str, Part]) -> dict[str, Any]:
+def _write(store: Store, paths: SourcePaths, holders: Mapping[str, Part]) -> dict[str, Any]:
     pieces: dict[str, PartTables] = {}
     for part in {part.ledger.path: part for part in holders.values()}.values():
         tables = PartTables.read(store, part)
         for segment in holders.keys() & set(part.segments):
             own = tables.keeping(pc.equal(tables.samples["home"], segment))
             pieces[segment] = own._replace(ledger=own.ledger.filter(pc.equal(own.ledger["home"], segment)))
-    part = PartTables.joined([pieces[segment] for segment in holders]).stored(store, list(holders))
+    part = PartTables.joined([pieces[segment] for segment in holders]).stored(store, list(holders), paths)
     advance(part.sample_count)
     return part.model_dump()

@@ -6,23 +6,25 @@ from functools import partial
 from typing import NamedTuple
 
 from pairloom.curation.core.errors import PairloomError
+from pairloom.curation.core.progress import say
 from pairloom.curation.core.store import Store
 from pairloom.curation.dataset.manifest import Content, Manifest, Source
+from pairloom.curation.dataset.paths import SourcePaths
 from pairloom.curation.filters.blocklists import Blocklists
 from pairloom.curation.filters.settings import FilterSettings
-from pairloom.curation.report.content import check_not_empty, report_of
+from pairloom.curation.report.content import report_of, same_doubts
+from pairloom.curation.report.losses import check_losses, check_not_empty
+from pairloom.curation.report.notes import notes_of
 from pairloom.curation.report.summary import combined
-from pairloom.curation.sources.settings import SourceSettings
 from pairloom.pipelines.engine.engine import Engine, Runner
 from pairloom.pipelines.jobs.preparation import Prepared
 from pairloom.pipelines.jobs.request import Request, remembered
+from pairloom.pipelines.jobs.source_changes import vanished_sources
 from pairloom.pipelines.jobs.versioning import Attempt, Published, publish_next
 from pairloom.pipelines.stages.clean import clean
 from pairloom.pipelines.stages.context import JobContext
 from pairloom.pipelines.stages.embed import embed
 from pairloom.pipelines.stages.exact_duplicates import find_images
-from pairloom.pipelines.stages.fetch import fetch
-from pairloom.pipelines.stages.ingest import ingest
 from pairloom.pipelines.stages.judge.balance import balance
 from pairloom.pipelines.stages.judge.content import filter_content
 from pairloom.pipelines.stages.judge.prune import prune
@@ -32,7 +34,9 @@ from pairloom.pipelines.stages.near_duplicates.matches import find_matches
 from pairloom.pipelines.stages.publish import publish_parts
 from pairloom.pipelines.stages.regions import find_regions
 from pairloom.pipelines.stages.report import store_report
+from pairloom.pipelines.stages.restore import restore_embeddings
 from pairloom.pipelines.stages.segments import Segment
+from pairloom.pipelines.stages.sources import SourceStage
 from pairloom.pipelines.stages.takedown.keep_out import keep_out
 
 # An evaluation image counts whatever its size or text.
@@ -56,9 +60,10 @@ def run_curation(store: Store, request: Request, runner: Runner) -> Published:
 
 def stage_version(engine: Engine, prepared: Prepared) -> StagedVersion:
     job, previous, reference, detector = prepared.job, prepared.previous, prepared.reference, prepared.detector
-    sources = ingest(engine, job, prepared.sources, job.settings.source, previous.sources if previous else [])
-    excluded = ingest(engine, job, prepared.excluded, SourceSettings(), previous.excluded if previous else [])
-    splits = fetch(engine, job, [split for source in sources for split in source.splits], prepared.blocklists)
+    reader = SourceStage(engine, job, previous, prepared.sources)
+    sources = reader.read(rules_changed=prepared.rules_changed)
+    excluded = reader.read_excluded(prepared.excluded)
+    sources, splits = reader.fetch(sources, prepared.blocklists, allow_loss=prepared.allow_loss)
     job = keep_out(engine, job, splits, previous)
     total = sum(split.pairs for split in splits)
 
@@ -68,6 +73,8 @@ def stage_version(engine: Engine, prepared: Prepared) -> StagedVersion:
     matches, dedup = find_matches(engine, job, distinct_images, evaluation, previous)
     segments = merge(engine, job, cleaned, previous, matches, total)
 
+    if reference and previous and previous.reference == reference:
+        restore_embeddings(engine, job, previous, reference)
     segments = embed(engine, job, segments, reference) if reference else segments
     segments = filter_content(engine, job, segments, reference, prepared.classifier)
     segments = filter_by_score(engine, job, segments)
@@ -76,7 +83,8 @@ def stage_version(engine: Engine, prepared: Prepared) -> StagedVersion:
     # Last, because it is the dearest stage and no verdict depends on it.
     segments = find_regions(engine, job, segments, detector, prepared.categories) if detector else segments
 
-    parts, summaries = publish_parts(engine, job, segments, reference, previous)
+    paths = SourcePaths(source.location for source in sources)
+    parts, summaries = publish_parts(engine, job, segments, reference, previous, paths)
     if (written := sum(part.pair_count for part in parts)) != total:
         raise PairloomError(f"{total:,} pairs were read but {written:,} reached the ledger; nothing was published")
     content = Content(
@@ -94,8 +102,7 @@ def stage_version(engine: Engine, prepared: Prepared) -> StagedVersion:
 
 def _evaluation_images(engine: Engine, job: JobContext, source: Source) -> list[Segment]:
     job = replace(job, settings=job.settings.model_copy(update={"filter": _NO_FILTERS}))
-    nothing_blocked = Blocklists.read(_NO_FILTERS)
-    splits = fetch(engine, job, source.splits, nothing_blocked)
+    splits, nothing_blocked = source.splits, Blocklists.read(_NO_FILTERS)
     cleaned = clean(engine, keep_out(engine, job, splits, None), splits, nothing_blocked)
     images = find_images(engine, job, cleaned, None, sum(split.pairs for split in source.splits))
     if not images:
@@ -105,11 +112,19 @@ def _evaluation_images(engine: Engine, job: JobContext, source: Source) -> list[
 
 def _next_version(prepared: Prepared, engine: Engine) -> Manifest:
     store, previous, (content, summaries) = engine.store, prepared.previous, stage_version(engine, prepared)
-    if previous and content.same_as(previous):
+    unread = [at for wanted in (prepared.sources, prepared.excluded) for at in wanted.kept if at not in wanted.named]
+    notes = notes_of(content, previous, vanished_sources(unread))
+    earlier = store.read_json(previous.report.path) if previous else None
+    if previous and earlier and content.same_as(previous) and same_doubts(store, content.matches, previous.matches):
+        for line in notes["notes"]:
+            if content.paths.short_inside(line) not in earlier.get("notes", ()):
+                say(line)
         return previous
     summary = combined(map(store.read_json, summaries))
     check_not_empty(summary["counts"])
     version, created = previous.version + 1 if previous else 1, datetime.now(UTC)
     about = {"version": version, "created": created.isoformat(timespec="seconds"), "seconds": engine.seconds}
-    report = store_report(store, about | report_of(store, content, summary, previous), content)
-    return Manifest(**dict(content) | report, version=version, created=created)
+    report = about | report_of(store, content, summary, previous) | notes
+    if earlier and not prepared.allow_loss:
+        check_losses(report, earlier)
+    return Manifest(**dict(content) | store_report(store, report, content), version=version, created=created)

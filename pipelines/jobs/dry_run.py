@@ -12,13 +12,14 @@ from pairloom.curation import sources
 from pairloom.curation.core.errors import PairloomError
 from pairloom.curation.core.store import Store
 from pairloom.curation.report.summary import VERDICTS, combined, largest_first
-from pairloom.curation.sources import reading
 from pairloom.curation.takedown.removals import Takedowns
 from pairloom.pipelines.engine.engine import Engine, Runner
 from pairloom.pipelines.jobs import curate
 from pairloom.pipelines.jobs.preparation import Prepared
 from pairloom.pipelines.jobs.request import Request
 from pairloom.pipelines.stages.context import DryRunSample
+from pairloom.pipelines.stages.ingest import plan
+from pairloom.pipelines.stages.sources import SourceList
 
 TRIAL_ROWS = 500
 _WARM_UP_ROWS = 8
@@ -39,7 +40,8 @@ def _without_warnings_about_sources() -> Iterator[None]:
 def estimate(store: Store, request: Request, workers: int | None) -> dict[str, Any]:
     """For the named sources as if they were alone, under the settings that the dataset at `store` would use."""
     prepared = Prepared.of(store, request)
-    rows = sum(split.rows for at in prepared.sources for split in reading.plan(at, prepared.job.settings.source))
+    rows = sum(split.rows for source in plan(prepared.sources.named) for split in source.splits)
+    named = prepared.sources._replace(kept={})
     with (
         _without_warnings_about_sources(),
         tempfile.TemporaryDirectory() as folder,
@@ -57,7 +59,9 @@ def estimate(store: Store, request: Request, workers: int | None) -> dict[str, A
                 time.monotonic(),
                 scratch.size(),
             )
-            staged = curate.stage_version(engine, replace(prepared, job=job, previous=None, excluded=[]))
+            staged = curate.stage_version(
+                engine, replace(prepared, job=job, previous=None, sources=named, excluded=SourceList({}, {}))
+            )
             read = sum(split.rows for source in staged.content.sources for split in source.splits)
             return staged, read, time.monotonic() - started, scratch.size() - size
 

@@ -6,25 +6,36 @@ from typing import Self
 from pairloom.curation.core.errors import UsageError
 from pairloom.curation.core.store import Store
 from pairloom.curation.dataset.manifest import Manifest, PinnedDetector, Reference, newest_manifest
+from pairloom.curation.dedup.reviews import read_reviews
 from pairloom.curation.filters.balance import Concepts
 from pairloom.curation.filters.blocklists import Blocklists
 from pairloom.curation.filters.custom import code_digest
 from pairloom.curation.models.reference import pin_reference
 from pairloom.curation.regions.preparation import category_names, pin_detector
+from pairloom.curation.settings import CurateSettings
 from pairloom.curation.sources.lists import lines_of
 from pairloom.curation.sources.reading import locate
+from pairloom.curation.sources.settings import SourceSettings
 from pairloom.curation.takedown.removals import Takedowns
-from pairloom.pipelines.jobs.request import Request
+from pairloom.pipelines.jobs.request import Request, remembered
+from pairloom.pipelines.jobs.source_changes import kept_sources, source_list
 from pairloom.pipelines.stages.context import JobContext
 from pairloom.pipelines.stages.judge.content import pin_classifier
+from pairloom.pipelines.stages.sources import SourceList
+
+# No verdict depends on these alone.
+_WITHOUT_VERDICTS = ("embed.", "regions.", "publish.shard_samples")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Prepared:
     job: JobContext
     previous: Manifest | None
-    sources: list[str]
-    excluded: list[str]
+    sources: SourceList
+    excluded: SourceList
+    rules_changed: bool
+    """Whether a pair that the previous version turned away might now be let in."""
+    allow_loss: bool
     blocklists: Blocklists
     concepts: list[str]
     reference: Reference | None
@@ -45,15 +56,28 @@ class Prepared:
                 raise UsageError(f"balance.concepts: {settings.balance.concepts} lists no concept")
         embed, earlier = settings.embed, previous.reference if previous else None
         regions = settings.regions
+        earlier_sources, earlier_excluded = (previous.sources, previous.excluded) if previous else ([], [])
+        locations = [source.location for source in (*earlier_sources, *earlier_excluded)]
+        places = kept_sources(locations, request.moved, request.removed)
         return cls(
             job=job,
             previous=previous,
             blocklists=Blocklists.read(settings.filter),
             concepts=concepts,
-            sources=locate(request.sources),
-            excluded=locate(request.excluded),
+            sources=source_list(earlier_sources, places, locate(request.sources), settings.source),
+            excluded=source_list(earlier_excluded, places, locate(request.excluded), SourceSettings()),
+            rules_changed=bool(previous and _rules_changed(store, settings, previous)),
+            allow_loss=request.allow_loss,
             classifier=pin_classifier(job),
             reference=pin_reference(embed.model, embed.precision, earlier) if embed.enabled else None,
             categories=category_names(regions) if regions.enabled else [],
             detector=pin_detector(regions, previous.detector if previous else None) if regions.enabled else None,
         )
+
+
+def _rules_changed(store: Store, settings: CurateSettings, previous: Manifest) -> bool:
+    changed = (key for key, value in remembered(settings).items() if previous.settings.get(key, value) != value)
+    is_reviewed = any(review.when > previous.created for review in read_reviews(store))
+    return (
+        is_reviewed or bool(settings.filter.function) or not all(key.startswith(_WITHOUT_VERDICTS) for key in changed)
+    )

@@ -31,6 +31,10 @@ class Request:
     excluded: Sequence[str]
     settings: Mapping[str, Any]
     """Only those that the user gave, under dotted keys."""
+    moved: Mapping[str, str] = field(default_factory=dict)
+    """Earlier sources, and where they are now."""
+    removed: Sequence[str] = ()
+    allow_loss: bool = False
     whole_urls: Mapping[str, str] = field(default_factory=dict, repr=False)
     """The sources that were given with a password or signature, by their name without it."""
 

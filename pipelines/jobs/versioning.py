@@ -8,6 +8,7 @@ from pairloom.curation.core.store import Store
 from pairloom.curation.dataset.leases import Lease, epoch, exclusive_lock
 from pairloom.curation.dataset.manifest import Manifest, publish_manifest
 from pairloom.curation.dataset.reader import Dataset
+from pairloom.curation.dataset.repair import broken_staging, give_up
 from pairloom.curation.takedown.removals import Takedowns
 from pairloom.pipelines.engine.engine import Engine, Runner
 from pairloom.pipelines.stages.takedown.sweep import lease_kind, needs_sweep, sweep
@@ -25,7 +26,8 @@ class Attempt(NamedTuple):
 
 
 def publish_next(store: Store, runner: Runner, prepare: Callable[[], Attempt], preload: str) -> Published:
-    """Starts again, from the work that is staged, whenever the dataset has changed under it."""
+    """Starts again, from the work that is staged, whenever the dataset has changed under it or staging is damaged."""
+    repaired: set[str] = set()
     while True:
         seen = epoch(store)
         attempt = prepare()
@@ -39,20 +41,25 @@ def publish_next(store: Store, runner: Runner, prepare: Callable[[], Attempt], p
                 kind = lease_kind(Takedowns.read(store))
                 lease = Lease(store, kind)
             try:
-                if outcome := _published(engine, attempt, seen):
+                if outcome := _published(engine, attempt, seen, repaired):
                     return outcome
             finally:
                 # The trace has the next sweep erase what this job stored without knowing of a takedown.
                 lease.end(leave_trace=lease_kind(Takedowns.read(store)) != kind)
 
 
-def _published(engine: Engine, attempt: Attempt, seen: bytes) -> Published | None:
+def _published(engine: Engine, attempt: Attempt, seen: bytes, repaired: set[str]) -> Published | None:
     store = engine.store
     try:
         manifest = attempt.build(engine)
-    except Exception:
+    except Exception as error:
         if epoch(store) == seen:
-            raise
+            if not (name := broken_staging(store, error)) or name in repaired:
+                raise
+            say(f"{store.url(name)} is damaged or missing; making it again.")
+            give_up(store, name)
+            repaired.add(name)
+            return None
     with exclusive_lock(store):
         if epoch(store) != seen:
             say("A takedown or gc changed the dataset meanwhile; starting again from what is staged.")

@@ -9,7 +9,6 @@ from pairloom.curation.core.blobs import digest
 from pairloom.curation.dataset.manifest import StagedSplit
 from pairloom.curation.dataset.pairs import cleaned_texts, pairs_of
 from pairloom.curation.dataset.privacy import without_private_data
-from pairloom.curation.dataset.restored import with_earlier_verdicts
 from pairloom.curation.dataset.schemas import PAIRS, conformed
 from pairloom.curation.filters.blocklists import Blocklists
 from pairloom.curation.filters.custom import apply_function, code_digest
@@ -45,7 +44,7 @@ def _clean_split(job: JobContext, blocklists: Blocklists, listed: str, split: St
         pairs = pairs_of(
             records, store.read_table(job.table_once("texts", inputs, partial(cleaned_texts, records, settings.text)))
         )
-        pairs = apply_rules(with_earlier_verdicts(erased(pairs, is_erased(pairs))), settings.filter, blocklists)
+        pairs = apply_rules(erased(pairs, is_erased(pairs)), settings.filter, blocklists)
         if settings.filter.function:
             pairs = apply_function(store, pairs, settings.filter.function)
         return conformed(pairs, PAIRS)

@@ -1,6 +1,8 @@
 """What every stage is given, and how it avoids doing anything twice."""
 
+import json
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -20,6 +22,11 @@ class DryRunSample(NamedTuple):
     rows: int
 
 
+class _Marker(NamedTuple):
+    checksum: str
+    result: Any
+
+
 @dataclass(frozen=True)
 class JobContext:
     store: Store
@@ -35,10 +42,14 @@ class JobContext:
     ) -> Any:
         """Computes a JSON value, unless an earlier job did so from the same inputs and settings."""
         name = f"staging/done/{kind}/{digest(RULES_VERSION, inputs)}.json"
-        if self.store.exists(name) and still_valid(result := self.store.read_json(name)):
-            return result
+        marker = None
+        # A marker that is missing or damaged only costs the work.
+        with suppress(FileNotFoundError, ValueError, TypeError):
+            marker = _Marker(**json.loads(self.store.read(name)))
+        if marker and marker.checksum == digest(marker.result) and still_valid(marker.result):
+            return marker.result
         result = compute()
-        self.store.write_json(name, result)
+        self.store.write_json(name, _Marker(digest(result), result)._asdict())
         return result
 
     def table_once(self, kind: str, inputs: Any, compute: Callable[[], pa.Table]) -> str:

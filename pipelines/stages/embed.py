@@ -62,7 +62,8 @@ def _scored(job: JobContext, reference: Reference, segment: Segment, pairs: pa.T
     chosen = zip(*_chosen(job, segment, pairs).to_pydict().values(), strict=True)
     scores = {(sample, number): cosine(images[sample], texts[text]) for sample, number, text in chosen}
     slots = zip(pairs["sample"].to_pylist(), pairs["text_index"].to_pylist(), strict=True)
-    return with_columns(pairs, score=list(map(scores.get, slots)))
+    # A restored pair that stays dropped has its score already.
+    return with_columns(pairs, score=pc.coalesce(pa.array(map(scores.get, slots), pa.float32()), pairs["score"]))
 
 
 def _chosen(job: JobContext, segment: Segment, pairs: pa.Table) -> pa.Table:

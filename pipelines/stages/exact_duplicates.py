@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from pairloom.curation.core.tables import with_columns
 from pairloom.curation.dataset.manifest import Manifest
+from pairloom.curation.dataset.restored import with_published_pixels
 from pairloom.curation.dataset.verdicts import is_live
 from pairloom.curation.dedup.exact import distinct_images, first_copies
 from pairloom.pipelines.engine.engine import Engine
@@ -16,9 +17,7 @@ from pairloom.pipelines.engine.steps import Block, advance, by_hash, by_value
 from pairloom.pipelines.stages.context import JobContext
 from pairloom.pipelines.stages.segments import Segment
 
-_SPLIT_BITS = 32
-
-
+SPLIT_BITS = 32
 COPY_COLUMNS = ["key", "position", "width", "height", "pack", "offset", "length"]
 
 
@@ -46,25 +45,33 @@ def published_inputs(previous: Manifest | None) -> list[ShuffleInput]:
 
 
 def spread_published(job: JobContext, buckets: int, source: ShuffleInput) -> Iterator[Block]:
-    return by_hash(job.store.read_table(source.path, ["sample", "home"]), "sample", buckets, source.tag)
+    return by_hash(
+        job.store.read_table(source.path, ["sample", "home", "shard", "offset", "length"]),
+        "sample",
+        buckets,
+        source.tag,
+    )
 
 
 def read_pairs(job: JobContext, source: ShuffleInput, columns: list[str] | None = None) -> pa.Table:
     pairs = job.store.read_table(source.path, columns)
     advance(len(pairs))
-    return with_columns(pairs, position=pc.add(pairs["position"], source.split_index << _SPLIT_BITS))
+    return with_columns(pairs, position=pc.add(pairs["position"], source.split_index << SPLIT_BITS))
 
 
 def _spread_copies(job: JobContext, buckets: int, source: ShuffleInput) -> Iterator[Block]:
     if source.tag == "published":
         return spread_published(job, buckets, source)
-    pairs = read_pairs(job, source, [*COPY_COLUMNS, "verdict"])
-    return by_hash(first_copies(pairs.filter(is_live(pairs)).select(COPY_COLUMNS)), "key", buckets, source.tag)
+    pairs = read_pairs(job, source, [*COPY_COLUMNS, "verdict", "earlier"])
+    live, is_restored = pairs.filter(is_live(pairs)), pc.field("pack").is_null()
+    copies = pa.concat_tables([first_copies(live.filter(~is_restored)), live.filter(is_restored)])
+    return by_hash(copies, "key", buckets, source.tag)
 
 
 def _one_of_each(_: str, tables: dict[str, pa.Table]) -> Iterator[Block]:
     if "pairs" in tables:
-        yield from by_value(distinct_images(tables["pairs"], tables.get("published")), "home", "images")
+        copies = with_published_pixels(tables["pairs"], published := tables.get("published"))
+        yield from by_value(distinct_images(copies.filter(is_live(copies)), published), "home", "images")
 
 
 def _store_images(job: JobContext, segment: str, tables: dict[str, pa.Table]) -> Segment:

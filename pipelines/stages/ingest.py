@@ -3,11 +3,11 @@
 import hashlib
 import math
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -18,6 +18,7 @@ from pairloom.curation.dataset.manifest import Source, StagedSplit
 from pairloom.curation.dataset.packs import PackWriter, failure_facts, pack_path, stored_form
 from pairloom.curation.dataset.schemas import IMAGE_FACTS, RECORDS, conformed
 from pairloom.curation.sources import reading
+from pairloom.curation.sources.notes import Notes
 from pairloom.curation.sources.records import Record, Split
 from pairloom.curation.sources.settings import SourceSettings
 from pairloom.curation.takedown.erasing import erased
@@ -31,34 +32,41 @@ _TRIAL_SPLITS = 32
 _TRIAL_SPREAD = 20
 
 
-def ingest(
-    engine: Engine, job: JobContext, named: Sequence[str], given: SourceSettings, earlier: Sequence[Source]
-) -> list[Source]:
-    """Earlier sources come first. One that is not named again is read only if its staged copy will not do."""
-    stored_with = digest(job.settings.image)
-    sources = {source.location: source for source in earlier}
-    unread = {
-        source.location: SourceSettings(**source.settings)
-        for source in earlier
-        if source.stored_with != stored_with or not all(job.store.exists(split.records) for split in source.splits)
-    }
-    # Column names and the like belong to the sources that they were given with.
-    for location in named:
-        known = SourceSettings(**sources[location].settings if location in sources else {})
-        unread[location] = known.model_copy(update=given.model_dump(exclude_unset=True))
-    tasks = [(split, settings) for location, settings in unread.items() for split in reading.plan(location, settings)]
+class SourcePlan(NamedTuple):
+    location: str
+    settings: SourceSettings
+    splits: list[Split]
+    notes: Notes
+
+
+def plan(sources: Mapping[str, SourceSettings]) -> list[SourcePlan]:
+    plans = []
+    for location, settings in sources.items():
+        notes = Notes()
+        plans.append(SourcePlan(location, settings, reading.plan(location, settings, notes), notes))
+    return plans
+
+
+def ingest(engine: Engine, job: JobContext, plans: Sequence[SourcePlan]) -> dict[str, Source]:
+    tasks = [(split, source.settings) for source in plans for split in source.splits]
     total = sum(split.rows for split, _ in tasks)
     if job.trial and total > job.trial.rows:
         tasks, total = _drawn_splits(tasks, job.trial), job.trial.rows
         job = replace(job, trial=job.trial._replace(rows=math.ceil(job.trial.rows / len(tasks))))
     results = engine.run("Reading", tasks, partial(stage_split, job), total=total, unit="rows")
-    for location, settings in unread.items():
-        sources[location] = Source(
-            location=location, settings=settings.model_dump(mode="json"), stored_with=stored_with, splits=[]
-        )
+    by_source: dict[str, list[dict[str, Any]]] = {source.location: [] for source in plans}
     for (split, _), result in zip(tasks, results, strict=True):
-        sources[split.location].splits.append(StagedSplit(**result))
-    return list(sources.values())
+        by_source[split.location].append(result)
+    return {
+        location: Source(
+            location=location,
+            settings=settings.model_dump(mode="json"),
+            stored_with=digest(job.settings.image),
+            splits=[StagedSplit(**result) for result in by_source[location]],
+            notes=Notes.summed([notes.as_json(), *(result["notes"] for result in by_source[location])]).as_json(),
+        )
+        for location, settings, _, notes in plans
+    }
 
 
 def stage_split(job: JobContext, task: tuple[Split, SourceSettings]) -> dict[str, Any]:
@@ -69,6 +77,7 @@ def stage_split(job: JobContext, task: tuple[Split, SourceSettings]) -> dict[str
 
     split, settings = task
     inputs = [
+        reading.READING_VERSION,
         split.location,
         split.kind,
         split.part,
@@ -81,7 +90,8 @@ def stage_split(job: JobContext, task: tuple[Split, SourceSettings]) -> dict[str
 
 
 def _read_split(job: JobContext, split: Split, settings: SourceSettings) -> dict[str, Any]:
-    rows, facts, read = [], [], reading.read(split, settings)
+    notes = Notes()
+    rows, facts, read = [], [], reading.read(split, settings, notes)
     seen: dict[bytes, dict[str, Any]] = {}
 
     def stored(original: bytes) -> dict[str, Any]:
@@ -109,6 +119,7 @@ def _read_split(job: JobContext, split: Split, settings: SourceSettings) -> dict
     return {
         "records": job.stage_table("records", records),
         "packs": images["pack"].drop_null().unique().to_pylist(),
+        "notes": notes.as_json(),
         "rows": len(rows),
         "pairs": sum(max(1, len(row["captions"])) for row in rows),
         "urls": len(rows) - records["url"].null_count,

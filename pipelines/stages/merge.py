@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 
 from pairloom.curation.core.tables import with_columns
 from pairloom.curation.dataset.manifest import Manifest
+from pairloom.curation.dataset.restored import with_published_pixels
 from pairloom.curation.dataset.schemas import MATCHES
 from pairloom.curation.dataset.verdicts import is_live
 from pairloom.curation.dedup.exact import assign_samples, distinct_images, gather_texts
@@ -55,6 +56,7 @@ def _spread_pairs(job: JobContext, buckets: int, source: ShuffleInput) -> Iterat
 
 def _to_segments(_: str, tables: dict[str, pa.Table]) -> Iterator[Block]:
     if pairs := tables.get("pairs"):
+        pairs = with_published_pixels(pairs, tables.get("published"))
         # Found again here, so that a job with nothing to compare needs no shuffle of its images.
         images = distinct_images(pairs.select(COPY_COLUMNS).filter(is_live(pairs)), tables.get("published"))
         matches = tables.get("matches", MATCHES.empty_table())

@@ -11,8 +11,9 @@ import pyarrow.compute as pc
 from pairloom.curation.core.errors import PairloomError
 from pairloom.curation.core.store import Store
 from pairloom.curation.dataset.embeddings import embeddings_table
-from pairloom.curation.dataset.manifest import Manifest, Part, Reference
+from pairloom.curation.dataset.manifest import SHARD_FORMAT, Manifest, Part, Reference
 from pairloom.curation.dataset.parts import PartTables
+from pairloom.curation.dataset.paths import SourcePaths
 from pairloom.curation.dataset.verdicts import settle
 from pairloom.curation.report.summary import summarize
 from pairloom.pipelines.engine.engine import Engine
@@ -31,12 +32,17 @@ class PartPlan(NamedTuple):
 
 
 def publish_parts(
-    engine: Engine, job: JobContext, segments: Sequence[Segment], reference: Reference | None, previous: Manifest | None
+    engine: Engine,
+    job: JobContext,
+    segments: Sequence[Segment],
+    reference: Reference | None,
+    previous: Manifest | None,
+    paths: SourcePaths,
 ) -> tuple[list[Part], list[str]]:
     """Gives the parts, and where their summaries for the report are staged."""
     plans = _plan_parts(segments, previous.parts if previous else [], job.settings.publish.shard_samples)
     results = engine.run(
-        "Publishing", plans, partial(_publish, job, reference), total=sum(segment.rows for segment in segments)
+        "Publishing", plans, partial(_publish, job, reference, paths), total=sum(segment.rows for segment in segments)
     )
     return [Part(**result) for result in results], [result["summary"] for result in results]
 
@@ -60,30 +66,28 @@ def _plan_parts(segments: Sequence[Segment], earlier: Sequence[Part], shard_samp
     return [plan for plan in plans if plan.segments]
 
 
-def _publish(job: JobContext, reference: Reference | None, plan: PartPlan) -> dict[str, Any]:
+def _publish(job: JobContext, reference: Reference | None, paths: SourcePaths, plan: PartPlan) -> dict[str, Any]:
     def is_whole(part: dict[str, Any]) -> bool:
         return all(map(job.store.holds, Part(**part).blobs)) and job.store.exists(part["summary"])
 
-    inputs = [plan.segments, reference, plan.earlier and plan.earlier.shard]
+    inputs = [SHARD_FORMAT, plan.segments, reference, plan.earlier]
     try:
-        part = job.once("publish", inputs, partial(_write_part, job, reference, plan), is_whole)
+        part = job.once("publish", inputs, partial(_write_part, job, reference, paths, plan), is_whole)
     except OSError as error:
         raise PairloomError(f"cannot write the shard that begins with pack {plan.segments[0].name}: {error}") from error
     advance(part["pair_count"])
     return part
 
 
-def _write_part(job: JobContext, reference: Reference | None, plan: PartPlan) -> dict[str, Any]:
+def _write_part(job: JobContext, reference: Reference | None, paths: SourcePaths, plan: PartPlan) -> dict[str, Any]:
     store, earlier = job.store, plan.earlier
     pairs, survivors = settle(pa.concat_tables(store.read_table(segment.table) for segment in plan.segments))
     keys = survivors["sample"]
-    before = store.read_table(earlier.samples.path, ["sample", "offset"]) if earlier and earlier.samples else None
-    # A tar is shared for as long as it holds the same samples, even if they have gained texts.
-    shard = None
-    if earlier and earlier.shard and before and before["sample"].equals(keys) and store.holds(earlier.shard):
-        shard = earlier.shard, before["offset"]
+    before = store.read_table(earlier.samples.path, ["sample"]) if earlier and earlier.samples else None
     embeddings = embeddings_table(store, reference, survivors) if reference and survivors else None
-    part = PartTables(pairs, survivors, embeddings).stored(store, [segment.name for segment in plan.segments], shard)
+    part = PartTables(pairs, survivors, embeddings).stored(
+        store, [segment.name for segment in plan.segments], paths, earlier
+    )
     added = len(keys) - (len(keys.filter(pc.is_in(keys, before["sample"].combine_chunks()))) if before else 0)
     return part.model_dump() | {"summary": stage_summary(store, summarize(pairs, survivors, added))}
 

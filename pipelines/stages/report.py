@@ -34,7 +34,7 @@ def store_report(store: Store, report: dict[str, Any], content: Content) -> dict
         }
         for match in report["doubtful"]["shown"]
     ]
-    return _stored(store, report)
+    return _stored(store, report, content)
 
 
 def restate_report(store: Store, manifest: Manifest, report: dict[str, Any]) -> Manifest:
@@ -42,10 +42,11 @@ def restate_report(store: Store, manifest: Manifest, report: dict[str, Any]) -> 
     for row in shown_rows(report):
         if row["pack"] and not store.exists(pack_path(row["pack"])):
             row["pack"] = None
-    return manifest.model_copy(update=_stored(store, report))
+    return manifest.model_copy(update=_stored(store, report, manifest))
 
 
-def _stored(store: Store, report: dict[str, Any]) -> dict[str, Blob]:
+def _stored(store: Store, report: dict[str, Any], content: Content) -> dict[str, Blob]:
+    report = content.paths.short_inside(report)
     report["examples"].pop(REASON, None)
     folder = f"reports/{report['version']:06}"
     page = store.put(folder, ".html", render_page(store, report).encode())

@@ -36,7 +36,7 @@ def _chances(store: Store, path: str | None) -> dict[str, dict[str, float]]:
 
 
 def _count(job: JobContext, listed: str, buckets: int, segment: Segment) -> Iterator[Block]:
-    pairs = job.store.read_table(segment.table, ["verdict", "lang", "text"])
+    pairs = job.store.read_table(segment.table, ["verdict", "reason", "lang", "text"])
     yield from by_hash(concept_counts(pairs, _concepts(job.store, listed)), "concept", buckets, "counts")
     advance(segment.rows)
 

@@ -27,7 +27,7 @@ def _least_steps(engine: Engine, job: JobContext, segments: Sequence[Segment], t
 
 def _count(job: JobContext, segment: Segment) -> Iterator[Block]:
     yield from by_value(
-        score_counts(job.store.read_table(segment.table, ["verdict", "lang", "score"])), "lang", "counts"
+        score_counts(job.store.read_table(segment.table, ["verdict", "reason", "lang", "score"])), "lang", "counts"
     )
     advance(segment.rows)
 

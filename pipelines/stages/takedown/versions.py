@@ -10,8 +10,10 @@ from pairloom.curation.core.store import Store
 from pairloom.curation.core.tables import look_up, with_columns
 from pairloom.curation.dataset.manifest import Manifest, Part, replace_manifest
 from pairloom.curation.dataset.parts import PartTables
+from pairloom.curation.dataset.paths import SourcePaths
 from pairloom.curation.dataset.schemas import PAIRS, conformed
 from pairloom.curation.report.content import report_of
+from pairloom.curation.report.notes import notes_of
 from pairloom.curation.report.summary import combined, summarize
 from pairloom.curation.takedown.erasing import erased, is_erased, with_earlier_examples
 from pairloom.curation.takedown.removals import KEY_COLUMNS, URL_COLUMNS, Takedowns
@@ -26,7 +28,8 @@ _AS_FIRST_REPORTED = ("version", "created", "seconds", "dataset", "changes")
 def erased_parts(engine: Engine, takedowns: Takedowns, manifests: Sequence[Manifest]) -> list[Manifest]:
     """The manifests with new parts, which are stored but not yet published."""
     parts = _distinct_parts(manifests)
-    step, total = partial(_erase_part, takedowns), len(parts)
+    paths = SourcePaths(source.location for manifest in manifests for source in manifest.sources)
+    step, total = partial(_erase_part, takedowns, paths), len(parts)
     results = engine.run("Rewriting shards", list(parts.values()), step, total=total, unit="shards")
     new = {name: Part(**result) for name, result in zip(parts, results, strict=True)}
     return [
@@ -40,14 +43,15 @@ def erased_parts(engine: Engine, takedowns: Takedowns, manifests: Sequence[Manif
     ]
 
 
-def _erase_part(takedowns: Takedowns, part: Part) -> dict[str, Any]:
+def _erase_part(takedowns: Takedowns, paths: SourcePaths, part: Part) -> dict[str, Any]:
     store, removal = takedowns.store, takedowns.removal
     names = store.read_table(part.ledger.path, [*KEY_COLUMNS, *URL_COLUMNS, "sha256", "reason"])
     if pc.any(rows := pc.and_not(removal.covers(names), is_erased(names))).as_py():
         tables, gone = PartTables.read(store, part), names["sample"].filter(rows).drop_null().unique()
         tables = tables._replace(ledger=erased(tables.ledger, pc.or_(rows, pc.is_in(names["sample"], gone))))
-        shard = (part.shard, tables.samples["offset"]) if part.shard and not len(gone) else None
-        part = tables.keeping(pc.invert(pc.is_in(tables.samples["sample"], gone))).stored(store, part.segments, shard)
+        part = tables.keeping(pc.invert(pc.is_in(tables.samples["sample"], gone))).stored(
+            store, part.segments, paths, part
+        )
     advance(1)
     return part.model_dump()
 
@@ -63,6 +67,7 @@ def republish(engine: Engine, takedowns: Takedowns, manifests: Sequence[Manifest
         earlier = store.read_json(manifest.report.path)
         report = with_earlier_examples(report_of(store, manifest, summary, None), earlier, takedowns.removal)
         report |= {name: earlier[name] for name in _AS_FIRST_REPORTED}
+        report |= notes_of(manifest, None, ())
         replace_manifest(store, restate_report(store, manifest, report))
 
 

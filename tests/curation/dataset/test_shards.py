@@ -16,8 +16,10 @@ import pairloom
 from pairloom.curation.core.store import Store
 from pairloom.curation.core.tables import with_columns
 from pairloom.curation.dataset.packs import image_key
+from pairloom.curation.dataset.paths import SourcePaths
 from pairloom.curation.dataset.schemas import SAMPLES
-from pairloom.curation.dataset.shards import holds_images, write_shard
+from pairloom.curation.dataset.shard_checks import holds_images, stale_texts
+from pairloom.curation.dataset.shards import write_shard
 from pairloom.curation.dataset.verify import problems
 
 FIELDS = ("key", "texts", "source", "origin", "width", "height", "id", "extra")
@@ -28,8 +30,8 @@ SAMPLE = st.fixed_dictionaries(
             st.fixed_dictionaries({"text": WORDS, "lang": st.just("en"), "kind": st.sampled_from(["alt", "ocr"])}),
             max_size=3,
         ),
-        "source": WORDS,
-        "origin": WORDS,
+        "source": WORDS.map("x{}".format),
+        "origin": WORDS.map("x{}".format),
         "width": st.integers(1, 9999),
         "height": st.integers(1, 9999),
         "id": st.none() | WORDS,
@@ -38,13 +40,18 @@ SAMPLE = st.fixed_dictionaries(
 )
 
 
+def drawn(key, texts):
+    captions = [text["text"] for text in texts if text["kind"] != "ocr"] or [""]
+    return captions[int(key[:8], 16) % len(captions)]
+
+
 @settings(derandomize=True, max_examples=40, database=None, deadline=None)
 @given(st.lists(st.tuples(SAMPLE, st.binary(min_size=1, max_size=1100)), min_size=1, max_size=4))
 def test_shard_is_what_tarfile_and_json_write(tmp_path_factory, samples):
     store, expected, rows = Store(tmp_path_factory.getbasetemp() / "tars"), b"", []
     for sample, jpeg in samples:
         sample = sample | {"key": image_key(jpeg)}
-        caption = "".join(text["text"] for text in sample["texts"][:1] if text["kind"] != "ocr")
+        caption = drawn(sample["key"], sample["texts"])
         texts = [{name: text[name] for name in ("text", "lang", "kind")} for text in sample["texts"]]
         described = json.dumps(
             dict.fromkeys(FIELDS) | sample | {"texts": texts}, ensure_ascii=False, separators=(",", ":")
@@ -56,11 +63,19 @@ def test_shard_is_what_tarfile_and_json_write(tmp_path_factory, samples):
         stored = {"sample": sample["key"], "shard": store.put("packs", "", jpeg).path, "offset": 0, "length": len(jpeg)}
         rows.append(sample | stored | {"extra": json.dumps(sample["extra"]) if sample["extra"] else None})
     table = pa.Table.from_pylist(rows, SAMPLES)
-    shard, offsets = write_shard(store, table.append_column("pack", table["shard"]))
+    shard, offsets = write_shard(store, table.append_column("pack", table["shard"]), SourcePaths([]))
     assert store.read(shard.path) == expected + bytes(1024)
     assert all(expected.startswith(jpeg, at) for (_, jpeg), at in zip(samples, offsets.to_pylist(), strict=True))
     listed = with_columns(table, offset=offsets)
     assert holds_images(store, shard.path, listed)
+    fewer = with_columns(listed, texts=[row["texts"][1:] for row in rows])
+    losing = {
+        row["key"]
+        for row in rows
+        if row["texts"] and row["texts"][0]["text"] not in [at["text"] for at in row["texts"][1:]]
+    }
+    if len({row["key"] for row in rows}) == len(rows):
+        assert [stale_texts(store, shard.path, table) for table in (listed, fewer)] == [0, len(losing)]
     for wrong in (
         pa.concat_tables([listed, listed.slice(0, 1)]),
         listed.slice(1),
@@ -87,7 +102,9 @@ def test_webdataset_reads_what_the_tables_say(embedded):
     read = list(webdataset.WebDataset(embedded.shards, shardshuffle=False))
     assert [sample["__key__"] for sample in read] == samples["sample"].to_pylist()
     assert [sample["jpg"] for sample in read] == embedded.jpegs(samples)
-    assert [sample["txt"].decode() for sample in read] == [texts[0]["text"] for texts in samples["texts"].to_pylist()]
+    assert [sample["txt"].decode() for sample in read] == [
+        drawn(at["sample"], at["texts"]) for at in samples.to_pylist()
+    ]
     assert [json.loads(sample["json"])["id"] for sample in read] == samples["id"].to_pylist()
 
 

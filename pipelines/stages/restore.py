@@ -1,0 +1,158 @@
+"""Carries published samples on from the previous version's tables, when their staged work or their images are gone."""
+
+from collections.abc import Collection, Iterator, Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from pairloom.curation.core.tables import vector_matrix, with_columns
+from pairloom.curation.dataset.embeddings import embedded_segments, embedding_cache
+from pairloom.curation.dataset.manifest import Manifest, Part, Reference, StagedSplit
+from pairloom.curation.dataset.privacy import without_private_data
+from pairloom.curation.dataset.restored import FACTS, NOT_REQUESTED, records_from, with_earlier_images
+from pairloom.curation.dataset.schemas import RECORDS, SAMPLES, conformed
+from pairloom.pipelines.engine.engine import Engine
+from pairloom.pipelines.engine.steps import Block, advance, by_hash, by_value
+from pairloom.pipelines.stages.context import JobContext
+from pairloom.pipelines.stages.exact_duplicates import SPLIT_BITS
+
+FILE_FAILURES = ["file_missing", "file_unreadable"]
+# The site's owner or our user said no, which is no accident.
+_DELIBERATE = ["blocked_host", "opted_out", "robots_disallowed", "takedown"]
+
+
+def restore_splits(engine: Engine, job: JobContext, previous: Manifest, numbers: Collection[int]) -> dict[int, str]:
+    """A table of records for each of these splits of the previous version, by its number there."""
+
+    def restore() -> list[Any]:
+        steps = partial(_by_split, job, sorted(numbers)), partial(_store_records, job)
+        return engine.run("Restoring from the ledger", previous.parts, *steps, total=len(previous.parts), unit="tables")
+
+    if not numbers:
+        return {}
+    inputs = [previous.parts, sorted(numbers)]
+    return dict(job.once("restore", inputs, restore, lambda found: all(job.store.exists(at) for _, at in found)))
+
+
+def _records_of(job: JobContext, numbers: list[int], part: Part) -> pa.Table:
+    ledger = job.store.read_table(part.ledger.path)
+    samples = job.store.read_table(part.samples.path, ["sample", "texts"]) if part.samples else SAMPLES.empty_table()
+    advance(1)
+    return records_from(ledger.filter(np.isin(ledger["position"].to_numpy() >> SPLIT_BITS, numbers)), samples)
+
+
+def _by_split(job: JobContext, numbers: list[int], part: Part) -> Iterator[Block]:
+    records = _records_of(job, numbers, part)
+    split = pc.shift_right(records["position"], SPLIT_BITS).cast(pa.string())
+    return by_value(with_columns(records, split=split), "split", "records")
+
+
+def _store_records(job: JobContext, split: str, tables: dict[str, pa.Table]) -> tuple[int, str]:
+    return int(split), job.stage_table("records", conformed(tables["records"].sort_by("position"), RECORDS))
+
+
+def carry_images(
+    engine: Engine,
+    job: JobContext,
+    previous: Manifest,
+    numbers: Collection[int],
+    splits: Mapping[int, StagedSplit],
+    *,
+    is_fetched: bool,
+) -> dict[int, StagedSplit]:
+    """Gives rows the image that their origin had in the previous version's splits `numbers`. Returns changed splits.
+
+    Before fetching, those are URLs whose image is published. After it, they are all that could not be reached.
+    """
+    wanted = [(number, split.records) for number, split in splits.items()]
+    counts = engine.run("Checking images", wanted, partial(_count, job, is_fetched), total=len(wanted), unit="tables")
+    if not (wanted := [task for task, count in zip(wanted, counts, strict=True) if count]):
+        return {}
+    steps = (
+        partial(_by_origin, job, sorted(numbers), is_fetched, engine.buckets(sum(counts))),
+        _join,
+        partial(_fill_in, job),
+    )
+    results = engine.run("Keeping images", [*previous.parts, *wanted], *steps, total=len(previous.parts), unit="tables")
+    return {
+        number: splits[number].model_copy(update=found | {"carried": splits[number].carried | found["carried"]})
+        for number, found in results
+    }
+
+
+def _without_image(job: JobContext, is_fetched: bool, path: str) -> pa.Table:
+    records = job.store.read_table(path)
+    is_wanted = pc.field("url").is_valid()
+    if is_fetched:
+        failure = pc.field("failure")
+        is_wanted = (is_wanted & failure.is_valid() & ~failure.isin(_DELIBERATE)) | failure.isin(FILE_FAILURES)
+    return with_columns(records, row=pa.array(np.arange(len(records)))).filter(is_wanted)
+
+
+def _count(job: JobContext, is_fetched: bool, task: tuple[int, str]) -> int:
+    advance(1)
+    return len(_without_image(job, is_fetched, task[1]))
+
+
+def _by_origin(
+    job: JobContext, numbers: list[int], is_fetched: bool, buckets: int, task: Part | tuple[int, str]
+) -> Iterator[Block]:
+    if isinstance(task, Part):
+        had_image = pc.field("key").is_valid() & pc.field("failure").is_null()
+        is_published = pc.field("sample").is_valid() & pc.field("copy").is_null()
+        records = _records_of(job, numbers, task).filter(had_image if is_fetched else is_published)
+        tag, columns = "earlier", ["sample", "position", *FACTS]
+    else:
+        records = _without_image(job, is_fetched, task[1])
+        records = with_columns(records, split=pa.repeat("{} {}".format(*task), len(records)))
+        tag, columns = "wanted", ["row", "split"]
+    # An earlier release spelled an origin with a secret in another way.
+    records = without_private_data(records, job.settings.text)
+    return by_hash(records.select(["origin", *columns]), "origin", buckets, tag)
+
+
+def _join(_: str, tables: dict[str, pa.Table]) -> Iterator[Block]:
+    if (wanted := tables.get("wanted")) and (earlier := tables.get("earlier")):
+        # Of an origin's pairs, one that is published comes first.
+        earlier = earlier.sort_by([("sample", "ascending"), ("position", "ascending")])
+        rows = pc.index_in(wanted["origin"], earlier["origin"].combine_chunks())
+        found = with_columns(earlier.select(FACTS).take(rows), row=wanted["row"], split=wanted["split"])
+        yield from by_value(found.filter(rows.is_valid()), "split", "earlier")
+
+
+def _fill_in(job: JobContext, split: str, tables: dict[str, pa.Table]) -> tuple[int, dict[str, Any]]:
+    number, path = split.split(" ", 1)
+    records, earlier = job.store.read_table(path), tables["earlier"]
+    failures = records["failure"].take(earlier["row"]).fill_null(NOT_REQUESTED).value_counts().to_pylist()
+    records = with_earlier_images(records, earlier)
+    return int(number), {
+        "records": job.stage_table("records", records),
+        "urls": len(records) - records["url"].null_count,
+        "carried": {row["values"]: row["counts"] for row in failures},
+    }
+
+
+def restore_embeddings(engine: Engine, job: JobContext, previous: Manifest, reference: Reference) -> None:
+    """Fills the cache from the published tables, for segments of which it holds nothing."""
+    cached = embedded_segments(job.store, reference)
+    parts = [part for part in previous.parts if part.embeddings and cached.isdisjoint(part.segments)]
+    engine.run("Restoring embeddings", parts, partial(_cache_vectors, job, reference), total=len(parts), unit="tables")
+
+
+def _cache_vectors(job: JobContext, reference: Reference, part: Part) -> None:
+    assert part.samples and part.embeddings
+    samples, vectors = (job.store.read_table(blob.path) for blob in (part.samples, part.embeddings))
+    for segment in samples["home"].unique().to_pylist():
+        own, own_vectors = (table.filter(pc.equal(samples["home"], segment)) for table in (samples, vectors))
+        texts = [
+            text["text"].lower() for text in pc.list_flatten(own["texts"]).to_pylist() if text["score"] is not None
+        ]
+        if texts:
+            text_vectors = vector_matrix(pc.list_flatten(own_vectors["text_embeddings"]))
+            embedding_cache(job.store, reference, segment, "text").add(texts, text_vectors)
+        image_vectors = vector_matrix(own_vectors["image_embedding"])
+        embedding_cache(job.store, reference, segment, "image").add(own["sample"].to_pylist(), image_vectors)
+    advance(1)
