@@ -33,7 +33,7 @@ class Crawl:
 
 
 def write_sample(folder: Path) -> Crawl:
-    """Always the same, and leaves alone what an earlier demo wrote."""
+    """Writes the same two tables every time, unless an earlier demo has written them."""
     rng = random.Random(0)
     sample = Crawl(folder / "crawl.parquet", folder / "held-out.parquet")
     scenes = [Scene.random(rng) for _ in range(SCENES)]

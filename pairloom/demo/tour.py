@@ -1,4 +1,4 @@
-"""The whole path, from a faulty crawl to a measured model."""
+"""The demo: curates a faulty crawl, trains a model on it, and evaluates that model."""
 
 import os
 from pathlib import Path
@@ -18,7 +18,7 @@ _WRITTEN = ("crawl.parquet", "held-out.parquet", "dataset", "run")
 _TRAINING = {
     "steps": 800,
     "batch_size": 64,
-    # Every word and both shapes matter here.
+    # Milder than the recipe's augmentation, because every word and both shapes matter here.
     "augment": {"crop": 0.85, "tone": 0.1, "drop_patches": 0.25, "drop_tokens": 0},
 }
 
@@ -34,7 +34,7 @@ def run_demo(folder: str | os.PathLike[str] = "pairloom-demo") -> str:
     say("3/4 Training a tiny model on Ray, on batches chosen by learnability.")
     run = train(dataset, root / "run", recipe="tiny", settings=_TRAINING)
     say("4/4 Measuring it on new scenes.")
-    # Not above: it loads torch, which the driver has no use for until now.
+    # Imported late, because it loads torch, which this process has not needed until now.
     from pairloom.trainer.evaluation.retrieval import evaluate_retrieval
 
     scores = evaluate_retrieval(run.url, sample.held_out)
@@ -59,7 +59,7 @@ Report: {dataset.report_page}"""
 
 
 def _claim(root: Path) -> None:
-    """A user's own dataset is likely to be called `dataset` too, and must not gain the drawn scenes."""
+    """Marks the folder as the demo's. A user's own `dataset` may be there, and must not gain the drawn scenes."""
     if root.is_file():
         raise UsageError(f"{root} is a file; name a folder")
     if not (root / _MARK).exists() and (taken := [name for name in _WRITTEN if (root / name).exists()]):

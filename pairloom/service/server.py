@@ -51,7 +51,7 @@ def serve(
 ) -> None:
     """Runs the service until it is interrupted. Its jobs may read and write under `roots` only.
 
-    `settings` are `fetch.*` settings for every curation. An option, such as "--runner=dask", joins every such command.
+    `settings` are `fetch.*` settings for every curation. Options, like "--runner=dask", go to every job of their kind.
     """
     given = resolve(CurateSettings, settings or {}).model_dump(mode="json", exclude_unset=True)
     if others := given.keys() - {"fetch"}:
@@ -74,7 +74,7 @@ def serve(
 def _checked_roots(home: HomeFolder, given: Sequence[str]) -> tuple[str, ...]:
     if not given:
         home.default_root.mkdir(exist_ok=True)
-    # As a store spells it, since some protocols have two names.
+    # Use the store's spelling of each root, since some protocols have two names.
     found = tuple(canonical(Store(root).url()) for root in given or [str(home.default_root)])
     for root in found:
         Store(root).check_shared()
@@ -111,7 +111,7 @@ def _run(home: HomeFolder, database: str | None, policy: Policy, host: str, port
         print(f"Serving on http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}")
         print(f"The first admin token is in {home.token_file}")
         print(f"Jobs may use: {', '.join(policy.roots)}", flush=True)
-        # A full collection would walk every imported module, and hold up all requests meanwhile.
+        # A full garbage collection would walk every imported module, and hold up all requests meanwhile.
         gc.freeze()
         with service.working():
             uvicorn.Server(config).run([listener])
@@ -122,6 +122,6 @@ def _listening(host: str, port: int) -> socket.socket:
         listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except (OSError, OverflowError) as error:
         raise PairloomError(f"cannot listen on {host}, port {port}: {error}") from None
-    # Headers and body are sent apart, and the body would wait 40 ms for the first to be acknowledged.
+    # Headers and body are sent separately, and the body would wait 40 ms for the first to be acknowledged.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener

@@ -1,4 +1,4 @@
-"""The parts of one running service, and the threads that work without being asked."""
+"""The parts of one running service, and its background threads."""
 
 import logging
 import threading
@@ -31,7 +31,7 @@ class Service:
 
     @contextmanager
     def working(self) -> Iterator[None]:
-        """Apart, so that a slow webhook holds up no job."""
+        """Runs the dispatcher and the webhook sender in a thread each, so that a slow webhook delays no job."""
         stopping = threading.Event()
         ticks = {"dispatcher": self.dispatcher.tick, "webhooks": self.webhook_sender.tick}
         threads = [threading.Thread(target=self._repeat, args=(*work, stopping), daemon=True) for work in ticks.items()]

@@ -1,4 +1,4 @@
-"""`token`, for Python and the command line alike. It works on the database, whether or not the service is up."""
+"""Adds and revokes tokens directly in the database, so it works whether or not the service is up."""
 
 import getpass
 
@@ -29,7 +29,7 @@ def revoke_token(name: str, *, home: Location | None = None, database: str | Non
 
 
 def _database(home: Location | None, url: str | None) -> Database:
-    # Any other folder would become a home, with tokens that no service knows.
+    # Opening any other folder would create a new home there, with tokens that no service knows.
     if not ((folder := home_folder(home)) / "id").is_file():
         raise UsageError(f"no service has run in {folder}; give the --home that `pairloom serve` has")
     return Database(HomeFolder(folder), database_url(url))

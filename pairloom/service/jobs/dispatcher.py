@@ -1,4 +1,4 @@
-"""Notices the jobs that have ended, fires schedules and starts what may run. It keeps nothing in memory."""
+"""Notices jobs that have ended, submits schedules that are due, and starts jobs. All state is in the database."""
 
 import logging
 import subprocess
@@ -22,7 +22,7 @@ class Dispatcher:
         self._keepers: list[subprocess.Popen] = []
 
     def tick(self) -> None:
-        # Polling also clears away the zombies.
+        # Polling also reaps the supervisors that have exited, which would otherwise stay as zombie processes.
         self._keepers = [supervisor for supervisor in self._keepers if supervisor.poll() is None]
         for job in self._database.all(_RUNNING):
             if not queue.folder_of(self._home, job).is_running():

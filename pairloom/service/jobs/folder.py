@@ -50,14 +50,14 @@ class JobFolder:
         self._lock, self._cancel = path / "lock", path / "cancel"
 
     def prepare(self, spec: dict[str, Any], policy: Policy) -> None:
-        """The supervisor checks the spec, so that a bad one fails its own job and holds up no other."""
+        """Writes the assignment unchecked: the supervisor checks it, so that a bad spec fails only its own job."""
         self.work.mkdir(parents=True, exist_ok=True)
         for stale in (self._outcome, self._cancel, self.output):
             stale.unlink(missing_ok=True)
         write_private(self._assignment, json.dumps({"spec": spec, "policy": policy.model_dump()}))
 
     def launch(self) -> subprocess.Popen | None:
-        """The supervisor is born holding the lock, so there is no moment at which a live job looks dead."""
+        """Starts the supervisor, which inherits the lock, so that a live job never looks dead."""
         if not (lock := try_lock(self._lock)):
             return None
         command = [sys.executable, "-P", "-m", "pairloom.service.jobs.supervisor", str(self.path), str(lock.fileno())]
@@ -101,7 +101,7 @@ class JobFolder:
         return _piece(self.output, 0, LOG_BYTES).text
 
     def read_log(self, offset: int | None = None, size: int = LOG_BYTES) -> LogPiece:
-        """Without an offset, its end."""
+        """Without an offset, gives the end of the log."""
         return _piece(self.log, offset, size)
 
     def progress(self) -> Progress | None:
@@ -110,7 +110,7 @@ class JobFolder:
 
 
 def _piece(path: Path, offset: int | None, size: int) -> LogPiece:
-    """Whole lines where it can, so that no character is cut in two."""
+    """Reads whole lines where it can, so that no character is cut in two."""
     with suppress(FileNotFoundError), path.open("rb") as file:
         end = file.seek(0, 2)
         start = file.seek(max(0, end - size) if offset is None else min(offset, end))

@@ -32,7 +32,7 @@ def submit(
     schedule: int | None = None,
     webhook: str | None = None,
 ) -> list[Job]:
-    """Each step follows the one before."""
+    """Queues a job for each step. Each waits for the one before it to succeed."""
     if after:
         _check_can_follow(row_of(session, Job, after))
     jobs = []
@@ -71,7 +71,7 @@ def next_to_start(session: Session, running: Sequence[Job]) -> Job | None:
 
 
 def settle(session: Session, job: Job, folder: JobFolder) -> None:
-    """For a running job whose processes are gone."""
+    """Ends a running job whose processes are gone, or queues it again if it was interrupted."""
     outcome = folder.outcome()
     if outcome and outcome.exit_code == 0:
         _finish(session, job, "succeeded", outcome)
@@ -99,7 +99,7 @@ def cancel(session: Session, job: Job, folder: JobFolder, who: str) -> None:
 
 
 def retry(session: Session, job: Job, who: str) -> None:
-    """The jobs that were skipped because of it wait for it again."""
+    """Queues the job again, with the jobs that were skipped because of it."""
     if job.state in (*UNFINISHED, "succeeded"):
         raise PairloomError(f"job {job.id} cannot be retried: it is {job.state}")
     if job.after:
@@ -131,7 +131,7 @@ def _end(session: Session, job: Job, state: State, outcome: Outcome) -> None:
 
 
 def _followers(session: Session, job: Job, state: State) -> list[Job]:
-    """Those in the given state, and theirs in turn."""
+    """The jobs in the given state that wait for this one, directly or through each other."""
     found = [job]
     for earlier in found:
         found += session.scalars(select(Job).where(Job.after == earlier.id, Job.state == state))

@@ -1,4 +1,4 @@
-"""Jobs that are submitted by the clock."""
+"""Schedules, which submit jobs at set times. To fire a schedule is to submit its steps."""
 
 from collections.abc import Sequence
 from datetime import datetime, timedelta
@@ -51,7 +51,7 @@ def timezones() -> list[str]:
 
 
 def next_time(cron: str, timezone: str, after: datetime) -> datetime:
-    # In the hour that autumn repeats, cronsim may first offer a time that has passed.
+    # In the hour that repeats when the clocks go back, cronsim may first offer a time that has passed.
     times = CronSim(cron, after.astimezone(ZoneInfo(timezone)))
     return next(time for time in times if time.timestamp() > after.timestamp())
 

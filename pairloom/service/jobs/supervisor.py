@@ -24,7 +24,7 @@ _PROMPT, _FAILURE = "$ pairloom ", "pairloom: "
 def keep(folder: JobFolder, lock: int) -> Outcome:
     try:
         assignment = folder.assignment()
-        # Again, because links, stored settings and the policy may have changed while the job waited.
+        # Checked again, because links, stored settings and the policy may have changed while the job waited.
         spec = assignment.spec.admitted(assignment.policy)
     except Exception as error:
         # Each object store has errors of its own. Without an outcome, the job would count as interrupted.

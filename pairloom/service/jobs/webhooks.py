@@ -1,4 +1,4 @@
-"""Tells other systems that a job has ended: at least once, signed, and under the guards of a fetch."""
+"""Tells other systems that a job has ended: at least once, signed, and with the address checks of a download."""
 
 import asyncio
 import hashlib
@@ -25,7 +25,7 @@ _PRIVATE = "it is not a public address; `pairloom serve --private-webhooks` allo
 
 
 def checked_webhook(address: str, policy: Policy) -> URL:
-    """A name is checked when it is resolved, at each call."""
+    """Refuses a private IP address. A host name is checked later, each time that it is resolved."""
     try:
         url = web_url(address)
     except RowFailure as failure:
@@ -62,7 +62,7 @@ class WebhookSender:
             await resolver.close()
 
     async def _send(self, client: aiohttp.ClientSession, delivery: WebhookDelivery) -> str | None:
-        """Why it failed. The URL often is a secret, so it is never quoted."""
+        """Returns why the call failed, or None. The URL is often a secret, so it is never quoted."""
         body = json.dumps(delivery.payload | {"delivery": delivery.id}).encode()
         signature = hmac.new(self._secret, body, hashlib.sha256).hexdigest()
         headers = {"Content-Type": "application/json", "X-Pairloom-Signature": f"sha256={signature}"}

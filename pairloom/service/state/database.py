@@ -27,7 +27,7 @@ _SQLITE_PRAGMAS = ("busy_timeout=30000", "journal_mode=WAL", "foreign_keys=ON")
 class Database:
     def __init__(self, home: HomeFolder, url: str | None = None) -> None:
         self.engine = _engine(url or home.sqlite_url())
-        # Only one service uses a database, so this makes every change serial on either kind.
+        # Only one service uses a database, so this lock puts all changes in sequence, on SQLite and PostgreSQL alike.
         self._one_writer = threading.Lock()
         try:
             self._migrate()
@@ -66,7 +66,7 @@ class Database:
             command.upgrade(config, "head")
 
     def _bind_to(self, home: HomeFolder) -> None:
-        """Only the home knows which jobs still run, so a service with another one would start them again."""
+        """Only the home folder shows which jobs still run, so a service with another home would start them again."""
         home_id = home.secret("id")
         with self.writing() as session:
             if not (owner := session.scalar(sql.select(Owner))):
@@ -91,7 +91,7 @@ def newest(table: type[RowT], limit: int, before: int | None) -> sql.Select[RowT
 
 
 def audit(session: Session, who: str, action: str, subject: str) -> None:
-    """In the transaction of the change itself, so that neither exists without the other."""
+    """Adds to the audit log in the transaction of the change itself, so that neither exists without the other."""
     session.add(Event(who=who, action=action, subject=subject))
 
 

@@ -26,7 +26,7 @@ class HomeFolder:
         self.default_root = self.folder / "data"
 
     def secret(self, name: str) -> str:
-        """Made on first use."""
+        """The random text in the named file, which is created on first use."""
         path = self.folder / name
         if not path.exists():
             write_private(path, secrets.token_urlsafe(32))
@@ -39,7 +39,7 @@ class HomeFolder:
 
 
 def write_private(path: Path, text: str) -> None:
-    """Whole or not at all, and for this user alone."""
+    """Writes the file atomically, and lets only this user read it."""
     aside = path.with_name(f".{path.name}.{os.getpid()}")
     with open(os.open(aside, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "w", encoding="utf-8") as file:
         file.write(text)

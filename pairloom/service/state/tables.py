@@ -12,7 +12,7 @@ def now() -> datetime:
 
 
 class Moment(TypeDecorator[datetime]):
-    """Stored as UTC, because SQLite keeps no time zone."""
+    """A date and time, stored as UTC because SQLite keeps no time zone."""
 
     impl = DateTime
     cache_ok = True
@@ -34,7 +34,7 @@ class Base(DeclarativeBase):
 
 
 class Owner(Base):
-    """One row: the home that this database belongs to."""
+    """One row: the home folder that this database belongs to."""
 
     __tablename__ = "owner"
 
