@@ -46,9 +46,8 @@ def embedding_cache(store: Store, reference: Reference, segment: str, kind: str)
     return VectorCache(store, f"{_folder(reference)}/{segment}/{kind}")
 
 
-def embedded_segments(store: Store, reference: Reference) -> set[str]:
-    """Those of which the cache holds anything."""
-    return {name.split("/")[-3] for name in store.sizes(_folder(reference))}
+def cached_files(store: Store, reference: Reference, segment: str) -> list[str]:
+    return list(store.sizes(f"{_folder(reference)}/{segment}"))
 
 
 def _folder(reference: Reference) -> str:

@@ -1,6 +1,6 @@
 """Each week: add that week's crawl, check the dataset, train on it and tidy up. For Airflow 3.
 
-Every command goes on from where it stopped, so a retry repeats no work.
+Every command goes on from where it stopped, so a retry reuses its saved work.
 """
 
 from datetime import UTC, datetime, timedelta

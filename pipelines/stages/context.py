@@ -41,16 +41,26 @@ class JobContext:
         self, kind: str, inputs: Any, compute: Callable[[], Any], still_valid: Callable[[Any], bool] = lambda _: True
     ) -> Any:
         """Computes a JSON value, unless an earlier job did so from the same inputs and settings."""
-        name = f"staging/done/{kind}/{digest(RULES_VERSION, inputs)}.json"
-        marker = None
-        # A marker that is missing or damaged only costs the work.
-        with suppress(FileNotFoundError, ValueError, TypeError):
-            marker = _Marker(**json.loads(self.store.read(name)))
-        if marker and marker.checksum == digest(marker.result) and still_valid(marker.result):
+        if (marker := self._marker(kind, inputs)) and still_valid(marker.result):
             return marker.result
         result = compute()
-        self.store.write_json(name, _Marker(digest(result), result)._asdict())
+        self.store.write_json(_marker_name(kind, inputs), _Marker(digest(result), result)._asdict())
         return result
+
+    def has_table(self, kind: str, inputs: Any) -> bool:
+        """Whether `table_once` would find its table."""
+        return bool((marker := self._marker(kind, inputs)) and self.store.exists(marker.result))
 
     def table_once(self, kind: str, inputs: Any, compute: Callable[[], pa.Table]) -> str:
         return self.once(kind, inputs, lambda: self.stage_table(kind, compute()), self.store.exists)
+
+    def _marker(self, kind: str, inputs: Any) -> _Marker | None:
+        # One that is missing or damaged only costs the work.
+        with suppress(FileNotFoundError, ValueError, TypeError):
+            marker = _Marker(**json.loads(self.store.read(_marker_name(kind, inputs))))
+            return marker if marker.checksum == digest(marker.result) else None
+        return None
+
+
+def _marker_name(kind: str, inputs: Any) -> str:
+    return f"staging/done/{kind}/{digest(RULES_VERSION, inputs)}.json"

@@ -3,13 +3,13 @@
 from collections import Counter
 from collections.abc import Sequence
 from functools import cache, partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from pairloom.curation.core.tables import with_columns
-from pairloom.curation.dataset.embeddings import cosine, embedding_cache
+from pairloom.curation.dataset.embeddings import cached_files, cosine, embedding_cache
 from pairloom.curation.dataset.manifest import Reference
 from pairloom.curation.dataset.packs import read_jpegs
 from pairloom.curation.dataset.verdicts import is_live
@@ -18,7 +18,7 @@ from pairloom.pipelines.engine.engine import Engine
 from pairloom.pipelines.engine.steps import advance
 from pairloom.pipelines.stages.context import JobContext
 from pairloom.pipelines.stages.model_tasks import ModelTask, model_tasks
-from pairloom.pipelines.stages.segments import Segment, live_samples, rewrite
+from pairloom.pipelines.stages.segments import Segment, live_samples
 
 if TYPE_CHECKING:
     from pairloom.curation.models.encoder import Encoder
@@ -27,7 +27,8 @@ if TYPE_CHECKING:
 def embed(engine: Engine, job: JobContext, segments: Sequence[Segment], reference: Reference) -> list[Segment]:
     tasks, total = model_tasks(segments, engine.workers), sum(segment.images for segment in segments)
     engine.run("Embedding", tasks, partial(_embed_task, job, reference), total=total, unit="images")
-    return rewrite(engine, job, "Scoring", segments, partial(_scored, job, reference))
+    scored = engine.run("Scoring", segments, partial(_score, job, reference), total=sum(at.rows for at in segments))
+    return [Segment(*segment) for segment in scored]
 
 
 @cache
@@ -43,6 +44,9 @@ def reference_encoder(reference: Reference, device: str) -> "Encoder":
 
 
 def _embed_task(job: JobContext, reference: Reference, task: ModelTask) -> None:
+    if job.has_table("pairs", _score_inputs(job, reference, task.segment)):
+        advance(task.segment.images // task.step)
+        return
     device, pairs = job.settings.embed.device, job.store.read_table(task.segment.table)
     images, texts = (embedding_cache(job.store, reference, task.segment.name, kind) for kind in ("image", "text"))
     # A text that several samples have belongs to the first.
@@ -57,7 +61,20 @@ def _embed_task(job: JobContext, reference: Reference, task: ModelTask) -> None:
         advance(len(chunk))
 
 
-def _scored(job: JobContext, reference: Reference, segment: Segment, pairs: pa.Table) -> pa.Table:
+def _score_inputs(job: JobContext, reference: Reference, segment: Segment) -> list[Any]:
+    """With the names of the cache's files, so that a segment whose vectors are gone is embedded again."""
+    cached = cached_files(job.store, reference, segment.name)
+    return [segment.table, reference, job.settings.embed.texts_per_language, cached]
+
+
+def _score(job: JobContext, reference: Reference, segment: Segment) -> Segment:
+    table = job.table_once("pairs", _score_inputs(job, reference, segment), partial(_scored, job, reference, segment))
+    advance(segment.rows)
+    return segment._replace(table=table)
+
+
+def _scored(job: JobContext, reference: Reference, segment: Segment) -> pa.Table:
+    pairs = job.store.read_table(segment.table)
     images, texts = (embedding_cache(job.store, reference, segment.name, kind) for kind in ("image", "text"))
     chosen = zip(*_chosen(job, segment, pairs).to_pydict().values(), strict=True)
     scores = {(sample, number): cosine(images[sample], texts[text]) for sample, number, text in chosen}

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pairloom.curation.core.tables import vector_matrix, with_columns
-from pairloom.curation.dataset.embeddings import embedded_segments, embedding_cache
+from pairloom.curation.dataset.embeddings import cached_files, embedding_cache
 from pairloom.curation.dataset.manifest import Manifest, Part, Reference, StagedSplit
 from pairloom.curation.dataset.privacy import without_private_data
 from pairloom.curation.dataset.restored import FACTS, NOT_REQUESTED, records_from, with_earlier_images
@@ -136,14 +136,16 @@ def _fill_in(job: JobContext, split: str, tables: dict[str, pa.Table]) -> tuple[
 
 
 def restore_embeddings(engine: Engine, job: JobContext, previous: Manifest, reference: Reference) -> None:
-    """Fills the cache from the published tables, for segments of which it holds nothing."""
-    cached = embedded_segments(job.store, reference)
-    parts = [part for part in previous.parts if part.embeddings and cached.isdisjoint(part.segments)]
+    """Fills the cache from the published tables, for parts of which it holds nothing."""
+    parts = [part for part in previous.parts if part.embeddings]
     engine.run("Restoring embeddings", parts, partial(_cache_vectors, job, reference), total=len(parts), unit="tables")
 
 
 def _cache_vectors(job: JobContext, reference: Reference, part: Part) -> None:
     assert part.samples and part.embeddings
+    advance(1)
+    if any(cached_files(job.store, reference, segment) for segment in part.segments):
+        return
     samples, vectors = (job.store.read_table(blob.path) for blob in (part.samples, part.embeddings))
     for segment in samples["home"].unique().to_pylist():
         own, own_vectors = (table.filter(pc.equal(samples["home"], segment)) for table in (samples, vectors))
@@ -155,4 +157,3 @@ def _cache_vectors(job: JobContext, reference: Reference, part: Part) -> None:
             embedding_cache(job.store, reference, segment, "text").add(texts, text_vectors)
         image_vectors = vector_matrix(own_vectors["image_embedding"])
         embedding_cache(job.store, reference, segment, "image").add(own["sample"].to_pylist(), image_vectors)
-    advance(1)

@@ -9,6 +9,7 @@ from PIL import Image
 
 import pairloom
 from pairloom.cli.main import main
+from pairloom.curation.core.store import Store
 from pairloom.curation.dataset.verify import problems
 from tests.curation.fetching.web import Site
 from tests.drawing import caption, encoded, jpeg, rows, write_table
@@ -145,3 +146,16 @@ def test_an_evaluation_image_stays_out_after_its_link_its_list_and_staging_are_g
     held.unlink()
     pairloom.gc(out, keep=1, staging=True)
     assert curate(write_table(tmp_path / "b.parquet", rows([1])), out).report()["reasons"] == {"eval_overlap": 2}
+
+
+def test_adding_a_source_reads_no_vector_of_the_others(tmp_path, reference, monkeypatch):
+    curate(
+        write_table(tmp_path / "0.parquet", rows([0])), out := tmp_path / "out", {"embed.model": reference}, embed=True
+    )
+    curate(write_table(tmp_path / "1.parquet", rows([1])), out)
+    (old,), read, read_table = pairloom.open_dataset(out, 1).manifest.parts[0].segments, [], Store.read_table
+    monkeypatch.setattr(
+        Store, "read_table", lambda store, name, *more: (read.append(name), read_table(store, name, *more))[1]
+    )
+    assert len(curate(write_table(tmp_path / "2.parquet", rows([2])), out).embeddings()) == 3
+    assert {old in name for name in read if name.startswith("staging/embeddings")} == {False}

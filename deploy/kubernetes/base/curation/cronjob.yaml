@@ -8,7 +8,7 @@ spec:
   concurrencyPolicy: Forbid
   jobTemplate:
     spec:
-      # Each try goes on from where the last one stopped. Exit 2 is a mistake in the command, which no retry mends.
+      # Each try goes on from where the last one stopped. Exit 2 is a mistake in the command, which no retry fixes.
       backoffLimit: 3
       podFailurePolicy:
         rules:
