@@ -1,29 +1,42 @@
 """`gc`: deletes old versions and unused files."""
 
+from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import Any
 
 from pairloom.curation.core.errors import PairloomError, UsageError
-from pairloom.curation.core.locations import Location
+from pairloom.curation.core.locations import Location, listed
 from pairloom.curation.dataset import garbage
 from pairloom.curation.dataset.leases import exclusive_lock, leases, new_epoch
 from pairloom.curation.dataset.manifest import all_manifests, manifest_name
 from pairloom.curation.dataset.reader import open_dataset
 from pairloom.pipelines.engine.engine import Engine, Runner
 from pairloom.pipelines.stages.takedown.sweep import JOB, needs_sweep, sweep
-from pairloom.trainer.runs.run import known_runs
+from pairloom.trainer.runs.pins import named_traces, pinned_versions, refresh_notes
+from pairloom.trainer.runs.run import traced_runs
 
 KEEP_VERSIONS = 3
 
 
-def gc(dataset: Location, *, keep: int = KEEP_VERSIONS, staging: bool = False, dry_run: bool = False) -> dict[str, Any]:
+def gc(
+    dataset: Location,
+    *,
+    keep: int = KEEP_VERSIONS,
+    staging: bool = False,
+    forget_runs: Location | Sequence[Location] = (),
+    dry_run: bool = False,
+) -> dict[str, Any]:
     """Deletes all but the newest `keep` versions and those of unfinished runs, and the files that none of them needs.
 
-    With `staging`, all staged work goes too, so the next `curate` reads, fetches and embeds every source again.
+    An unfinished run keeps its version even if its folder is gone, until it is named in `forget_runs`.
+    With `staging`, all staged work goes too; the next `curate` carries published samples on from shards and tables.
     """
     if keep < 1:
         raise UsageError(f"--keep {keep}: use 1 or more")
     store = open_dataset(dataset).store
+    forgotten = (
+        {at.name: at.note.run for at in named_traces(traced_runs(store), listed(forget_runs))} if forget_runs else {}
+    )
     with ExitStack() as stack:
         if not dry_run:
             stack.enter_context(exclusive_lock(store))
@@ -33,22 +46,33 @@ def gc(dataset: Location, *, keep: int = KEEP_VERSIONS, staging: bool = False, d
                 with Engine(store, Runner(), sweep.__module__) as engine:
                     sweep(engine)
             stack.enter_context(new_epoch(store))
-        manifests, (known, unread) = all_manifests(store), known_runs(store)
-        pinned = {url: run.record.dataset_version for url, run in known.items() if run.step < run.record.settings.steps}
-        # A run that cannot be read might need any version.
-        kept = [at for at in manifests if unread or at in manifests[-keep:] or at.version in pinned.values()]
+        manifests = all_manifests(store)
+        traces = [trace for trace in traced_runs(store) if trace.name not in forgotten]
+        pins = [
+            (trace, version) for trace in traces for version in pinned_versions(trace, [at.version for at in manifests])
+        ]
+        pinned = {version for _, version in pins}
+        kept = [at for at in manifests if at in manifests[-keep:] or at.version in pinned]
         old = sorted({at.version for at in manifests} - {at.version for at in kept})
         files = garbage.unpublished(store, kept) | garbage.unused_staging(store, kept, everything=staging)
         if not dry_run:
             # Manifests first, so that no version is ever seen without its files.
             store.remove_files(list(map(manifest_name, old)))
             garbage.remove(store, [*files, *leases(store, JOB)])
+            store.remove_files(list(forgotten))
+            refresh_notes(store, traces)
+    unreachable = {trace.note.run: trace.problem for trace in traces if not trace.run}
     return {
         "dry_run": dry_run,
         "versions_removed": old,
         "versions_kept": [at.version for at in kept],
-        "unfinished_runs": pinned,
-        "unreachable_runs": unread,
+        "unfinished_runs": {trace.note.run: version for trace, version in pins if trace.run},
+        "unreachable_runs": unreachable,
+        "kept_for_unreachable_runs": {
+            run: sorted({version for trace, version in pins if not trace.run and trace.note.run == run})
+            for run in unreachable
+        },
+        "runs_forgotten": sorted(set(forgotten.values())),
         "files": len(files),
         "bytes": sum(files.values()),
     }

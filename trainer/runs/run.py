@@ -2,20 +2,22 @@
 
 import os
 import posixpath
+import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import BaseModel
 
-from pairloom.curation.core.blobs import digest
 from pairloom.curation.core.errors import PairloomError, UsageError
 from pairloom.curation.core.progress import say
 from pairloom.curation.core.store import Store
 from pairloom.curation.core.tables import with_columns
 from pairloom.curation.core.uploads import INCOMPLETE
 from pairloom.curation.dataset.leases import EXPIRY_SECONDS, Lease, exclusive_lock, leases
+from pairloom.curation.dataset.manifest import read_manifest, versions
 from pairloom.trainer.config.settings import TrainSettings
 from pairloom.trainer.runs.checkpoints import Checkpoints
 from pairloom.trainer.runs.checksums import (
@@ -25,6 +27,8 @@ from pairloom.trainer.runs.checksums import (
     read_checked_table,
 )
 from pairloom.trainer.runs.logs import METRICS, MIXTURE, SELECTIONS, missing_logs, remove_logs_after
+from pairloom.trainer.runs.notes import FORMAT as NOTE_FORMAT
+from pairloom.trainer.runs.notes import RunNote, note_names, read_note, write_note
 
 FORMAT = 1
 _RECORD = "run.json"
@@ -32,6 +36,8 @@ _RECORD = "run.json"
 
 class RunRecord(BaseModel, frozen=True):
     format: int = FORMAT
+    id: str | None = None
+    """Tells this run from others wherever its folder is moved. Runs of earlier releases have none."""
     dataset: str
     dataset_version: int
     dataset_digest: str
@@ -44,6 +50,7 @@ class Run:
         self.store = store
         self.record = record
         self.checkpoints = Checkpoints(store)
+        self._dataset = record.dataset
 
     def __repr__(self) -> str:
         return f"Run({self.url!r}, step={self.step})"
@@ -98,10 +105,35 @@ class Run:
                     name, checksummed_table(with_columns(table, text=pc.if_else(theirs, None, table["text"])))
                 )
 
+    def note(self) -> RunNote:
+        """What its dataset should know of it now."""
+        return RunNote(
+            format=NOTE_FORMAT,
+            run=self.url,
+            id=self.record.id,
+            version=self.record.dataset_version,
+            finished=self.step >= self.record.settings.steps,
+        )
+
     def announce_to_dataset(self, moved_to: str | None = None) -> None:
         """So that a takedown finds this run, and `gc` keeps its version. A dataset may well be read-only."""
-        with suppress(OSError):
-            Store(moved_to or self.record.dataset).write_json(f"runs/{digest(self.url)}.json", {"run": self.url})
+        self._dataset = moved_to or self.record.dataset
+        dataset = Store(self._dataset)
+        try:
+            write_note(dataset, self.note())
+            dataset.remove_files(list(self._notes_of_former_places(dataset)))
+        except OSError as error:
+            say(f"The dataset could not take a note of this run, so `gc` and `takedown` may not know of it: {error}")
+
+    def _notes_of_former_places(self, dataset: Store) -> Iterator[str]:
+        """The note of a place that still has the run stays, since this one is then a copy."""
+        for name in note_names(dataset) if self.record.id else ():
+            with suppress(PairloomError, OSError):
+                note = read_note(dataset, name)
+                if note.id == self.record.id and not (
+                    is_run(Store(note.run)) and open_run(note.run).record.id == note.id
+                ):
+                    yield name
 
     def recover(self) -> int:
         """Goes back to the newest sound checkpoint, and returns its step. The run must be `claimed`."""
@@ -119,6 +151,8 @@ class Run:
         """Takes back the start of a run that has not trained yet."""
         for name in ("ray", "ray.log", _RECORD):
             self.store.remove(name)
+        with suppress(OSError):
+            Store(self._dataset).remove_files([self.note().name])
 
     def _log(self, folder: str, schema: pa.Schema) -> pa.Table:
         if missing := missing_logs(self.store, folder, self.step):
@@ -155,6 +189,15 @@ def claimed(store: Store) -> Iterator[None]:
         lease = Lease(store, "train")
     with lease:
         yield
+        _note_the_end(store)
+
+
+def _note_the_end(store: Store) -> None:
+    """So that a finished run pins no version once its folder is gone. One that never announced itself stays unknown."""
+    with suppress(PairloomError, OSError):
+        run = open_run(store.url())
+        if (dataset := Store(run.record.dataset)).exists((note := run.note()).name):
+            write_note(dataset, note)
 
 
 def check_vacant(store: Store) -> None:
@@ -166,6 +209,7 @@ def check_vacant(store: Store) -> None:
 
 
 def create_run(store: Store, record: RunRecord) -> Run:
+    record = record.model_copy(update={"id": uuid.uuid4().hex})
     store.write(_RECORD, checksummed_record(record), exclusive=True)
     return Run(store, record)
 
@@ -178,13 +222,47 @@ def open_run(url: str | os.PathLike[str]) -> Run:
     return Run(store, read_checked_record(store, _RECORD, RunRecord, FORMAT))
 
 
-def known_runs(store: Store) -> tuple[dict[str, Run], dict[str, str]]:
-    """The runs that have announced themselves and still exist, and why any others cannot be read."""
-    found, unread = {}, {}
-    for url in (store.read_json(name)["run"] for name in store.names("runs") if name.endswith(".json")):
+class Trace(NamedTuple):
+    """A dataset's note of a run, and what is found where it points."""
+
+    name: str
+    note: RunNote
+    run: Run | None
+    problem: str = ""
+
+
+def traced_runs(dataset: Store) -> list[Trace]:
+    traces = []
+    for name in note_names(dataset):
+        # A note that cannot be read goes by its own location.
+        note = RunNote(run=dataset.url(name))
         try:
-            if is_run(Store(url)):
-                found[url] = open_run(url)
+            note = read_note(dataset, name)
+            traces.append(Trace(name, note, _noted_run(dataset, note)))
         except (PairloomError, OSError) as error:
-            unread[url] = str(error)
-    return found, unread
+            traces.append(Trace(name, note, None, str(error)))
+    return traces
+
+
+def _noted_run(dataset: Store, note: RunNote) -> Run:
+    if not is_run(Store(note.run)):
+        raise PairloomError("it is no longer there")
+    record = (run := open_run(note.run)).record
+    is_same = record.id == note.id and note.version in (None, record.dataset_version)
+    if not (is_same and (record.id or _may_train_on(record, dataset))):
+        raise PairloomError("another run has taken its folder")
+    return run
+
+
+def _may_train_on(record: RunRecord, dataset: Store) -> bool:
+    """The dataset may have moved, and `gc` may have removed the version."""
+    if record.dataset_version in (existing := versions(dataset)):
+        return read_manifest(dataset, record.dataset_version).identity == record.dataset_digest
+    return record.dataset_version < max(existing, default=0)
+
+
+def known_runs(store: Store) -> tuple[dict[str, Run], dict[str, str]]:
+    """The runs that have announced themselves and can be read, and why each of the others cannot be."""
+    traces = traced_runs(store)
+    found = {trace.note.run: trace.run for trace in traces if trace.run}
+    return found, {trace.note.run: trace.problem for trace in traces if not trace.run}

@@ -147,10 +147,16 @@ class Gc(_Spec):
     keep: Id
     """How many of the newest versions stay."""
     staging: bool = False
+    forget_runs: Texts = Field([])
+    """Runs under the roots, perhaps deleted ones, for which no version is to be kept any longer."""
     dry_run: bool = False
 
     def arguments(self, policy: Policy) -> list[str]:
-        return [*_options(keep=self.keep, staging=self.staging, dry_run=self.dry_run), *_positional([self.dataset])]
+        options = _options(keep=self.keep, staging=self.staging, forget_run=self.forget_runs, dry_run=self.dry_run)
+        return [*options, *_positional([self.dataset])]
+
+    def _checked_fields(self, policy: Policy) -> dict[str, Any]:
+        return {"forget_runs": list(map(policy.located_exactly, self.forget_runs))}
 
 
 class Compact(_Spec):

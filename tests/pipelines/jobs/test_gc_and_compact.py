@@ -45,7 +45,7 @@ def test_gc_frees_only_what_no_kept_version_or_unfinished_run_needs(tmp_path, ca
     source.unlink()
     assert curate([], out).version == 4
     shutil.rmtree(unfinished.url)
-    assert pairloom.gc(out, keep=1, staging=True)["versions_kept"] == [4]
+    assert pairloom.gc(out, keep=1, staging=True, forget_runs=unfinished.url)["versions_kept"] == [4]
     assert problems(datasets[3]) == [] and not any(name.startswith("staging") for name in files_of(out))
     with pytest.raises(pairloom.UsageError, match="--keep 0"):
         pairloom.gc(out, keep=0)
