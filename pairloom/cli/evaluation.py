@@ -1,6 +1,8 @@
 """The commands that measure and use models."""
 
 from argparse import ArgumentParser, Namespace
+from collections.abc import Sequence
+from statistics import fmean
 from typing import Any
 
 import pairloom
@@ -63,16 +65,23 @@ def add_commands(commands: Any) -> None:
 
 def retrieval(arguments: Namespace) -> None:
     """Recall at 1, 5 and 10 from image to text and back, for each language."""
+    from pairloom.trainer.runs.scores import chance_key, is_score
+
     options = _given(arguments, "split", "images", *_HARDWARE)
     scores = pairloom.evaluate_retrieval(arguments.model, arguments.source, **options)
+    names = list(filter(is_score, next(iter(scores.values()))))
     lines = [f"{'':24}{'image to text':>24}{'text to image':>24}"]
     lines.append(f"{'language':8}{'images':>8}{'texts':>8}" + f"{'R@1':>8}{'R@5':>8}{'R@10':>8}" * 2)
     for lang, score in scores.items():
-        recalls = "".join(f"{value:8.3f}" for name, value in score.items() if "_to_" in name)
-        lines.append(f"{lang:8}{score['images']:8,}{score['texts']:8,}{recalls}")
+        lines.append(f"{lang:8}{score['images']:8,}{score['texts']:8,}" + "".join(f"{score[at]:8.3f}" for at in names))
+    # Languages differ in their chance levels only if they differ in size.
+    chance = {lang: "".join(f"{score[chance_key(at)]:8.3f}" for at in names) for lang, score in scores.items()}
     if len(scores) > 1:
-        columns = ([score[name] for score in scores.values()] for name in score if "_to_" in name)
-        lines.append(f"{'mean':24}" + "".join(f"{sum(column) / len(column):8.3f}" for column in columns))
+        lines.append(f"{'mean':24}" + "".join(f"{fmean(own[at] for own in scores.values()):8.3f}" for at in names))
+    if len(levels := set(chance.values())) == 1:
+        lines.append(f"{'chance':24}{levels.pop()}")
+    else:
+        lines += [f"{f'chance in {lang}':24}{cells}" for lang, cells in chance.items()]
     show(scores, "\n".join(lines), arguments.json)
 
 
@@ -109,15 +118,26 @@ def classify(arguments: Namespace) -> None:
 def compare(arguments: Namespace) -> None:
     """Write a page with the runs' curves, by examples and by seconds, and their final scores."""
     from pairloom.curation.core.config import parse_assignments
-    from pairloom.trainer.reports.comparison.page import score_names, title_of
+    from pairloom.trainer.reports.comparison.table import score_blocks, title_of
 
     settings = parse_assignments(arguments.set)
     runs = pairloom.compare(arguments.runs, arguments.out, settings=settings, config=arguments.config)
-    rows = {"": list(runs)}
-    for name in (name for name in score_names(runs) if "/" not in name):
-        rows[title_of(name)] = [f"{run['scores'][name]:.3f}" if name in run["scores"] else "" for run in runs.values()]
-    width = 2 + max(8, *map(len, runs))
-    lines = [f"{title:32}" + "".join(cell.rjust(width) for cell in cells) for title, cells in rows.items()]
+    width, blocks = 3 + max(8, *map(len, runs)), score_blocks(runs)
+
+    def line(title: str, values: dict[str, float], best: Sequence[str] = (), chance: float | None = None) -> str:
+        cells = [f"{'*' * (run in best)}{values[run]:.3f}" if run in values else "" for run in runs]
+        cells.append("" if chance is None else f"{chance:.3f}")
+        return (f"{title:34}" + "".join(cell.rjust(width) for cell in cells)).rstrip()
+
+    lines = [f"{'':34}" + "".join(name.rjust(width) for name in [*runs, *["chance"] * bool(blocks)])]
+    lines.append(line("loss", {name: run["scores"]["loss"] for name, run in runs.items() if "loss" in run["scores"]}))
+    for title, rows in blocks:
+        lines.append(title)
+        lines += [line(f"  {title_of(row.name)}", row.values, row.best, row.chance) for row in rows if not row.language]
+    if any(row.best for _, rows in blocks for row in rows if not row.language):
+        lines.append("* is the best on that set.")
+    if notes := [note for run in runs.values() for note in run["notes"]]:
+        lines += [*notes, "To score these runs on one set, add a setting such as --set eval.retrieval=SOURCE."]
     show(runs, "\n".join([*lines, f"Page: {arguments.out}"]), arguments.json)
 
 
@@ -140,5 +160,10 @@ def _given(arguments: Namespace, *names: str) -> dict[str, Any]:
 
 
 def _show_scores(scores: dict[str, float], arguments: Namespace) -> None:
-    lines = (f"{name:18}{value:{',' if isinstance(value, int) else '.3f'}}" for name, value in scores.items())
+    from pairloom.trainer.runs.scores import chance_key, is_score
+
+    lines = [
+        f"{name:18}{scores[name]:.3f}  (chance {scores[chance_key(name)]:.3f})" for name in filter(is_score, scores)
+    ]
+    lines += [f"{name:18}{value:,}" for name, value in scores.items() if isinstance(value, int)]
     show(scores, "\n".join(lines), arguments.json)

@@ -27,21 +27,26 @@ def add_commands(commands: Any) -> None:
 
 def train(arguments: Namespace) -> None:
     """Train an encoder on a dataset, or resume a run."""
+    from pairloom.trainer.reports.selection import selection_in_words, selection_of
     from pairloom.trainer.runs.logs import last_metrics, summed_mixture
 
     run = pairloom.train(arguments.dataset, arguments.out, address=arguments.address, **_recipe(arguments))
     last = last_metrics(run.store)
     languages = summed_mixture(run.mixture(), "lang").sort_by([("chosen", "descending")]).to_pylist()
     summary = "Trained {step:,} steps on {examples:,} pairs in {seconds:,.0f} s; last loss {loss:.3f}."
-    lines = [summary.format(**last)] if last else []
+    selection = selection_of(run)
+    lines = [summary.format(**last), selection_in_words(selection)] if last else []
     lines.append(f"{'language':10}{'offered':>14}{'ruled out':>14}{'chosen':>14}")
     for counts in languages[:_LANGUAGES_SHOWN]:
         lines.append("{lang!s:10}{offered:14,}{ruled_out:14,}{chosen:14,}".format(**counts))
-    show({"run": run.url, "last": last, "languages": languages}, "\n".join([*lines, f"Run: {run.url}"]), arguments.json)
+    result = {"run": run.url, "last": last, "languages": languages, "selection": selection}
+    show(result, "\n".join([*lines, f"Run: {run.url}"]), arguments.json)
 
 
 def ablate(arguments: Namespace) -> None:
     """Find the selection policy that suits a dataset, in short runs."""
+    from pairloom.trainer.reports.ablation.page import scored_on, work_done
+
     options = {"policies": arguments.policy} if arguments.policy else {}
     options |= {"seeds": arguments.seeds, "validation": arguments.validation}
     ablation = pairloom.ablate(arguments.dataset, arguments.out, **options, **_recipe(arguments))
@@ -49,6 +54,7 @@ def ablate(arguments: Namespace) -> None:
     for policy, by_steps in ablation["equal_steps"].items():
         by_seconds = ablation["equal_seconds"][policy]
         lines.append(f"{policy:16}{by_steps['score']['mean']:14.1%}{by_seconds['score']['mean']:16.1%}")
+    lines += [scored_on(ablation), work_done(ablation)]
     lines += ["Use selection.policy={policy}. {because}".format(**ablation["recommended"]), f"Page: {ablation['page']}"]
     show(ablation, "\n".join(lines), arguments.json)
 

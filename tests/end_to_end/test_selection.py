@@ -18,6 +18,7 @@ from pairloom.trainer.config.settings import AugmentSettings
 from pairloom.trainer.loop.local import train_locally
 from pairloom.trainer.reports.ablation.trials import Trial, Trials
 from pairloom.trainer.reports.ablation.verdict import interval, recommendation, summary
+from pairloom.trainer.reports.selection import selection_in_words, selection_of
 from pairloom.trainer.runs.logs import Log, summed_mixture
 from pairloom.trainer.runs.run import create_run
 from tests import drawing
@@ -67,7 +68,8 @@ def test_a_live_reference_keeps_wrong_captions_out_of_a_dataset_without_a_cache(
 
 def test_the_screen_alone_serves_data_that_repeats_and_the_student_is_not_asked(noisy, teacher, tmp_path):
     run = train_locally(noisy, str(tmp_path), small(steps=40, batch_size=32, selection={"reference": teacher}))
-    assert run.metrics()["staleness"].null_count == 40
+    assert run.metrics()["staleness"].null_count == run.selections()["student_loss"].null_count / 32 == 40
+    assert "The student was not asked, because" in selection_in_words(selection_of(run))
     assert wrong_share(noisy, run) < 0.15
 
 
@@ -96,6 +98,12 @@ def test_the_mixture_holds_in_every_batch_where_each_sample_has_one_language(noi
     selection = {"policy": policy, "reference": teacher, "languages": "en=0.25", "filter_ratio": 0.2, "image_size": 16}
     chosen = train_locally(noisy, str(tmp_path), small(steps=6, selection=selection)).selections()
     assert np.bincount(chosen.filter(pc.field("lang") == "en")["step"])[1:].tolist() == [4] * 6
+
+
+def test_the_summary_of_train_says_that_the_student_was_asked(noisy, screened, capsys):
+    assert screened.selections()["student_loss"].null_count < 40 * 16
+    assert main(["train", noisy.url, "--out", screened.url]) == 0
+    assert "The student was asked in 40 of 40 steps." in capsys.readouterr().out
 
 
 def test_explain_says_when_a_sample_was_trained_on(screened, capsys):
@@ -132,6 +140,7 @@ def test_tensorboard_gets_every_step(screened):
 
 
 def test_ablate_compares_at_equal_steps_and_seconds_and_does_not_run_twice(embedded, tmp_path, monkeypatch):
+    notes = embedded.store.names("runs")
     options = {"policies": ["learnability"], "seeds": 2, "settings": small(steps=8).model_dump()}
     ablation = pairloom.ablate(embedded, tmp_path, **options)
     assert [(policy, row["steps"]) for policy, row in ablation["equal_steps"].items()] == [
@@ -140,13 +149,18 @@ def test_ablate_compares_at_equal_steps_and_seconds_and_does_not_run_twice(embed
     ]
     assert ablation["held_out"] == 33 and ablation["reference"]["seconds"] > 0
     assert f"selection.policy={ablation['recommended']['policy']}" in (tmp_path / "ablation.html").read_text()
-    monkeypatch.delattr(Trials, "_run")
-    assert pairloom.ablate(embedded, tmp_path, **options)["equal_seconds"] == ablation["equal_seconds"]
+    assert (ablation["set"]["sizes"]["images"], ablation["set"]["chance"]) == (33, pytest.approx(16 / 3 / 33))
+    assert embedded.store.names("runs") == notes, "a trial pins no version"
+    monkeypatch.delattr(Trials, "_train")
+    again = pairloom.ablate(embedded, tmp_path, **options)
+    assert again["equal_seconds"] == ablation["equal_seconds"]
+    assert again["trials"] == {"trained": 0, "scored_again": 0, "reused": ablation["trials"]["trained"]}
 
 
 def trials(*scores):
     times = {"steps": 100, "examples": 800, "seconds": 12, "seconds_per_step": 0.1}
-    return [Trial(policy="any", seed=seed, recalls={1: score}, **times) for seed, score in enumerate(scores)]
+    about = {"chance": {1: 0.01}, "identity": "any", "sizes": {}}
+    return [Trial(policy="any", seed=seed, recalls={1: score}, **times, **about) for seed, score in enumerate(scores)]
 
 
 @pytest.mark.parametrize(

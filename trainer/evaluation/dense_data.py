@@ -3,7 +3,7 @@
 import io
 import posixpath
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -12,12 +12,14 @@ from PIL import Image
 from pycocotools import mask as coco_mask
 from pydantic import BaseModel, Field, NonNegativeInt
 
+from pairloom.curation.core.blobs import digest
 from pairloom.curation.core.errors import PairloomError, RowFailure
 from pairloom.curation.core.locations import Location
 from pairloom.curation.core.progress import say
 from pairloom.curation.images.decode import FORMATS
 from pairloom.curation.sources.files import IMAGE_SUFFIXES, Volume, suffix_of
 from pairloom.trainer.evaluation.files import image_names, listed_images, read_files, read_json, volume_at
+from pairloom.trainer.evaluation.identity import checksums
 
 UNLABELLED = -1
 _MAP_FOLDERS = {"segmentation": ("labels", "masks", "annotations"), "depth": ("depth",), "normals": ("normals",)}
@@ -29,6 +31,8 @@ class Example(NamedTuple):
     image: str
     target: Callable[[], np.ndarray]
     target_name: str
+    target_content: Callable[[], str]
+    """A digest of what the target is made from."""
 
 
 def dense_examples(kind: str, location: Location, images: Location | None) -> list[Example]:
@@ -45,6 +49,12 @@ def dense_examples(kind: str, location: Location, images: Location | None) -> li
     )
 
 
+def dense_identity(examples: Sequence[Example]) -> str:
+    """Their order counts, since it decides which are held out."""
+    images = checksums(read_files(examples[0].volume, (example.image for example in examples)))
+    return digest(images, [example.target_content() for example in examples])
+
+
 def _paired_examples(volume: Volume, folder: str, images: Location | None) -> list[Example]:
     names = (name for name in volume.files_under(folder) if suffix_of(name) in IMAGE_SUFFIXES | {".npy"})
     maps = {posixpath.splitext(name)[0]: posixpath.join(folder, name) for name in names}
@@ -52,7 +62,13 @@ def _paired_examples(volume: Volume, folder: str, images: Location | None) -> li
     base = pictures.path if images else posixpath.join(volume.path, "images")
     found = image_names(pictures, base)
     examples = [
-        Example(pictures, posixpath.join(base, name), partial(_read_map, volume, path), volume.url(path))
+        Example(
+            pictures,
+            posixpath.join(base, name),
+            partial(_read_map, volume, path),
+            volume.url(path),
+            partial(_checksum, volume, path),
+        )
         for name in found
         if (path := maps.get(posixpath.splitext(name)[0]))
     ]
@@ -61,6 +77,10 @@ def _paired_examples(volume: Volume, folder: str, images: Location | None) -> li
     if len(examples) < len(found):
         say(f"Left out, because {volume.url(folder)} has no file of their name: {len(found) - len(examples):,} images.")
     return examples
+
+
+def _checksum(volume: Volume, path: str) -> str:
+    return checksums(read_files(volume, [path]))[0]
 
 
 def _read_map(volume: Volume, path: str) -> np.ndarray:
@@ -102,9 +122,19 @@ def _coco_examples(listing: Volume, folder: Location | None) -> list[Example]:
         by_image[instance.image_id].append(instance)
     volume, paths = listed_images(listing, [image.file_name for image in content.images], folder)
     return [
-        Example(volume, path, partial(_painted, image, by_image[image.id]), f"the masks of {image.file_name}")
+        Example(
+            volume,
+            path,
+            partial(_painted, image, by_image[image.id]),
+            f"the masks of {image.file_name}",
+            partial(_masks_digest, image, by_image[image.id]),
+        )
         for image, path in zip(content.images, paths, strict=True)
     ]
+
+
+def _masks_digest(image: _CocoImage, instances: list[_Instance]) -> str:
+    return digest(image.height, image.width, [instance.model_dump(exclude={"image_id"}) for instance in instances])
 
 
 def _painted(image: _CocoImage, instances: list[_Instance]) -> np.ndarray:

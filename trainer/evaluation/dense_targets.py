@@ -1,11 +1,11 @@
 """What a dense probe can predict. Each kind reads its maps, and has a loss and scores.
 
 N: patches. C: cells in a patch. P: pixels. K: the head's outputs. A map has shape (height, width, channels), and is
-NaN where it has no answer.
+NaN where it has no answer. A chance level is the score of giving every pixel the same answer.
 """
 
 from abc import ABC, abstractmethod
-from collections import Counter
+from collections import Counter, defaultdict
 
 import numpy as np
 import torch
@@ -17,6 +17,8 @@ _MOST_CLASSES = 4096
 _PRIOR_SHARE = 0.5
 _VOID_LABEL = 255
 _DEPTH_RATIO, _ANGLE_DEGREES = 1.25, 11.25
+# A prime, so that the pixels do not line up in columns.
+_CHANCE_STRIDE = 17
 
 
 class Target(ABC):
@@ -86,28 +88,38 @@ class Segmentation(Target):
 
     def scores(self) -> dict[str, float]:
         right, unions = self._right, self._predicted + self._true - self._right
+        commonest = max(self._true.values()) / self._true.total()
         return {
             "miou": float(np.mean([right[label] / unions[label] for label in self._true])),
             "pixel_accuracy": float(right.total() / self._true.total()),
             "classes": len(self._true),
+            "chance_miou": float(commonest / len(self._true)),
+            "chance_pixel_accuracy": float(commonest),
         }
 
 
 class _PixelMeans(Target):
     def __init__(self) -> None:
-        self._sums: dict[str, float] = {}
-        self._pixels = 0
+        self._sums: dict[str, float] = defaultdict(float)
+        self._pixels = Counter[str]()
+
+    def prepare(self, cells_NC: np.ndarray) -> tuple[np.ndarray, int]:
+        self._usual = np.nanmean(cells_NC, axis=(0, 1), dtype=np.float64)
+        return super().prepare(cells_NC)
 
     @abstractmethod
     def measures(self, predicted_P: np.ndarray, true_P: np.ndarray) -> dict[str, np.ndarray]: ...
 
     def add(self, predicted_P: np.ndarray, true_P: np.ndarray) -> None:
-        self._pixels += len(true_P)
-        for name, values in self.measures(predicted_P, true_P).items():
-            self._sums[name] = self._sums.get(name, 0) + float(values.sum(dtype=np.float64))
+        some_P = true_P[::_CHANCE_STRIDE]
+        by_chance = self.measures(np.broadcast_to(self._usual, some_P.shape), some_P)
+        measures = self.measures(predicted_P, true_P) | {f"chance_{name}": values for name, values in by_chance.items()}
+        for name, values in measures.items():
+            self._sums[name] += float(values.sum(dtype=np.float64))
+            self._pixels[name] += len(values)
 
     def scores(self) -> dict[str, float]:
-        return {name: total / self._pixels for name, total in self._sums.items()}
+        return {name: total / self._pixels[name] for name, total in self._sums.items()}
 
 
 class Depth(_PixelMeans):
@@ -126,7 +138,7 @@ class Depth(_PixelMeans):
 
     def scores(self) -> dict[str, float]:
         means = super().scores()
-        return means | {"rmse": means["rmse"] ** 0.5}
+        return means | {name: means[name] ** 0.5 for name in ("rmse", "chance_rmse")}
 
 
 class Normals(_PixelMeans):

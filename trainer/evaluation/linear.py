@@ -3,6 +3,7 @@
 import numpy as np
 from torch.nn.functional import cross_entropy
 
+from pairloom.curation.core.blobs import digest
 from pairloom.curation.core.errors import PairloomError
 from pairloom.curation.core.locations import Location
 from pairloom.curation.models.encoder import Encoder
@@ -27,6 +28,11 @@ class LinearProbe:
         self._fitted, self._scored = (self._train.files, self._test.files) if test else held_out(self._train.files)
         if unknown := set(self._test.classes) - set(self._train.classes):
             raise PairloomError(f"{test} has the class {min(unknown)}, which {folder} lacks")
+
+    def identity(self) -> str:
+        """The order of the fitted images counts, since it decides the head's batches."""
+        numbers = {name: number for number, name in enumerate(self._train.classes)}
+        return digest(self._train.content(self._fitted, numbers), sorted(self._test.content(self._scored, numbers)))
 
     def scores(self, encoder: Encoder) -> dict[str, float]:
         classes = self._train.classes

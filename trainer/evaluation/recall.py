@@ -22,6 +22,15 @@ def recall(
     return [float(hits[:, :k].any(1).mean()) for k in ks]
 
 
+def chance_recall(right_Q: np.ndarray, gallery: int, k: int) -> float:
+    """The mean recall of random rankings, where each query has this many right answers in the gallery."""
+    places = np.arange(min(k, gallery))
+    all_wrong_Q = ((gallery - right_Q[:, None] - places).clip(0) / (gallery - places)).prod(1)
+    return float(1 - all_wrong_Q.mean())
+
+
 def accuracies(image_QD: np.ndarray, truth_Q: np.ndarray, class_GD: np.ndarray) -> dict[str, float]:
-    top1, top5 = recall(image_QD, truth_Q, class_GD, np.arange(len(class_GD)), (1, 5))
-    return {"top1": top1, "top5": top5, "images": len(image_QD), "classes": len(class_GD)}
+    classes = len(class_GD)
+    top1, top5 = recall(image_QD, truth_Q, class_GD, np.arange(classes), (1, 5))
+    chance = {f"chance_top{k}": min(1.0, k / classes) for k in (1, 5)}
+    return {"top1": top1, "top5": top5, "images": len(image_QD), "classes": classes} | chance

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 from pydantic import AliasChoices, BaseModel, Field, model_validator
 
+from pairloom.curation.core.blobs import digest
 from pairloom.curation.core.errors import PairloomError
 from pairloom.curation.core.locations import Location
 from pairloom.curation.core.tables import look_up
@@ -17,11 +18,13 @@ from pairloom.curation.images.decode import decode_reduced
 from pairloom.curation.regions.boxes import iou
 from pairloom.trainer.evaluation.features import File, readable_batches
 from pairloom.trainer.evaluation.files import listed_images, read_files, read_json_lines, volume_at
+from pairloom.trainer.evaluation.identity import checksums
 from pairloom.trainer.model.locator import Locator
 
 LEAST_IOU = 0.5
 _DECODED_SIDE = 1024
 _READ_AT_ONCE = 64
+_WHOLE_IMAGE = np.array([0.0, 0.0, 1.0, 1.0])
 
 
 def evaluate_referring(
@@ -65,9 +68,18 @@ class Referring:
             partial(_jpegs, dataset, names) if dataset else partial(read_files, *listed_images(volume, names, images))
         )
 
+    def identity(self) -> str:
+        images = zip(checksums(self._files()), self._asked, strict=True)
+        return digest(
+            sorted((image, phrase, sorted(asked[phrase])) for image, asked in images if image for phrase in asked)
+        )
+
     def scores(self, locator: Locator) -> dict[str, float]:
-        """A phrase with several true boxes in one image is asked once, and may match any of them."""
-        overlaps = []
+        """A phrase with several true boxes in one image is asked once, and may match any of them.
+
+        The chance level is the score of always answering with the whole image.
+        """
+        overlaps, by_chance = [], []
         decode = partial(decode_reduced, short_side=_DECODED_SIDE)
         for images in readable_batches(decode, self._files(), len(self._asked)):
             asked = [(image, *each) for number, image in images.items() for each in self._asked[number].items()]
@@ -75,8 +87,13 @@ class Referring:
             for box, (image, _, true) in zip(found, asked, strict=True):
                 scale = np.tile([image.width, image.height], 2) if self._in_pixels else 1
                 overlaps.append(iou(box, np.array(true) / scale).max())
-        accuracy = float(np.mean(np.array(overlaps) >= LEAST_IOU))
-        return {"accuracy": accuracy, "mean_iou": float(np.mean(overlaps)), "phrases": len(overlaps)}
+                by_chance.append(iou(_WHOLE_IMAGE, np.array(true) / scale).max())
+        chance = {f"chance_{name}": value for name, value in _scores(by_chance).items()}
+        return _scores(overlaps) | {"phrases": len(overlaps)} | chance
+
+
+def _scores(overlaps: list[float]) -> dict[str, float]:
+    return {"accuracy": float(np.mean(np.array(overlaps) >= LEAST_IOU)), "mean_iou": float(np.mean(overlaps))}
 
 
 def _jpegs(dataset: Dataset, keys: list[str]) -> Iterator[File]:

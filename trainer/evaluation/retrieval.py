@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pairloom.curation.core.blobs import digest
 from pairloom.curation.core.errors import PairloomError, RowFailure, UsageError
 from pairloom.curation.core.locations import Location
 from pairloom.curation.dataset.reader import as_source
@@ -18,7 +19,9 @@ from pairloom.curation.text.cleaning import clean
 from pairloom.curation.text.settings import TextSettings
 from pairloom.trainer.evaluation.caption_files import caption_file
 from pairloom.trainer.evaluation.features import embed_images, embed_texts, load_encoder
-from pairloom.trainer.evaluation.recall import recall
+from pairloom.trainer.evaluation.identity import checksums
+from pairloom.trainer.evaluation.recall import chance_recall, recall
+from pairloom.trainer.runs.scores import chance_key
 
 KS = (1, 5, 10)
 # Language identification errs now and then, and a "language" of three captions would score 100%.
@@ -58,7 +61,18 @@ class Retrieval:
         # A list of URLs, or a source without captions, is refused before any model is loaded or trained.
         next(_distinct_images(self._records(), []))
 
+    def identity(self) -> str:
+        """The order of the rows plays no part."""
+        queries: list[_Query] = []
+        images = checksums(_distinct_images(self._records(), queries))
+        pairs = zip(queries, _languages(queries), strict=True)
+        return digest(sorted((images[query.image], query.text, lang) for query, lang in pairs if images[query.image]))
+
     def by_language(self, encoder: Encoder) -> dict[str, dict[str, float]]:
+        return self._scored(encoder)[0]
+
+    def _scored(self, encoder: Encoder) -> tuple[dict[str, dict[str, float]], dict[str, float]]:
+        """Each language's result, and the size of the whole set."""
         queries: list[_Query] = []
         total = len(self._listed.paths) if self._listed else sum(split.rows for split in self._splits)
         images, read = embed_images(encoder, _distinct_images(self._records(), queries), total)
@@ -66,15 +80,16 @@ class Retrieval:
         queries = [query for query in queries if query.image in rows]
         owners, langs = np.array([rows[query.image] for query in queries]), np.array(_languages(queries))
         texts = embed_texts(encoder, [query.text for query in queries])
-        return {
-            lang: _scores(images, texts[langs == lang], owners[langs == lang]) for lang in sorted(set(langs.tolist()))
+        languages = {
+            lang: recalls(images, texts[langs == lang], owners[langs == lang]) for lang in sorted(set(langs.tolist()))
         }
+        return languages, {"images": len(images), "texts": len(texts)}
 
     def scores(self, encoder: Encoder) -> dict[str, float]:
         """The mean over the languages, and if there are several, each one's after a slash."""
-        languages = self.by_language(encoder)
-        names = [name for name in next(iter(languages.values())) if "_to_" in name]
-        means = {name: float(np.mean([scores[name] for scores in languages.values()])) for name in names}
+        languages, sizes = self._scored(encoder)
+        names = list(next(iter(languages.values())))
+        means = {name: float(np.mean([scores[name] for scores in languages.values()])) for name in names} | sizes
         each = {f"{name}/{lang}": scores[name] for name in names for lang, scores in languages.items()}
         return means | each if len(languages) > 1 else means
 
@@ -113,11 +128,14 @@ def _languages(queries: list[_Query]) -> list[str]:
     return [usual if query.lang in rare and not query.lang_was_given else query.lang for query in queries]
 
 
-def _scores(images: np.ndarray, texts: np.ndarray, owners: np.ndarray) -> dict[str, float]:
-    gallery = np.unique(owners)
+def recalls(images: np.ndarray, texts: np.ndarray, owners: np.ndarray) -> dict[str, float]:
+    """Both ways, with the sizes and the chance levels. `owners` has the row of each text's image."""
+    gallery, text_counts = np.unique(owners, return_counts=True)
     directions = {
         "image_to_text": recall(images[gallery], gallery, texts, owners, KS),
         "text_to_image": recall(texts, owners, images[gallery], gallery, KS),
     }
     scores = {f"{name}_r{k}": value for name, values in directions.items() for k, value in zip(KS, values, strict=True)}
-    return scores | {"images": len(gallery), "texts": len(texts)}
+    chance = {chance_key(f"image_to_text_r{k}"): chance_recall(text_counts, len(texts), k) for k in KS}
+    chance |= {chance_key(f"text_to_image_r{k}"): min(1.0, k / len(gallery)) for k in KS}
+    return scores | {"images": len(gallery), "texts": len(texts)} | chance

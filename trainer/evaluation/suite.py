@@ -1,7 +1,8 @@
 """The evaluations that the `eval` settings name, for a model in training or at its end."""
 
 from collections.abc import Callable, Mapping
-from typing import Protocol
+from functools import partial
+from typing import Any, Protocol
 
 import torch
 
@@ -14,6 +15,7 @@ from pairloom.trainer.config.evaluation import EvalSettings
 from pairloom.trainer.config.settings import TrainSettings
 from pairloom.trainer.distributed.ranks import own_rank
 from pairloom.trainer.evaluation.dense import DenseProbe
+from pairloom.trainer.evaluation.dense_data import dense_examples, dense_identity
 from pairloom.trainer.evaluation.features import evaluating_encoder
 from pairloom.trainer.evaluation.linear import LinearProbe
 from pairloom.trainer.evaluation.referring import Referring
@@ -21,8 +23,7 @@ from pairloom.trainer.evaluation.retrieval import Retrieval
 from pairloom.trainer.evaluation.zeroshot import ZeroShot
 from pairloom.trainer.model.locator import Locator
 from pairloom.trainer.model.state import State
-
-_SIZES = ("images", "classes", "phrases")
+from pairloom.trainer.runs.scores import Evaluation
 
 
 class _Evaluator(Protocol):
@@ -36,6 +37,7 @@ class Suite:
         self._settings = settings
         self._evaluators: dict[str, _Evaluator] = {}
         self._referring: Referring | None = None
+        self._identities: dict[str, Callable[[], str]] = {}
         for kind in settings.kinds:
             try:
                 self._add(kind, getattr(settings, kind))
@@ -43,16 +45,19 @@ class Suite:
                 raise UsageError(f"eval.{kind}: {error}") from None
 
     def _add(self, kind: str, data: str) -> None:
+        settings = self._settings
+        evaluator: Referring | ZeroShot | Retrieval | LinearProbe
         if kind == "referring":
-            self._referring = Referring(data)
+            evaluator = self._referring = Referring(data)
         elif kind == "zeroshot":
-            self._evaluators[kind] = ZeroShot(
-                data, self._settings.templates, self._settings.language, self._settings.labels
-            )
+            evaluator = self._evaluators[kind] = ZeroShot(data, settings.templates, settings.language, settings.labels)
         elif kind in ("retrieval", "linear"):
-            self._evaluators[kind] = Retrieval(data) if kind == "retrieval" else LinearProbe(data)
+            evaluator = self._evaluators[kind] = Retrieval(data) if kind == "retrieval" else LinearProbe(data)
         else:
             self._evaluators[kind] = DenseProbe(kind, data)
+            self._identities[kind] = partial(dense_identity, dense_examples(kind, data, None))
+            return
+        self._identities[kind] = evaluator.identity
 
     def after_step(
         self,
@@ -62,7 +67,7 @@ class Suite:
         settings: TrainSettings,
         device: Device,
         tell: Callable[[str], None] = say,
-    ) -> dict[str, float]:
+    ) -> dict[str, Any]:
         """Metrics for this step: mostly none. Every rank must call it, since they gather the state together."""
         if not self._settings.kinds or (step != last_step and step % (self._settings.every or last_step)):
             return {}
@@ -74,8 +79,8 @@ class Suite:
             tell(f"Step {step:,} could not be evaluated, and training goes on: {error}")
             return {}
 
-    def scores(self, state: State, settings: TrainSettings, device: str) -> dict[str, float]:
-        """Under names such as `eval_zeroshot_top1`."""
+    def scores(self, state: State, settings: TrainSettings, device: str) -> dict[str, Any]:
+        """Under names such as `eval_zeroshot_top1`, with each set's identity, size and chance levels."""
         results: dict[str, Mapping[str, float]] = {}
         with torch.random.fork_rng(devices=[]):
             if self._referring and (locator := Locator.of_state(state, settings.decoder, device)):
@@ -85,5 +90,6 @@ class Suite:
                 model = Siglip(spec.architecture, spec.preprocessor, state.weights)
                 encoder = evaluating_encoder(model, Device(device))
                 results |= {kind: evaluator.scores(encoder) for kind, evaluator in self._evaluators.items()}
-        named = ((kind, *score) for kind, scores in results.items() for score in scores.items())
-        return {f"eval_{kind}_{name}": value for kind, name, value in named if name not in _SIZES}
+        # Each time, since the files may be edited while a run goes on.
+        evaluations = (Evaluation.of_result(kind, self._identities[kind](), result) for kind, result in results.items())
+        return {name: value for evaluation in evaluations for name, value in evaluation.as_metrics().items()}

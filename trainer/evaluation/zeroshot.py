@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
+from pairloom.curation.core.blobs import digest
 from pairloom.curation.core.locations import Location
 from pairloom.curation.models.encoder import Encoder
 from pairloom.trainer.evaluation.classes import ClassFolders
@@ -34,6 +35,10 @@ class ZeroShot:
     ) -> None:
         self._templates, self._data = chosen_templates(templates, language), ClassFolders(folder)
         self._labels = class_labels(self._data.classes, labels)
+
+    def identity(self) -> str:
+        images = self._data.content(self._data.files, dict(zip(self._data.classes, self._labels, strict=True)))
+        return digest(sorted(images), sorted(self._labels), sorted(self._templates))
 
     def scores(self, encoder: Encoder) -> dict[str, float]:
         images, truth = self._data.embedded(encoder, self._data.files, self._data.classes)

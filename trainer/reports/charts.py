@@ -9,6 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from markupsafe import Markup
 
+from pairloom.trainer.runs.scores import scores_by_set, set_name
+
 Points = Sequence[tuple[float, float]]
 
 _COLOURS = ("#18957b", "#3f74d8", "#e3a028", "#d4504c", "#9159c9", "#7b8696", "#2bb3c9", "#c9639b")
@@ -17,14 +19,29 @@ _MOST_POINTS, _MOST_DOTS = 300, 40
 
 
 def curves_of(metrics: pa.Table, along: str = "step") -> dict[str, list[Any]]:
-    """Each metric's means over at most 300 equal spans of steps, and where on the column `along` each span ends."""
+    """Each metric's means over at most 300 equal spans of steps, and where on the column `along` each span ends.
+
+    A score's curve is of its latest evaluation set. Each earlier set has a curve of its own, with the set in its name.
+    """
     if not len(metrics):
         return {}
+    metrics = _one_set_a_column(metrics)
     span = math.ceil(pc.max(metrics["step"]).as_py() / _MOST_POINTS)
     numeric = [field.name for field in metrics.schema if pa.types.is_floating(field.type) and field.name != along]
     spans = metrics.append_column("span", pc.divide(pc.subtract(metrics["step"], 1), span)).group_by("span")
     means = spans.aggregate([(along, "max"), *((name, "mean") for name in numeric)]).sort_by("span")
     return {along: means[f"{along}_max"].to_pylist()} | {name: means[f"{name}_mean"].to_pylist() for name in numeric}
+
+
+def _one_set_a_column(metrics: pa.Table) -> pa.Table:
+    columns = {}
+    for name in metrics.column_names:
+        if name.startswith("eval_") and (by_set := scores_by_set(metrics, name)):
+            _, columns[name] = by_set.popitem()
+            columns |= {f"{name}, earlier {set_name(identity)}": column for identity, column in by_set.items()}
+        elif not name.startswith("chance_"):
+            columns[name] = metrics[name]
+    return pa.table(columns)
 
 
 def line_chart(series: Mapping[str, Points], x_label: str, y_label: str) -> Markup:

@@ -19,7 +19,8 @@ def write_classes(folder, seed, names=("red", "green", "blue")):
 
 def test_a_linear_probe_is_scored_on_images_that_it_has_not_seen(tmp_path, reference):
     train = write_classes(tmp_path / "train", 0)
-    assert pairloom.evaluate_linear(reference, train) == {"top1": 1, "top5": 1, "images": 6, "classes": 3}
+    chance = {"chance_top1": 1 / 3, "chance_top5": 1}
+    assert pairloom.evaluate_linear(reference, train) == {"top1": 1, "top5": 1, "images": 6, "classes": 3} | chance
     swapped = write_classes(tmp_path / "swapped", 1, ("green", "red"))
     assert pairloom.evaluate_linear(reference, train, test=swapped)["top1"] == 0
     with pytest.raises(pairloom.PairloomError, match="has the class blue"):

@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -11,7 +12,7 @@ from pairloom.curation.models.devices import Device
 from pairloom.curation.models.encoder import Encoder
 from pairloom.curation.models.resolution import as_naflex
 from pairloom.trainer.evaluation.dense import DenseProbe, patch_cells
-from pairloom.trainer.evaluation.dense_data import dense_examples
+from pairloom.trainer.evaluation.dense_data import dense_examples, dense_identity
 from pairloom.trainer.evaluation.dense_targets import Depth, Normals, Segmentation
 from pairloom.trainer.model.loading import load_model
 
@@ -60,11 +61,25 @@ def test_cells_lie_in_their_patches():
 def test_scores_follow_their_formulas():
     segmentation, depth, normals = Segmentation(), Depth(), Normals()
     segmentation.add(np.array([[0], [0], [1], [5]]), np.array([[0], [1], [1], [1]]))
-    assert segmentation.scores() == pytest.approx({"miou": (1 / 2 + 1 / 3) / 2, "pixel_accuracy": 0.5, "classes": 2})
+    chance = {"chance_miou": 3 / 8, "chance_pixel_accuracy": 3 / 4}
+    assert segmentation.scores() == pytest.approx(
+        {"miou": (1 / 2 + 1 / 3) / 2, "pixel_accuracy": 0.5, "classes": 2} | chance
+    )
+    depth.prepare(np.log([[[1.0], [9.0], [np.nan]]]))
     depth.add(np.log([[1.1], [4.0]]), np.log([[1.0], [2.0]]))
-    assert depth.scores() == pytest.approx({"rmse": (4.01 / 2) ** 0.5, "relative_error": 0.55, "delta1": 0.5})
+    chance = {"chance_rmse": 2, "chance_relative_error": 2, "chance_delta1": 0}
+    assert depth.scores() == pytest.approx({"rmse": (4.01 / 2) ** 0.5, "relative_error": 0.55, "delta1": 0.5} | chance)
+    normals.prepare(np.array([[[0, 1.0, 0]]]))
     normals.add(np.array([[0, 0, 3.0], [1, 0, 0]]), np.array([[0, 0, 1.0], [0, 0, 1]]))
-    assert normals.scores() == pytest.approx({"mean_angle": 45, "within_11_degrees": 0.5})
+    chance = {"chance_mean_angle": 90, "chance_within_11_degrees": 0}
+    assert normals.scores() == pytest.approx({"mean_angle": 45, "within_11_degrees": 0.5} | chance)
+
+
+def test_a_dense_set_is_known_by_its_images_and_maps(scenes, tmp_path):
+    copy = shutil.copytree(scenes, tmp_path / "copy")
+    assert dense_identity(dense_examples("depth", copy, None)) == dense_identity(dense_examples("depth", scenes, None))
+    Image.fromarray(MILLIMETRES[None]).save(copy / "depth/3.png")
+    assert dense_identity(dense_examples("depth", copy, None)) != dense_identity(dense_examples("depth", scenes, None))
 
 
 @pytest.mark.filterwarnings("ignore:__array__ implementation")

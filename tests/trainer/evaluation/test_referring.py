@@ -24,7 +24,8 @@ def expressions(folder, boxes):
 def test_a_phrase_is_right_if_it_meets_any_of_its_boxes(tmp_path, scale):
     boxes = [("a dog", [0.5, 0, 1, 1]), ("a dog", [0, 0, 0.4, 1]), ("a cat", [0, 0, 0.2, 1])]
     source = expressions(tmp_path, [(phrase, np.multiply(box, scale)) for phrase, box in boxes])
-    assert Referring(source).scores(LeftHalf()) == pytest.approx({"accuracy": 0.5, "mean_iou": 0.6, "phrases": 2})
+    expected = {"accuracy": 0.5, "mean_iou": 0.6, "phrases": 2, "chance_accuracy": 0.5, "chance_mean_iou": 0.35}
+    assert Referring(source).scores(LeftHalf()) == pytest.approx(expected)
 
 
 def test_mistaken_inputs_are_named(tmp_path, embedded):

@@ -39,7 +39,13 @@ def test_retrieval_is_the_same_with_a_row_for_each_caption(tmp_path, reference, 
     scores = json.loads(capsys.readouterr().out)
     assert scores == pairloom.evaluate_retrieval(reference, write_table(tmp_path / "flat.parquet", flat))
     assert {lang: score["images"] for lang, score in scores.items()} == {"de": 20, "en": 30}
-    assert {f"{way}_r{k}" for way in ("image_to_text", "text_to_image") for k in (1, 5, 10)} <= set(scores["en"])
+    assert {f"{way}_r{k}" for way in ("image_to_text", "text_to_image") for k in (1, 5, 10)} == {
+        name for name in scores["en"] if "_to_" in name
+    }
+    assert main(["eval", "retrieval", reference, str(tmp_path / "flat.parquet")]) == 0
+    assert ["chance", "in", "de", *["0.050", "0.250", "0.500"] * 2] in map(
+        str.split, capsys.readouterr().out.splitlines()
+    )
 
 
 def test_the_released_model_names_drawn_shapes(tmp_path):
@@ -51,6 +57,6 @@ def test_the_released_model_names_drawn_shapes(tmp_path):
             Scene((shape, shape), (255, 255, 255)).draw().save(tmp_path / name / f"{number}.PNG")
         (tmp_path / name / "._0.PNG").write_bytes(b"left by macOS")
     scores = pairloom.evaluate_zeroshot(DEFAULT_REFERENCE, tmp_path)
-    assert scores == {"top1": 1, "top5": 1, "images": 6, "classes": 2}
+    assert scores == {"top1": 1, "top5": 1, "images": 6, "classes": 2, "chance_top1": 0.5, "chance_top5": 1}
     ranked = pairloom.classify(DEFAULT_REFERENCE, tmp_path / "red_circle/0.PNG", ["a cat", "A Red Circle", "{a} dog"])
     assert next(iter(ranked)) == "A Red Circle" and list(ranked.values()) == sorted(ranked.values(), reverse=True)

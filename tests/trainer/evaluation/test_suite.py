@@ -54,6 +54,14 @@ def test_runs_are_compared_on_one_page(folder, tmp_path, capsys):
     assert all(f'aria-label="retrieval text to image r5 by {axis}"' in html for axis in ("examples", "seconds"))
     now = pairloom.compare(runs, settings={"eval.retrieval": str(folder / "pairs.parquet")})
     assert now["<plain>"]["scores"][SCORE] == logged["watched"]["scores"][SCORE]
+    about = now["<plain>"]["sets"]["retrieval"]
+    assert about == logged["watched"]["sets"]["retrieval"] and about["identity"]
+    assert (about["sizes"]["images"], about["sizes"]["texts"], about["chance"][SCORE]) == (20, 40, 0.25)
+    fewer = drawing.write_table(
+        tmp_path / "fewer.parquet", [{"image": drawing.jpeg(0), "text": "a boat", "lang": "en"}]
+    )
+    other = pairloom.compare(runs[:1], settings={"eval.retrieval": str(fewer)})["watched"]
+    assert f"{SCORE}/de" not in other["scores"] and other["sets"]["retrieval"]["identity"] != about["identity"]
 
 
 @pytest.mark.parametrize("words", [["--out", "run.json"], ["--set", "steps=3"], ["--set", "eval.zeroshot=nowhere"]])

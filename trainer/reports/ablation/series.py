@@ -3,7 +3,7 @@
 import time
 from collections.abc import Mapping
 from contextlib import suppress
-from statistics import median
+from statistics import fmean, median
 from typing import Any
 
 import numpy as np
@@ -53,12 +53,15 @@ def compare_policies(trials: Trials, by_policy: Mapping[str, TrainSettings], see
             is_same = policy == BASELINE or abs(steps / settings.steps - 1) <= _SAME_LENGTH
             by_seconds[policy].append(trial(policy, number, settings.steps if is_same else steps))
     equal_seconds = summary(by_seconds)
+    first = by_steps[BASELINE][0]
     uses_cache = any(own.selection.uses_cache for own in fitted.values())
     return {
         "dataset": dataset.url,
         "version": dataset.version,
         "validation": trials.validation,
         "held_out": settings.selection.held_out,
+        "set": {"identity": first.identity, "sizes": first.sizes, "chance": fmean(first.chance.values())},
+        "trials": trials.work,
         "batch_size": settings.batch_size,
         "seeds": seeds,
         "super_batches": {policy: own.selection.super_batch(own.batch_size) for policy, own in fitted.items()},

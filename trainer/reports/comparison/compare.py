@@ -14,12 +14,16 @@ from pairloom.curation.core.locations import Location
 from pairloom.curation.core.store import Store
 from pairloom.trainer.config.settings import TrainSettings
 from pairloom.trainer.reports.comparison.page import render_page
+from pairloom.trainer.reports.comparison.table import differences, score_blocks
 from pairloom.trainer.runs.run import Run, open_run
+from pairloom.trainer.runs.scores import Evaluation, evaluations_in, logged_evaluations, set_name
 
 MAX_RUNS = 8
 _TOTALS = ("step", "examples", "seconds")
 # A single step's loss is noisy.
 _LAST_SHARE = 0.05
+_Evaluations = list[tuple[int, Evaluation]]
+"""Each with its step."""
 
 
 def compare(
@@ -31,7 +35,8 @@ def compare(
 ) -> dict[str, dict[str, Any]]:
     """Each run's totals, last scores and differing settings, by its name. With `out`, also writes an HTML page.
 
-    Evaluations that `eval` settings name are run now, on each newest checkpoint.
+    Evaluations that `eval` settings name are run now, on each newest checkpoint. `sets` says what each kind of
+    score was measured on, `best` names the scores in which a run leads those of the same set, and `notes` has warnings.
     """
     given = flattened(read_config(config)) | flattened(settings or {})
     if other := [key for key in given if not key.startswith("eval.")]:
@@ -44,14 +49,13 @@ def compare(
     metrics = {name: run.metrics() for name, run in named.items()}
     scored, differing = _scored_now(named, given), _differing_settings(named)
     summary = {
-        name: {
-            "run": run.url,
-            **{total: pc.max(metrics[name][total]).as_py() or 0 for total in _TOTALS},
-            "scores": _last_scores(metrics[name]) | scored.get(name, {}),
-            "settings": differing[name],
-        }
+        name: _summary(name, run, metrics[name], scored.get(name, [])) | {"settings": differing[name]}
         for name, run in named.items()
     }
+    rows = [row for block in score_blocks(summary) for row in block.rows]
+    for name, notes in differences(summary).items():
+        summary[name]["best"] = [row.name for row in rows if name in row.best]
+        summary[name]["notes"] += notes
     if out:
         target = Store(out)
         target.fs.makedirs(posixpath.dirname(target.root), exist_ok=True)
@@ -68,14 +72,23 @@ def _by_name(runs: list[Run]) -> dict[str, Run]:
     return {"/".join(paths[run.url][-depth:]): run for run in runs}
 
 
-def _last_scores(metrics: pa.Table) -> dict[str, float]:
-    losses = metrics["loss"][-max(1, round(_LAST_SHARE * len(metrics))) :]
-    known = {name: metrics[name].drop_null() for name in metrics.column_names if name.startswith("eval_")}
-    scores = {name: values[-1].as_py() for name, values in known.items() if len(values)}
-    return {"loss": pc.mean(losses).as_py()} | scores if len(metrics) else {}
+def _summary(name: str, run: Run, metrics: pa.Table, scored_now: _Evaluations) -> dict[str, Any]:
+    """Each kind's scores are all from its latest evaluation: an earlier set may have had other languages."""
+    totals = {total: pc.max(metrics[total]).as_py() or 0 for total in _TOTALS}
+    losses, logged = metrics["loss"][-max(1, round(_LAST_SHARE * len(metrics))) :], logged_evaluations(metrics)
+    scores, sets, notes = {"loss": pc.mean(losses).as_py()} if len(metrics) else {}, {}, []
+    for kind, (step, latest) in {each.kind: (step, each) for step, each in logged + scored_now}.items():
+        scores |= {f"eval_{kind}_{score}": value for score, value in latest.scores.items()}
+        chance = {f"eval_{kind}_{score}": value for score, value in latest.chance.items()}
+        sets[kind] = {"identity": latest.identity, "step": step, "sizes": latest.sizes, "chance": chance}
+        if step < totals["step"]:
+            notes.append(f"The {kind} scores of {name} are from step {step:,} of its {totals['step']:,}.")
+        if len(used := dict.fromkeys(each.identity for _, each in logged if each.kind == kind)) > 1:
+            notes.append(f"The {kind} set of {name} changed during the run: {', '.join(map(set_name, used))}.")
+    return {"run": run.url, **totals, "scores": scores, "sets": sets, "notes": notes}
 
 
-def _scored_now(runs: Mapping[str, Run], given: Mapping[str, Any]) -> dict[str, dict[str, float]]:
+def _scored_now(runs: Mapping[str, Run], given: Mapping[str, Any]) -> dict[str, _Evaluations]:
     if not (wanted := resolve(TrainSettings, given).eval).kinds:
         return {}
     # These import torch, which curves alone do not need.
@@ -83,15 +96,19 @@ def _scored_now(runs: Mapping[str, Run], given: Mapping[str, Any]) -> dict[str, 
     from pairloom.trainer.model.loading import SPEC, WEIGHTS, newest_files
     from pairloom.trainer.model.state import OBJECTIVES, State
 
-    suite, files = Suite(wanted), (SPEC, WEIGHTS, OBJECTIVES)
-    return {
-        name: suite.scores(State.parse(newest_files(run, *files).files), run.record.settings, "auto")
-        for name, run in runs.items()
-    }
+    suite, scored = Suite(wanted), {}
+    for name, run in runs.items():
+        step, _, files = newest_files(run, SPEC, WEIGHTS, OBJECTIVES)
+        row = suite.scores(State.parse(files), run.record.settings, "auto")
+        scored[name] = [(step, evaluation) for evaluation in evaluations_in(row)]
+    return scored
 
 
 def _differing_settings(runs: Mapping[str, Run]) -> dict[str, dict[str, Any]]:
-    records = {name: run.record.model_dump(mode="json", exclude={"dataset_digest"}) for name, run in runs.items()}
+    # The digest says something new only where a dataset was made again in the same place.
+    places = {(run.record.dataset, run.record.dataset_version) for run in runs.values()}
+    hidden = {"id", "dataset_digest"} if len(places) > 1 else {"id"}
+    records = {name: run.record.model_dump(mode="json", exclude=hidden) for name, run in runs.items()}
     flat = {name: flattened(record.pop("settings")) | record for name, record in records.items()}
     first = next(iter(flat.values()))
     keys = [key for key, value in first.items() if any(other[key] != value for other in flat.values())]

@@ -1,53 +1,54 @@
 """A comparison as one HTML page that needs no script and no network."""
 
+from collections import defaultdict
 from collections.abc import Mapping
-from typing import Any
 
 import pyarrow as pa
 from markupsafe import Markup
 
 from pairloom.curation.report.templates import page_environment
-from pairloom.trainer.reports.charts import curves_of, line_chart
+from pairloom.trainer.reports.charts import Points, curves_of, line_chart
+from pairloom.trainer.reports.comparison.table import Summary, score_blocks, set_key, title_of
+from pairloom.trainer.runs.scores import scores_by_set, set_name
 
-_LOWER_IS_BETTER = ("rmse", "relative_error", "mean_angle")
+_AXES = ("examples", "seconds")
 
 
-def render_page(summary: Mapping[str, Any], metrics: Mapping[str, pa.Table]) -> str:
+def render_page(summary: Summary, metrics: Mapping[str, pa.Table]) -> str:
     environment = page_environment(__package__)
     environment.filters.update(title_of=title_of)
-    scores = {name: _row(name, summary) for name in score_names(summary)}
-    curves = {x: {run: curves_of(table, x) for run, table in metrics.items()} for x in ("examples", "seconds")}
-    charts = {name: [_chart(by_run, x, name) for x, by_run in curves.items()] for name in _charted(metrics)}
-    return environment.get_template("comparison.html").render(runs=summary, scores=scores, charts=charts)
-
-
-def score_names(summary: Mapping[str, Any]) -> list[str]:
-    return list(dict.fromkeys(name for run in summary.values() for name in run["scores"]))
-
-
-def title_of(metric: str) -> str:
-    return metric.removeprefix("eval_").replace("_", " ").replace("/", " in ")
-
-
-def _row(name: str, summary: Mapping[str, Any]) -> list[tuple[float | None, bool]]:
-    """Each run's value, and whether it is the best. Losses depend on the batch and its selection, so none is."""
-    values = [run["scores"].get(name) for run in summary.values()]
-    known = {value for value in values if value is not None}
-    best = min(known) if name.endswith(_LOWER_IS_BETTER) else max(known)
-    return [(value, value == best and len(known) > 1 and name != "loss") for value in values]
-
-
-def _charted(metrics: Mapping[str, pa.Table]) -> list[str]:
-    """The scores that some run logged more than once, but not those of single languages; then the losses."""
-    names = dict.fromkeys(
-        name for table in metrics.values() for name in table.column_names if len(table[name].drop_null()) > 1
-    )
+    names = dict.fromkeys(name for table in metrics.values() for name in table.column_names)
+    # Not the scores of single languages, and not the parts of a loss that has only one.
     scores = [name for name in names if name.startswith("eval_") and "/" not in name]
     losses = [name for name in names if name == "loss" or name.startswith("loss_")]
-    return scores + (losses if len(losses) > 2 else losses[:1])
+    charted = scores + (losses if len(losses) > 2 else losses[:1])
+    charts = {title: pair for name in charted for title, pair in _charts(metrics, name).items()}
+    return environment.get_template("comparison.html").render(runs=summary, blocks=score_blocks(summary), charts=charts)
 
 
-def _chart(curves: Mapping[str, Mapping[str, list[Any]]], x: str, y: str) -> Markup:
-    # A run without this metric keeps its place, and so the others their colours.
-    series = {run: list(zip(own[x], own[y], strict=True)) if y in own else [] for run, own in curves.items()}
-    return line_chart(series, x, title_of(y))
+def _charts(metrics: Mapping[str, pa.Table], name: str) -> dict[str, list[Markup]]:
+    """By their title: for each set on which some run logged this more than once, a chart along each axis."""
+    columns: dict[str, dict[str, pa.ChunkedArray]] = defaultdict(dict)
+    for run, table in metrics.items():
+        if name in table.column_names and not name.startswith("eval_"):
+            columns[title_of(name)][run] = table[name]
+        elif name in table.column_names:
+            for identity, column in scores_by_set(table, name).items():
+                owner = set_key(run, identity)[1]
+                columns[f"{title_of(name)}, {set_name(identity)}{owner and f' of {owner}'}"][run] = column
+    return {
+        # A run without this curve keeps its place, and so the others their colours.
+        title: [
+            line_chart({run: _points(table, x, own.get(run)) for run, table in metrics.items()}, x, title_of(name))
+            for x in _AXES
+        ]
+        for title, own in columns.items()
+        if any(len(column) - column.null_count > 1 for column in own.values())
+    }
+
+
+def _points(metrics: pa.Table, along: str, column: pa.ChunkedArray | None) -> Points:
+    if column is None or not len(column):
+        return []
+    curves = curves_of(metrics.select(["step", along]).append_column("value", column.cast(pa.float64())), along)
+    return list(zip(curves[along], curves["value"], strict=True))
