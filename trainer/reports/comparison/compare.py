@@ -48,7 +48,7 @@ def compare(
     named = _by_name([open_run(run) for run in runs])
     metrics = {name: run.metrics() for name, run in named.items()}
     scored, differing = _scored_now(named, given), _differing_settings(named)
-    summary = {
+    summary: dict[str, dict[str, Any]] = {
         name: _summary(name, run, metrics[name], scored.get(name, [])) | {"settings": differing[name]}
         for name, run in named.items()
     }
