@@ -100,10 +100,11 @@ def test_the_mixture_holds_in_every_batch_where_each_sample_has_one_language(noi
     assert np.bincount(chosen.filter(pc.field("lang") == "en")["step"])[1:].tolist() == [4] * 6
 
 
-def test_the_summary_of_train_says_that_the_student_was_asked(noisy, screened, capsys):
-    assert screened.selections()["student_loss"].null_count < 40 * 16
-    assert main(["train", noisy.url, "--out", screened.url]) == 0
-    assert "The student was asked in 40 of 40 steps." in capsys.readouterr().out
+def test_the_summary_of_train_says_that_the_student_was_asked(noisy, tmp_path, capsys):
+    run = train_locally(noisy, str(tmp_path), small(steps=3, selection={"policy": "hard_learner"}))
+    assert run.selections()["student_loss"].null_count == 0
+    assert main(["train", noisy.url, "--out", run.url]) == 0
+    assert "The student was asked in 3 of 3 steps." in capsys.readouterr().out
 
 
 def test_explain_says_when_a_sample_was_trained_on(screened, capsys):
