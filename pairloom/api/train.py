@@ -65,6 +65,8 @@ def _resume(run: Run, dataset: Location, recipe: str | None, given: Mapping[str,
     if not (is_finished and is_collected):
         _check_same_data(run.record, opened)
     if is_finished:
+        # It may have been moved since.
+        run.announce_to_dataset(opened.url)
         say("This run has already finished.")
         return run
     check_means(settings, own_cluster=not address)

@@ -12,6 +12,7 @@ from pairloom.curation.core.errors import UsageError
 from pairloom.curation.core.progress import say
 from pairloom.curation.report.text import headline, reasons_table
 from pairloom.demo.crawl import HELD_OUT, write_sample
+from pairloom.trainer.reports.selection import selection_in_words, selection_of
 
 _MARK = ".pairloom-demo"
 _WRITTEN = ("crawl.parquet", "held-out.parquet", "dataset", "run")
@@ -31,7 +32,7 @@ def run_demo(folder: str | os.PathLike[str] = "pairloom-demo") -> str:
     sample = write_sample(root)
     say("2/4 Curating it with Beam.")
     dataset = curate(sample.crawl, root / "dataset", embed=True)
-    say("3/4 Training a tiny model on Ray, on batches chosen by learnability.")
+    say("3/4 Training a tiny model on Ray.")
     run = train(dataset, root / "run", recipe="tiny", settings=_TRAINING)
     say("4/4 Measuring it on new scenes.")
     # Imported late, because it loads torch, which this process has not needed until now.
@@ -50,6 +51,7 @@ What was removed
 {reasons_table(report)}
 
 What the model learned
+{selection_in_words(selection_of(run))}
 Wrong captions were {len(wrong) / len(samples):.0%} of the dataset and {chosen_wrong:.0%} of the chosen batches.
 The loss fell from {losses[0]:.2f} to {losses[-20:].mean():.2f} in {len(losses)} steps.
 A caption finds its scene among the first 10 of {HELD_OUT} new ones: {recalls} (chance is {10 / HELD_OUT:.0%}).

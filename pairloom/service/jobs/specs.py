@@ -65,6 +65,11 @@ class Curate(_Spec):
     sources: Texts = Field([])
     exclude: Texts = Field([])
     """Evaluation sources, whose images are kept out."""
+    move_sources: Annotated[dict[Text, Text], Field(max_length=1000)] = Field({})
+    """Earlier sources, and where they are now."""
+    remove_sources: Texts = Field([])
+    allow_loss: StrictBool = False
+    """Let samples go whose images are gone or spoiled."""
     presets: Annotated[list[Name], Field(max_length=20)] = Field([])
     settings: Settings = Field({})
     """Under dotted names, such as `embed.enabled`."""
@@ -72,7 +77,10 @@ class Curate(_Spec):
 
     def arguments(self, policy: Policy) -> list[str]:
         options = _options(out=self.dataset, exclude=self.exclude, preset=self.presets, workers=self.workers)
-        return [*options, *policy.curate_options, *_positional(self.sources)]
+        changes = _options(remove_source=self.remove_sources, allow_loss=self.allow_loss)
+        # Checked locations are absolute, so neither can be read as an option.
+        moves = (word for move in self.move_sources.items() for word in ("--move-source", *move))
+        return [*options, *changes, *moves, *policy.curate_options, *_positional(self.sources)]
 
     def file_settings(self, policy: Policy) -> dict[str, Any]:
         return policy.fetch | self.settings
@@ -82,7 +90,9 @@ class Curate(_Spec):
         stored = {key: value for key, value in manifest.settings.items() if key not in trusted} if manifest else {}
         settings = SettingsCheck(CurateSettings, policy, trusted).admitted(self.settings, stored, self.dataset)
         located = {name: list(map(policy.located, getattr(self, name))) for name in ("sources", "exclude")}
-        return located | {"settings": settings}
+        moved = {policy.located_exactly(old): policy.located_exactly(new) for old, new in self.move_sources.items()}
+        removed = list(map(policy.located_exactly, self.remove_sources))
+        return located | {"settings": settings, "move_sources": moved, "remove_sources": removed}
 
 
 class Train(_Spec):

@@ -73,6 +73,7 @@ def test_locations_outside_the_roots_are_refused(served, location):
         curating(location),
         curating("dataset", location),
         curating("dataset") | {"exclude": [location]},
+        curating("dataset") | {"move_sources": {"old": location}},
         curating("dataset", **{"balance.concepts": location}),
         curating("dataset", **{"filter.blocked_hosts": f"a.test, @{location}"}),
         curating("dataset", **{"filter.blocked_hashes": [f"@{location}"]}),

@@ -10,6 +10,7 @@ from pairloom.service.web.access import Admin, Running
 from pairloom.service.web.api.parameters import Number
 from pairloom.trainer.reports.charts import curves_of
 from pairloom.trainer.runs.run import open_run
+from pairloom.trainer.runs.scores import Evaluation, logged_evaluations
 
 router = APIRouter(prefix="/api/runs", tags=["runs"])
 
@@ -21,6 +22,8 @@ class RunView(places.Listed):
     settings: dict[str, Any]
     checkpoints: list[int]
     curves: dict[str, list[float | None]]
+    evaluations: list[Evaluation]
+    """The latest of each kind, with its set's identity, size and chance levels."""
 
 
 @router.get("")
@@ -47,7 +50,7 @@ def show_run(number: Number, service: Running) -> RunView:
     """Each curve has at most 300 points, the means of equal spans of steps."""
     location = places.location_of(service.database, "run", number)
     with service.policy.confining():
-        run = open_run(location)
+        metrics = (run := open_run(location)).metrics()
         return RunView(
             id=number,
             location=location,
@@ -56,5 +59,6 @@ def show_run(number: Number, service: Running) -> RunView:
             recipe=run.record.recipe,
             settings=flattened(run.record.settings.model_dump(mode="json")),
             checkpoints=sorted(run.checkpoints.steps()),
-            curves=curves_of(run.metrics()),
+            curves=curves_of(metrics),
+            evaluations=list({each.kind: each for _, each in logged_evaluations(metrics)}.values()),
         )
