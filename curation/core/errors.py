@@ -14,6 +14,10 @@ class UsageError(PairloomError):
     """A mistake in a command or its settings, found before any work starts. The command exits 2."""
 
 
+class StoreUnavailable(PairloomError, OSError):
+    """A remote store refused a request or did not answer it. That says nothing about the file, so nothing is redone."""
+
+
 class RowFailure(Exception):
     """One input row could not be read, fetched or decoded. The job goes on, and the ledger says why."""
 

@@ -7,7 +7,7 @@ import posixpath
 import re
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -20,7 +20,7 @@ from pydantic import BaseModel
 
 from pairloom.curation.core import roots
 from pairloom.curation.core.blobs import Blob, parquet_bytes
-from pairloom.curation.core.errors import PairloomError, UsageError
+from pairloom.curation.core.errors import PairloomError, StoreUnavailable, UsageError
 from pairloom.curation.core.locations import Location, file_system_of
 from pairloom.curation.core.ranges import gather_ranges
 from pairloom.curation.core.uploads import Upload
@@ -31,6 +31,24 @@ _THREADS = 16
 _LOCAL_GAP, _REMOTE_GAP = 16 << 10, 256 << 10
 _HIDDEN = re.compile(r"/(\.[^/]*)?$")
 RecordT = TypeVar("RecordT", bound=BaseModel)
+
+
+class _WatchedFile:
+    """Remembers a failed read, which cannot be told from damage once a parser has passed it on."""
+
+    def __init__(self, file: Any) -> None:
+        self._file = file
+        self.failure: Exception | None = None
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._file, name)
+
+    def read(self, size: int = -1) -> bytes:
+        try:
+            return self._file.read(size)
+        except Exception as error:
+            self.failure = error
+            raise
 
 
 class Store:
@@ -68,7 +86,8 @@ class Store:
 
     def exists(self, name: str = "") -> bool:
         if not self.is_local:
-            return self.fs.exists(self.path(name))
+            with self._asking_for(name):
+                return self.fs.exists(self.path(name))
         # fsspec would also answer no for a disk that fails, or a folder that may not be read.
         return Path(self.path(name)).exists()
 
@@ -103,8 +122,26 @@ class Store:
     def damaged(self, name: str, sign: object) -> PairloomError:
         return PairloomError(f"{self.url(name)} is damaged: {' '.join(str(sign).split())}")
 
+    @contextmanager
+    def _asking_for(self, name: str) -> Iterator[None]:
+        """Cloud libraries report a refusal with errors of any type, among them those that parsers use for damage."""
+        try:
+            yield
+        except (PairloomError, MemoryError):
+            raise
+        except Exception as error:
+            # fsspec calls a file on the web missing whatever the server answered.
+            cause = error.__cause__ if hasattr(error.__cause__, "status") else error
+            if self.is_local or (isinstance(error, FileNotFoundError) and getattr(cause, "status", 404) in (404, 410)):
+                raise
+            said = " ".join(str(cause).split()).rstrip(".") or type(cause).__name__
+            raise StoreUnavailable(
+                f"cannot read {self.url(name)}: {said}. Check the store's credentials and the connection to it"
+            ) from error
+
     def read(self, name: str) -> bytes:
-        return self.fs.cat_file(self.path(name))
+        with self._asking_for(name):
+            return self.fs.cat_file(self.path(name))
 
     def read_json(self, name: str) -> Any:
         try:
@@ -115,7 +152,7 @@ class Store:
     def check(self, blob: Blob) -> None:
         """Reads the whole file."""
         try:
-            with self.fs.open(self.path(blob.path)) as file:
+            with self._asking_for(blob.path), self.fs.open(self.path(blob.path)) as file:
                 checksum = hashlib.file_digest(file, "sha256").hexdigest()
         except FileNotFoundError:
             raise PairloomError(f"{self.url(blob.path)} is missing") from None
@@ -134,12 +171,15 @@ class Store:
 
     def read_table(self, name: str, columns: Sequence[str] | None = None) -> pa.Table:
         """Columns that the table lacks are left out."""
-        with self.fs.open(self.path(name)) as file:
+        with self._asking_for(name), self.fs.open(self.path(name)) as opened:
+            file = opened if self.is_local else _WatchedFile(opened)
             try:
                 # An Arrow thread that still holds a Python file when the interpreter exits aborts the process.
                 parquet = pq.ParquetFile(file, pre_buffer=False, page_checksum_verification=True)
                 return parquet.read(columns=columns, use_threads=False)
             except (ValueError, OSError, pa.ArrowNotImplementedError) as error:
+                if not self.is_local and file.failure:
+                    raise file.failure from None
                 # Arrow's own OSErrors, which have no number, are about the content.
                 if getattr(error, "errno", None) or isinstance(error, FileNotFoundError):
                     raise
@@ -157,11 +197,15 @@ class Store:
         return gather_ranges(self._read_spans, names, offsets, lengths, _LOCAL_GAP if self.is_local else _REMOTE_GAP)
 
     def _read_spans(self, names: list[str], starts: list[int], ends: list[int]) -> list[bytes]:
-        spans = self.fs.cat_ranges(list(map(self.path, names)), starts, ends)
+        with self._asking_for(names[0]):
+            spans = self.fs.cat_ranges(list(map(self.path, names)), starts, ends)
         for name, start, end, span in zip(names, starts, ends, spans, strict=True):
             if isinstance(span, Exception):
-                raise span
-            if len(span) != end - start:
+                with self._asking_for(name):
+                    # An object store also refuses a range that starts past the end.
+                    if self.is_local or self.fs.size(self.path(name)) >= end:
+                        raise span
+            if isinstance(span, Exception) or len(span) != end - start:
                 raise OSError(f"{self.url(name)} is cut short: it ends before byte {end:,}")
         return spans
 

@@ -1,4 +1,5 @@
 import errno
+import io
 import os
 import pickle
 import random
@@ -9,10 +10,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pairloom.curation.core.blobs import parquet_bytes
-from pairloom.curation.core.errors import PairloomError
+from pairloom.curation.core.blobs import Blob, parquet_bytes
+from pairloom.curation.core.errors import PairloomError, StoreUnavailable
 from pairloom.curation.core.store import Store
 from pairloom.curation.core.uploads import Upload
+from tests.curation.fetching.conftest import no_proxy_from_outside  # noqa: F401
+from tests.curation.fetching.web import Site, status
 
 
 @pytest.fixture(params=["local", "memory"])
@@ -93,3 +96,54 @@ def test_a_folder_that_cannot_be_read_is_not_taken_for_empty(tmp_path, monkeypat
         for asking in (lambda: store.sizes("a"), lambda: store.exists("a/failing/b")):
             with pytest.raises(OSError, match="Input/output"):
                 asking()
+
+
+def readings(store, blob):
+    return [
+        lambda: store.read_table(blob.path),
+        lambda: store.read_json(blob.path),
+        lambda: store.read_record(blob.path, Blob, 1),
+        lambda: store.check(blob),
+        lambda: store.read_ranges([(blob.path, 0, 4)]),
+    ]
+
+
+def assert_unavailable(store, blob, cause):
+    for reading in readings(store, blob):
+        with pytest.raises(StoreUnavailable, match=f"cannot read .*{cause}.*credentials") as failure:
+            reading()
+        assert not any(words in str(failure.value) for words in ("is damaged", "is missing", "is cut short"))
+
+
+# As s3fs and gcsfs raise them.
+@pytest.mark.parametrize(
+    "refusal", [PermissionError("expired"), OSError("Forbidden: expired"), ValueError("Bad Request: expired")]
+)
+def test_credentials_that_expire_while_a_file_is_open_are_not_damage(refusal, monkeypatch):
+    def refuse(*_, **__):
+        raise refusal
+
+    store = Store(f"memory://{uuid.uuid4().hex}")
+    blob = store.put_table("tables", pa.table({"value": [1]}))
+    expired = type("Expired", (io.RawIOBase,), {"read": refuse, "readinto": refuse, "readable": lambda _: True})
+    expired.seek = expired.tell = lambda *_: blob.size
+    monkeypatch.setattr(type(store.fs), "open", lambda *_, **__: expired())
+    monkeypatch.setattr(type(store.fs), "cat_file", refuse)
+    assert_unavailable(store, blob, "expired")
+
+
+def test_a_web_server_that_refuses_has_not_lost_the_file():
+    blob = Blob(path="a", size=9, sha256="0" * 64)
+    with Site({"*": status(403)}) as site:
+        assert_unavailable(Store(f"{site.url}/dataset"), blob, "403")
+        site.routes["*"] = status(404)
+        with pytest.raises(PairloomError, match="a is missing"):
+            Store(f"{site.url}/dataset").check(blob)
+
+
+def test_a_range_that_a_bucket_refuses_as_past_the_end_is_cut_short(monkeypatch):
+    store = Store(f"memory://{uuid.uuid4().hex}")
+    store.write("x", b"0123")
+    monkeypatch.setattr(type(store.fs), "cat_ranges", lambda *_: [OSError(errno.EINVAL, "not satisfiable")])
+    with pytest.raises(OSError, match="x is cut short"):
+        store.read_ranges([("x", 7, 2)])
