@@ -13,7 +13,7 @@ class TextSettings(Section):
     drop_boilerplate: bool = True
     """Discard texts that describe nothing: file names, addresses, "image", "click to enlarge"."""
     mask_contacts: bool = True
-    """Replace e-mail addresses with `[email]` and unmistakable phone numbers with `[phone]`."""
+    """Replace e-mail addresses with `[email]` and phone numbers with `[phone]`, in texts and in `extra`."""
 
     @model_validator(mode="after")
     def _lengths_are_in_order(self) -> Self:
