@@ -1,10 +1,16 @@
 import base64
 import os
+import random
+import re
+from html import escape
+from urllib.parse import quote
 
+import pyarrow as pa
+import pyarrow.compute as pc
 import pytest
 
 import pairloom
-from pairloom.curation.core.credentials import masked, without_password
+from pairloom.curation.core.credentials import SECRET_HINT, masked, url_spellings, without_password
 from pairloom.curation.core.locations import file_system_of
 from tests import commands
 from tests.curation.fetching.conftest import no_proxy_from_outside  # noqa: F401
@@ -27,8 +33,82 @@ def test_only_the_secrets_go(given, expected):
     assert masked(given) == expected
 
 
-def test_an_image_url_keeps_what_may_tell_it_from_another():
-    assert without_password("https://me:pw@h/i?key=1&Signature=f") == "https://h/i?key=1"
+def jwt(secret):
+    return f"eyJhbGciOiJIUzI1NiJ9.eyJzdWIiOiIxIn0.{secret}"
+
+
+NAMES = """key KEY jwt hmac session session_id PHPSESSID auth_token authToken client_secret subscription-key rlkey
+auth[token] sign q-signature auth_key userKey"""
+SECRET_URLS = [
+    "https://a.blob.test/c/1.jpg?sv=2022-11-02&sp=r&sig={}%2Bb%3D&w=3",
+    "https://d.test/1.jpg?Expires=1&Policy={}&Key-Pair-Id=K2&w=3",
+    "https://a.test/1.jpg?hdnts=exp=1~acl=/*~hmac={}&w=3",
+    "https://a.test/1.jpg?__token__=exp=1~hmac={}&w=3",
+    "https://a.test/exp=1~hmac={}&w=3",
+    "https://a.test/bcdn_token={}&w=3/1.jpg",
+    "https://f.test/o/a%2F1.jpg?alt=media&token={}&w=3",
+    "https://a.test/1.jpg;jsessionid={}&w=3",
+    "https://a.test/1.jpg#access_token={}&w=3",
+    "https://a.test/api?code=00000000000000000000000000{}&w=3",
+    f"https://a.test/1.jpg?t={jwt('{}')}&w=3",
+    f"https://a.test/{jwt('{}')}/1.jpg?w=3",
+    "cdn.test/1.jpg?key={}&w=3",
+    *(f"https://a.test/1.jpg?v=2&{name}={{}}&w=3" for name in NAMES.split()),
+]
+WRAPPINGS = [
+    str,
+    escape,
+    lambda url: escape(escape(url)),
+    lambda url: escape(url).replace("=", "&#x3D;"),
+    lambda url: url.replace("&", "\\u0026"),
+    lambda url: f"https://proxy.test/?url={quote(url, safe='')}&h=1",
+    lambda url: f"https://proxy.test/{quote(quote(url, safe=''), safe='')}",
+    lambda url: f"A wall, from <a href='{url}'>here</a>",
+]
+
+
+@pytest.mark.parametrize("wrapped", WRAPPINGS, ids=range(len(WRAPPINGS)))
+def test_a_secret_is_not_published_and_still_tells_urls_apart(wrapped):
+    for url in SECRET_URLS:
+        one, other = (without_password(wrapped(url.format(secret))) for secret in ("hunter2", "hunter3"))
+        assert "hunter" not in one and one != other and without_password(one) == one, url
+        assert re.search(r"w(=|%(25)?3D|&#x3D;)3", one), one
+        assert "hunter" not in masked(f"https://a.test/ gave {wrapped(url.format('hunter2'))}")
+
+
+def test_signatures_and_passwords_go_also_from_inside_another_url():
+    signed = "https://me:hunter2@a.test/1.jpg?X-Amz-Date=1&X-Amz-Signature=hunter2&w=3"
+    assert without_password(signed) == "https://a.test/1.jpg?w=3"
+    assert not any("hunter" in without_password(wrapped(signed)) for wrapped in WRAPPINGS)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "https://a.test/1.jpg?monkey=1&keyword=a&design=2&author=me&code=AB12&aki_policy=large&ig_cache_key=1",
+        "https://a.test/eyJidWNrZXQiOiJhIn0.thumb.jpg",
+        "s3://bucket/session=2/key=3/part.parquet#12",
+        "size=M;key=C",
+        "https://proxy.test/?url=https%3A%2F%2Fa.test%2Flogo%402x.png",
+    ],
+)
+def test_what_is_no_secret_stays(text):
+    assert without_password(text) == masked(text) == text
+
+
+def test_every_stored_spelling_of_a_url_is_known():
+    url = "https://me:pw@h/i?key=1&Signature=f"
+    assert url_spellings(url) == {url, "https://h/i?key=1", "https://h/i?key=redacted-6b86b273ff34fce1"}
+
+
+def test_the_published_form_is_final_and_the_hint_misses_nothing():
+    pieces = "https:// a.test/ ? & &amp; # ; / = %3D %26 %3F %253D %2526 @ %40 %3A%2F%2F key userKey Signature x 1"
+    pieces, draw = [*pieces.split(), " ", "&token=", "?sig=", jwt("s")], random.Random(0)
+    texts = ["".join(draw.choices(pieces, k=draw.randint(2, 10))) for _ in range(20_000)]
+    hinted = pc.match_substring_regex(pa.array(texts), SECRET_HINT, ignore_case=True).to_pylist()
+    for text, is_hinted in zip(texts, hinted, strict=True):
+        published = without_password(text)
+        assert (is_hinted or published == text) and without_password(published) == published, text
 
 
 def test_a_source_is_read_with_its_secrets_and_stored_without(tmp_path):
