@@ -1,4 +1,4 @@
-"""Any of Pillow's pixel formats as 8-bit sRGB, with transparency on white."""
+"""Any of Pillow's pixel formats as 8-bit sRGB, with a background behind what is transparent."""
 
 import io
 from functools import lru_cache
@@ -6,6 +6,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 from PIL import Image
+
+from pairloom.curation.images.background import background_for
+from pairloom.curation.images.depth import to_eight_bits
 
 if TYPE_CHECKING:
     from PIL.ImageCms import ImageCmsTransform
@@ -16,7 +19,7 @@ DEEP_GREY_MODES = ("I", "I;16", "I;16B", "I;16L", "I;16N", "F")
 
 def to_srgb(image: Image.Image, profile: bytes | None) -> np.ndarray:
     if image.mode in DEEP_GREY_MODES:
-        image = _to_eight_bits(image)
+        image = _eight_bit_grey(image, profile)
     mode = "L" if image.mode in GREY_MODES else "CMYK" if image.mode == "CMYK" else "RGB"
     alpha = None
     if image.has_transparency_data:
@@ -25,7 +28,7 @@ def to_srgb(image: Image.Image, profile: bytes | None) -> np.ndarray:
     if transform := srgb_transform(profile, mode):
         image = transform.apply(_in_mode(image, mode))
     if alpha is not None:
-        image, foreground = Image.new("RGB", image.size, "white"), image
+        image, foreground = Image.new("RGB", image.size, background_for(image, alpha)), image
         image.paste(foreground, mask=alpha)
     return np.array(_in_mode(image, "RGB"))
 
@@ -53,13 +56,10 @@ def srgb_transform(profile: bytes | None, mode: str) -> "ImageCmsTransform | Non
     return transform if np.abs(change).max() > 2 else None
 
 
-def _to_eight_bits(image: Image.Image) -> Image.Image:
+def _eight_bit_grey(image: Image.Image, profile: bytes | None) -> Image.Image:
     """Pillow's own conversion clips at 255, which turns most deep images white."""
-    values = np.nan_to_num(np.asarray(image, np.float32), posinf=0, neginf=0)
-    peak = float(values.max())
-    # Floats and 32-bit integers do not state their range, and TIFFs often hold 8-bit values in 16 bits.
-    white = 65535 if image.format == "PNG" else next((top for top in (1, 255, 4095, 65535) if peak <= top), peak)
-    grey = Image.fromarray(np.rint(values.clip(0) * (255 / white)).astype(np.uint8))
+    values = np.asarray(image)
+    grey = Image.fromarray(to_eight_bits(values, has_profile=bool(profile), is_png=image.format == "PNG"))
     if "transparency" in image.info:
         grey.putalpha(Image.fromarray(values != image.info["transparency"]))
     return grey

@@ -6,12 +6,10 @@ import numpy as np
 import simplejpeg
 from cykooz_resizer import CropBox, FilterType, ImageData, PixelType, ResizeAlg, ResizeOptions, Resizer
 
+from pairloom.curation.images.blank import is_blank
 from pairloom.curation.images.decode import Decoded, decode, decode_reduced
 from pairloom.curation.images.ocr import read_text
 from pairloom.curation.images.settings import ImageSettings
-
-# Compression noise on a flat colour stays within this many levels.
-BLANK_RANGE = 4
 
 # Once a block this large has been freed, glibc keeps smaller ones for reuse. Otherwise each image's buffers go back
 # to the kernel and are faulted in again, which takes a fifth of the time.
@@ -47,11 +45,3 @@ def shrink(image: Decoded, short_side: int) -> np.ndarray:
     options = ResizeOptions(ResizeAlg.convolution(FilterType.catmull_rom), crop_box=CropBox(*image.box))
     Resizer().resize(source, target, options)
     return np.frombuffer(target.get_buffer(), np.uint8).reshape(target.height, target.width, 3)
-
-
-def is_blank(pixels: np.ndarray) -> bool:
-    """Judged by the extremes, since one thin line hardly moves a variance. A few pixels settle most photos."""
-    height, width, _ = pixels.shape
-    few = pixels[:: height // 4 + 1, :: width // 4 + 1]
-    # One axis at a time: over both at once, NumPy takes three bytes a step.
-    return all((part.max(0).max(0) - part.min(0).min(0)).max() <= BLANK_RANGE for part in (few, pixels))

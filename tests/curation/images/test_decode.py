@@ -4,6 +4,7 @@ import struct
 import zlib
 from pathlib import Path
 
+import cv2
 import numpy as np
 import pytest
 from PIL import Image, ImageCms, ImageDraw, ImageFont, ImageOps, PngImagePlugin
@@ -14,6 +15,7 @@ from pairloom.curation.images.prepare import prepare
 from pairloom.curation.images.settings import ImageSettings
 
 FORMATS = Path(__file__).parents[4] / "shared/data/formats"
+HEIC = FORMATS.parents[1] / "cases/heic/d/IMG_0001.HEIC"
 DEFAULTS = ImageSettings()
 
 
@@ -207,3 +209,116 @@ def test_ocr_reads_print_that_shrinking_would_destroy():
     with_ocr = ImageSettings(short_side=32, ocr=True)
     assert prepare(saved(page, "JPEG"), with_ocr).ocr == "Fresh bread Total 12.50"
     assert [prepare(saved(photo(*size)), with_ocr).ocr for size in ((96, 64), (3, 3), (2000, 9))] == [None] * 3
+
+
+def deep(values, suffix):
+    """Pillow cannot write colour of more than 8 bits."""
+    values = values[..., [2, 1, 0, 3][: values.shape[2]]] if values.ndim == 3 else values
+    return cv2.imencode(suffix, values, [cv2.IMWRITE_TIFF_COMPRESSION, 1] if suffix == ".tiff" else [])[1].tobytes()
+
+
+def full_range(mode):
+    return np.asarray(ImageOps.autocontrast(photo().convert(mode)))
+
+
+@pytest.mark.parametrize("suffix", [".png", ".tiff"])
+@pytest.mark.parametrize("mode", ["L", "RGB"])
+@pytest.mark.parametrize("bits", [8, 10, 12, 14, 16])
+def test_fewer_bits_in_a_sixteen_bit_file_are_shown_at_their_own_scale(bits, mode, suffix):
+    levels = full_range(mode) * 0.95
+    content = deep(np.rint(levels / 255 * (2**bits - 1)).astype(np.uint16), suffix)
+    assert difference(decode(content), np.atleast_3d(levels)) < 1
+
+
+@pytest.mark.parametrize("suffix", [".png", ".tiff"])
+@pytest.mark.parametrize("mode", ["L", "RGB"])
+def test_a_dark_sixteen_bit_photo_stays_dark(mode, suffix):
+    levels = full_range(mode)
+    for values in (levels * 25.7, levels * 51.4, levels // 20 * 257.0):
+        assert difference(decode(deep(values.astype(np.uint16), suffix)), np.atleast_3d(values / 257)) < 1
+
+
+def test_a_black_frame_with_noise_is_still_blank():
+    assert prepare(deep(np.random.default_rng(0).integers(0, 40, (64, 64), np.uint16), ".png"), DEFAULTS).blank
+
+
+@pytest.mark.parametrize("opaque", [4095, 65535])
+def test_twelve_bit_colour_keeps_its_transparency(opaque):
+    values = np.dstack([full_range("RGB").astype(np.uint16) * 16, np.full((64, 96), opaque, np.uint16)])
+    values[:8, :, 3] = 0
+    pixels = decode(deep(values, ".png"))
+    assert (pixels[:8] == 255).all() and difference(pixels[8:], full_range("RGB")[8:]) < 1
+
+
+@pytest.mark.parametrize("kind", [np.float32, np.float64])
+@pytest.mark.parametrize("mode", ["L", "RGB"])
+@pytest.mark.parametrize(("black", "white", "odd"), [(0, 1, 1), (0, 1, 7), (0, 255, np.nan), (-1, 1, 1), (0, 1, -9999)])
+def test_float_tiffs(black, white, odd, mode, kind):
+    values = (black + full_range(mode) / 255 * (white - black)).astype(kind)
+    values[0, 0] = odd
+    assert difference(decode(deep(values, ".tiff")), np.atleast_3d(full_range(mode))) < 1
+
+
+def test_a_deep_tiff_is_turned_upright_once():
+    content = deep(full_range("RGB").astype(np.uint16) * 16, ".tiff")
+    # The tag of the planar configuration, whose value is the default, becomes the orientation.
+    turned = content.replace(struct.pack("<HHIH", 284, 3, 1, 1), struct.pack("<HHIH", 274, 3, 1, 6))
+    assert difference(decode(turned), np.rot90(full_range("RGB"), -1)) < 1
+
+
+def drawn(*parts):
+    image = Image.new("RGBA", (200, 100), (0, 0, 0, 0))
+    for colour, box in parts:
+        image.paste(colour, box)
+    return image
+
+
+WORD, SIGN, PRINT = (70, 30, 190, 70), (10, 30, 50, 70), (90, 45, 170, 55)
+
+
+@pytest.mark.parametrize(
+    ("parts", "background"),
+    [
+        ([("white", WORD)], 0),
+        ([("#ddd", WORD), ("#ffd", SIGN)], 0),
+        ([((255, 255, 255, 90), WORD)], 0),
+        ([("white", WORD), ("red", SIGN)], 0),
+        ([("white", WORD), ("black", SIGN)], 128),
+        ([("black", WORD), ("white", SIGN)], 255),
+        ([("black", WORD), ("white", (72, 32, 188, 68))], 255),
+        ([("white", WORD), ("black", PRINT)], 255),
+        ([("yellow", WORD)], 255),
+    ],
+)
+@pytest.mark.parametrize("mode", ["RGBA", "P"])
+def test_the_background_is_one_on_which_the_picture_shows(parts, background, mode):
+    content = saved(drawn(*parts).convert(mode))
+    assert decode(content)[0, 0].tolist() == [background] * 3 and not prepare(content, DEFAULTS).blank
+
+
+@pytest.mark.parametrize("format", ["GIF", "PNG", "WEBP"])
+def test_an_animation_that_starts_blank_is_stored_as_a_clear_frame(format):
+    def animation(*frames):
+        return saved(frames[0], format, save_all=True, append_images=frames[1:], lossless=True)
+
+    black, white = (Image.new("RGB", photo().size, colour) for colour in ("black", "white"))
+    fade = [Image.blend(black, photo(), share) for share in (0, 0.1, 0.5, 1)]
+    assert difference(decode(animation(*fade, black)), photo()) < 8
+    assert difference(decode(animation(*fade[1:])), fade[1]) < 8
+    assert prepare(animation(black, white), DEFAULTS).blank
+
+
+@pytest.mark.skipif(not HEIC.exists(), reason="needs a HEIC file, which pi-heif cannot write")
+def test_heic_is_read_within_the_same_limits(monkeypatch):
+    import pi_heif
+
+    content = HEIC.read_bytes()
+    expected = np.array(pi_heif.open_heif(content).to_pillow())
+    assert (decode(content) == expected).all() and not prepare(content, DEFAULTS).blank
+    assert (decode(content[:8] + b"mif1" + content[12:]) == expected).all()
+    # The box that crops the picture becomes one that turns it by so many quarters.
+    flat, turned = (decode(content.replace(b"clap\0", b"irot" + bytes([quarters]))) for quarters in (0, 1))
+    assert difference(turned, np.rot90(flat)) < 2
+    assert failure_of(content[: len(content) // 2]).reason in ("truncated_image", "corrupt_image")
+    monkeypatch.setattr("pairloom.curation.images.decode.MAX_PIXELS", 1000)
+    assert failure_of(content).reason == "too_many_pixels"
