@@ -14,11 +14,12 @@ from yarl import URL
 
 from pairloom.curation.core.errors import RowFailure
 from pairloom.curation.fetching.addresses import Resolver, is_private_literal, private_address
-from pairloom.curation.fetching.failures import DEFERRED, Throttled, status_failure
+from pairloom.curation.fetching.failures import Deferred, Throttled, status_failure
 from pairloom.curation.fetching.hosts import Host
 from pairloom.curation.fetching.opt_outs import crawler_name, header_opt_out
 from pairloom.curation.fetching.robots import MAX_ROBOTS_BYTES, Robots
 from pairloom.curation.fetching.settings import FetchSettings
+from pairloom.curation.fetching.tdm import Reservations, reservation
 from pairloom.curation.fetching.urls import host_of, web_url
 
 MAX_REDIRECTS = 10
@@ -29,6 +30,8 @@ LARGE_BODY_BYTES = 2 << 20
 LARGE_BODIES = 16
 # Real lists have many hosts, so idle connections must not pile up.
 KEEP_ALIVE_SECONDS = 3
+# A connection can be used again only after its answer was read to the end. A small error page is worth that.
+ERROR_PAGE_BYTES, ERROR_PAGE_SECONDS = 64 << 10, 0.25
 
 BodyReader = Callable[[aiohttp.ClientResponse, asyncio.Timeout], Awaitable[bytes]]
 
@@ -40,7 +43,7 @@ class Download(NamedTuple):
 
 
 class Client:
-    """`per_host` is this client's share of the job's limit. With `stays_on_host`, it has no share of other hosts."""
+    """`per_host` is this client's share of the job's limit, for the hosts of which it `has_share`."""
 
     def __init__(
         self,
@@ -48,16 +51,17 @@ class Client:
         per_host: int,
         is_blocked: Callable[[str], bool] = lambda _: False,
         *,
-        stays_on_host: bool = False,
+        has_share: Callable[[str], bool] = lambda _: True,
     ) -> None:
         self.settings, self.per_host = settings, per_host
-        self._stays_on_host = stays_on_host
+        self._has_share = has_share
         self._is_blocked = is_blocked
         self._crawler = crawler_name(settings.user_agent)
         self._proxies = urllib.request.getproxies_environment()
         self._not_private: set[str | None] = set()
         """Names that were looked up for the proxy, which aiohttp's own cache never sees."""
-        self._robots = Robots(self._crawler, self._get_robots)
+        self._robots = Robots(self._crawler, self._get_site_file)
+        self._reservations = Reservations(self._get_site_file)
         self._large_bodies = asyncio.Semaphore(LARGE_BODIES)
         self._resources = AsyncExitStack()
         self.hosts: defaultdict[str, Host] = defaultdict(lambda: Host(per_host))
@@ -91,47 +95,54 @@ class Client:
 
     async def get(self, url: URL) -> Download:
         """Raises RowFailure. A `Throttled` one names the host that asked for a pause."""
-        return await self._follow(url, self._read_image, ask_robots=self.settings.opt_outs)
+        return await self._follow(url, self._read_image, opt_outs=self.settings.opt_outs)
 
-    async def _get_robots(self, url: URL) -> bytes:
-        download = await self._follow(url, lambda response, _: _read_past(response, MAX_ROBOTS_BYTES), ask_robots=False)
+    async def _get_site_file(self, url: URL) -> bytes:
+        download = await self._follow(url, lambda response, _: _read_past(response, MAX_ROBOTS_BYTES), opt_outs=False)
         return download.body
 
-    async def _follow(self, url: URL, read: BodyReader, *, ask_robots: bool) -> Download:
+    async def _follow(self, url: URL, read: BodyReader, *, opt_outs: bool) -> Download:
         seconds_left = self.settings.timeout
         for hops in range(MAX_REDIRECTS + 1):
             if self._is_blocked((url.host_subcomponent or "").rstrip(".")):
                 raise RowFailure("blocked_host")
             if not self.settings.allow_private and is_private_literal(url.raw_host or ""):
                 raise private_address(url.raw_host or "")
-            if ask_robots:
+            reserved = None
+            if opt_outs:
+                # One after the other, so that both files and the image use one connection.
                 await self._robots.check(url)
+                reserved = await self._reservations.covers(url)
             host = self.hosts[host_of(url)]
             async with host.slots:
                 started = await host.turn()
                 try:
-                    answer = await self._request(url, read, seconds_left)
+                    answer = await self._request(url, read, seconds_left, reserved)
                 except Throttled as failure:
                     failure.host = host_of(url)
                     raise
             if isinstance(answer, bytes):
                 return Download(answer, str(url) if hops else None)
-            if self._stays_on_host and host_of(answer) != host_of(url):
-                raise RowFailure(DEFERRED)
+            if not self._has_share(host_of(answer)):
+                raise Deferred(str(answer))
             url, seconds_left = answer, seconds_left - (time.monotonic() - started)
         raise RowFailure("too_many_redirects")
 
-    async def _request(self, url: URL, read: BodyReader, seconds: float) -> bytes | URL:
-        """The body, or where the response redirects to."""
+    async def _request(self, url: URL, read: BodyReader, seconds: float, reserved: bool | None) -> bytes | URL:
+        """The body, or where the response redirects to. `reserved` is what tdmrep.json says, if that is to count."""
         try:
             async with asyncio.timeout(seconds) as deadline:
                 proxy = await self._proxy_for(url) if self._proxies else None
                 session = self._proxied if proxy else self._direct
                 async with session.get(url, allow_redirects=False, proxy=proxy) as response:
-                    if response.status in (301, 302, 303, 307, 308) and "Location" in response.headers:
-                        return web_url(response.headers["Location"], url)
-                    if not 200 <= response.status < 300:
+                    redirects = response.status in (301, 302, 303, 307, 308) and "Location" in response.headers
+                    if not (redirects or 200 <= response.status < 300):
+                        await _skip_error_page(response)
                         raise status_failure(response.status, response.headers.get("Retry-After", ""))
+                    if reserved is not None:
+                        _check_reservation(response, reserved)
+                    if redirects:
+                        return web_url(response.headers["Location"], url)
                     return await read(response, deadline)
         except TimeoutError:
             limit = "timeout" if deadline.expired() else "silence"
@@ -183,6 +194,20 @@ async def _read_past(response: aiohttp.ClientResponse, limit: int) -> bytes:
         pieces.append(piece)
         size += len(piece)
     return b"".join(pieces)
+
+
+async def _skip_error_page(response: aiohttp.ClientResponse) -> None:
+    if not response.content.is_eof():
+        with suppress(TimeoutError, aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError):
+            async with asyncio.timeout(ERROR_PAGE_SECONDS):
+                await _read_past(response, ERROR_PAGE_BYTES)
+
+
+def _check_reservation(response: aiohttp.ClientResponse, by_file: bool) -> None:
+    """The header overrides the site's file, in either direction."""
+    by_header = reservation(",".join(response.headers.getall("tdm-reservation", ())))
+    if by_header or (by_header is None and by_file):
+        raise RowFailure("opted_out", "tdm-reservation: 1" if by_header else "tdm-reservation in tdmrep.json")
 
 
 def _network_failure(error: Exception) -> RowFailure:

@@ -6,7 +6,7 @@ import resource
 import threading
 import time
 from collections import Counter, defaultdict, deque
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -49,12 +49,15 @@ class _Job:
     failure: RowFailure | None = None
 
 
-def download(chunks: Sequence[Sequence[str]], client: Client) -> Generator[Result]:
-    """One result for every URL, as they arrive. Earlier chunks go first, but a slow host holds up only its own URLs."""
+def download(chunks: Sequence[Sequence[str]], client: Client, targets: Mapping[str, str] = {}) -> Generator[Result]:
+    """One result for every URL, as they arrive. Earlier chunks go first, but a slow host holds up only its own URLs.
+
+    A URL that is known to redirect to its entry in `targets` is followed from there.
+    """
     _allow_open_files()
     loop = uvloop.new_event_loop()
     downloader = _Downloader(client)
-    work = loop.create_task(downloader.run(chunks))
+    work = loop.create_task(downloader.run(chunks, targets))
 
     def run_loop() -> None:
         with asyncio.Runner(loop_factory=lambda: loop) as runner:
@@ -95,14 +98,14 @@ class _Downloader:
         self._bytes_taken += _size(result.outcome)
         return self._bytes_put - self._bytes_taken <= MAX_WAITING_BYTES // 2 and not self.room.is_set()
 
-    async def run(self, chunks: Sequence[Sequence[str]]) -> None:
+    async def run(self, chunks: Sequence[Sequence[str]], targets: Mapping[str, str]) -> None:
         async with self._client, self._tasks:
             for chunk, text in _in_starting_order(chunks):
                 if chunk not in self._unfinished:
                     await self._open_chunks.acquire()
                     self._unfinished[chunk] = len(chunks[chunk])
                 try:
-                    job = _Job(chunk, text, web_url(text))
+                    job = _Job(chunk, text, web_url(targets.get(text, text)))
                 except RowFailure as failure:
                     self._finish(chunk, text, failure)
                 else:

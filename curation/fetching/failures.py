@@ -15,7 +15,7 @@ TEMPORARY = frozenset(
 )
 # Our own decisions, which stand until the settings behind them change.
 REFUSALS = frozenset({"private_address", "too_large", "robots_disallowed", "opted_out"})
-# A redirect to another host, met in one of several plans. The job's last round asks again, so no ledger has it.
+# Put off until a later round of the same job, so no ledger has it.
 DEFERRED = "deferred"
 # Fewer failures than this say nothing about the network.
 MIN_FAILURES_TO_STOP = 5
@@ -29,6 +29,15 @@ class Throttled(RowFailure):
     def __init__(self, status: int, retry_after: str) -> None:
         super().__init__("rate_limited" if status == 429 else f"http_{status}")
         self.seconds = _seconds(retry_after)
+
+
+class Deferred(RowFailure):
+    """A redirect leads to a host whose limit other workers are using."""
+
+    def __init__(self, target: str | None = None) -> None:
+        """Without a `target` from which to go on, the URL must be followed from its start."""
+        super().__init__(DEFERRED)
+        self.target = target
 
 
 def refusal_rules(settings: FetchSettings) -> str:
@@ -45,7 +54,7 @@ def check_failure_share(temporary: Counter[str], urls: int, settings: FetchSetti
     if temporary.total() >= max(MIN_FAILURES_TO_STOP, settings.max_failure_share * urls):
         causes = ", ".join(f"{count:,} {reason}" for reason, count in temporary.most_common())
         raise PairloomError(
-            f"nothing was published, because {temporary.total():,} of {urls:,} URLs failed for a passing cause "
+            f"nothing was published, because {temporary.total():,} of {urls:,} URLs failed for a temporary cause "
             f"({causes}). Run the same command again to retry only those, or raise fetch.max_failure_share"
         )
 

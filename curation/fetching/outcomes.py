@@ -1,7 +1,7 @@
 """What became of each URL, stored chunk by chunk so that no later job asks for it again."""
 
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from typing import IO, TYPE_CHECKING, Any
 
@@ -13,9 +13,10 @@ from pairloom.curation.core.blobs import digest, parquet_bytes
 from pairloom.curation.core.credentials import without_password
 from pairloom.curation.core.errors import RowFailure
 from pairloom.curation.core.store import Store
+from pairloom.curation.core.tables import with_columns
 from pairloom.curation.dataset import packs
 from pairloom.curation.dataset.schemas import IMAGE_FACTS
-from pairloom.curation.fetching.failures import DEFERRED, REFUSALS, TEMPORARY, refusal_rules
+from pairloom.curation.fetching.failures import DEFERRED, REFUSALS, TEMPORARY, Deferred, refusal_rules
 from pairloom.curation.fetching.settings import FetchSettings
 from pairloom.curation.images.settings import ImageSettings
 
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 
 # `rules` names the settings under which a refusal was made.
 OUTCOMES = pa.schema([("url", pa.string()), ("final_url", pa.string()), *IMAGE_FACTS, ("rules", pa.string())])
+_EXPIRED = frozenset(f"http_{status}" for status in range(400, 500)) - TEMPORARY
 
 
 class Outcomes:
@@ -50,9 +52,18 @@ class Outcomes:
         return self._store.exists(packs.pack_path(pack))
 
     def fetch(
-        self, chunks: Sequence[Sequence[str]], client: "Client", *, attempt: str, advance: Callable[[int], None]
+        self,
+        chunks: Sequence[Sequence[str]],
+        client: "Client",
+        *,
+        attempt: str,
+        advance: Callable[[int], None],
+        targets: Mapping[str, str] = {},
     ) -> Iterator[pa.Table]:
-        """The outcomes of each chunk. A call that is repeated with the same `attempt` goes on where it stopped."""
+        """The outcomes of each chunk. A call that is repeated with the same `attempt` goes on where it stopped.
+
+        A deferred URL has its target in `final_url`. That may hold a secret, so the stored outcomes lack it.
+        """
         from pairloom.curation.fetching.downloader import download
 
         unfinished = []
@@ -64,22 +75,28 @@ class Outcomes:
                 unfinished.append((file, urls))
         open_chunks: dict[int, _Chunk] = {}
         with ExitStack() as stack:
-            results = download([urls for _, urls in unfinished], client)
+            results = download([urls for _, urls in unfinished], client, targets)
             for result in stack.enter_context(closing(results)):
                 if result.chunk not in open_chunks:
                     open_chunks[result.chunk] = _Chunk(self._image, stack.enter_context(tempfile.TemporaryFile()))
-                if isinstance(result.outcome, RowFailure):
-                    row = packs.failure_facts(result.outcome) | {"rules": self._rules}
+                chunk, outcome, target = open_chunks[result.chunk], result.outcome, targets.get(result.url)
+                if isinstance(outcome, RowFailure):
+                    # A signed target may have expired since the redirect was met.
+                    failure = Deferred() if target and outcome.reason in _EXPIRED else outcome
+                    chunk.rows[result.url] = packs.failure_facts(failure) | {"rules": self._rules}
+                    chunk.targets[result.url] = failure.target if isinstance(failure, Deferred) else None
                 else:
-                    body, final_url = result.outcome.body, result.outcome.final_url
-                    row = open_chunks[result.chunk].add(body) | {"final_url": final_url and without_password(final_url)}
-                open_chunks[result.chunk].rows[result.url] = row
+                    final_url = outcome.final_url or target
+                    chunk.rows[result.url] = chunk.add(outcome.body) | {
+                        "final_url": final_url and without_password(final_url)
+                    }
                 advance(1)
                 if result.ends_chunk:
                     file, urls = unfinished[result.chunk]
                     table = open_chunks.pop(result.chunk).commit(self._store, urls)
                     self._store.write(file, parquet_bytes(table))
-                    yield table
+                    onward = pa.array(map(chunk.targets.get, urls), pa.string())
+                    yield with_columns(table, final_url=pc.coalesce(onward, table["final_url"]))
 
 
 class _Chunk:
@@ -88,6 +105,7 @@ class _Chunk:
     def __init__(self, settings: ImageSettings, spool: IO[bytes]) -> None:
         self._settings, self._spool = settings, spool
         self.rows: dict[str, dict[str, Any]] = {}
+        self.targets: dict[str, str | None] = {}
 
     def add(self, original: bytes) -> dict[str, Any]:
         facts, jpeg = packs.stored_form(original, self._settings)

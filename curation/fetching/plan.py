@@ -1,6 +1,7 @@
-"""Which URLs are fetched together, and in what order. The plan depends on nothing but the set of URLs."""
+"""Which URLs are fetched together, and in what order. Only the number of queues depends on that of workers."""
 
 import math
+import zlib
 
 import numpy as np
 import pyarrow as pa
@@ -12,6 +13,39 @@ RUN_LENGTH = 64
 MIN_CHUNK_URLS, MAX_CHUNK_URLS = 32, 2000
 # Chunks come in multiples of this, which divides evenly among the usual numbers of workers.
 CHUNK_MULTIPLE = 32
+# No task holds more URLs than this. A queue ends each plan by waiting for its slowest URL, so plans are long.
+MAX_PLAN_URLS = 250_000
+# A job with URLs enough can keep this many workers busy, however low `fetch.per_host` is.
+MIN_WORKERS = 16
+
+
+def group_count(urls: int, per_host: int) -> int:
+    """Into how many groups a job's hosts are divided. Each group has up to `per_host` queues."""
+    # Half full on average, so that only a group with a large host needs several plans.
+    for_size = math.ceil(2 * urls / MAX_PLAN_URLS) if urls > MAX_PLAN_URLS else 1
+    return max(for_size, min(math.ceil(MIN_WORKERS / per_host), math.ceil(urls / MAX_CHUNK_URLS)))
+
+
+def group_of(host: str, groups: int) -> int:
+    """Most redirects to another host only add or drop `www.`, and these need not wait for another round."""
+    return zlib.crc32(host.removeprefix("www.").encode()) % groups
+
+
+def bucket_count(rows: int) -> int:
+    return max(1, math.ceil(rows / MAX_PLAN_URLS))
+
+
+def plan_of(bucket: int, buckets: int, urls: int) -> str:
+    """The plan of its group that takes the `urls` which one bucket has for that group.
+
+    Buckets are filled by the hash of the URL, so each is a sample from which the group's size can be told. A plan's
+    name says how many buckets may send to it, so the bound holds even where buckets disagree on the size.
+    """
+    senders = max(1, MAX_PLAN_URLS // urls)
+    if senders >= buckets:
+        return "all"
+    senders = 1 << senders.bit_length() - 1
+    return f"{senders}.{bucket // senders}"
 
 
 def chunk_numbers(count: int) -> np.ndarray:

@@ -1,6 +1,5 @@
 """What each site's robots.txt allows, by RFC 9309."""
 
-import asyncio
 import re
 from collections.abc import Awaitable, Callable
 
@@ -8,42 +7,34 @@ from protego import Protego
 from yarl import URL
 
 from pairloom.curation.core.errors import RowFailure
-from pairloom.curation.fetching.failures import DEFERRED, TEMPORARY, Throttled
+from pairloom.curation.fetching.failures import TEMPORARY, Deferred, Throttled
 from pairloom.curation.fetching.hosts import HostDown
 from pairloom.curation.fetching.opt_outs import crawler_name
-from pairloom.curation.fetching.urls import host_of
+from pairloom.curation.fetching.site_files import SiteFiles
 
 MAX_ROBOTS_BYTES = 512 << 10
-MAX_REMEMBERED_SITES = 4096
 _AGENT_LINE = re.compile(r"\s*user[- ]?\s*agent\b\s*:?\s*([^#]*)", re.IGNORECASE)
 
 
 class Robots:
     def __init__(self, crawler: str, download: Callable[[URL], Awaitable[bytes]]) -> None:
         self._crawler, self._download = crawler, download
-        self._lookups: dict[tuple[str, str], asyncio.Task[Protego | RowFailure]] = {}
+        self._files = SiteFiles("/robots.txt", self._look_up)
 
     async def check(self, url: URL) -> None:
         """Raises RowFailure unless the URL may be fetched."""
-        site = url.scheme, host_of(url)
-        lookup = self._lookups.pop(site, None)
-        if lookup is None or (lookup.done() and lookup.exception()):
-            lookup = asyncio.create_task(self._look_up(url.origin().with_path("/robots.txt")))
-        self._lookups[site] = lookup
-        if len(self._lookups) > MAX_REMEMBERED_SITES:
-            del self._lookups[next(iter(self._lookups))]
-        if isinstance(rules := await lookup, RowFailure):
-            raise rules
-        if not rules.can_fetch(str(url), self._crawler):
+        if not (await self._files.rules_for(url)).can_fetch(str(url), self._crawler):
             raise RowFailure("robots_disallowed")
 
-    async def _look_up(self, url: URL) -> Protego | RowFailure:
-        """A missing file allows everything and an unreachable one nothing. What is raised is asked for again."""
+    async def _look_up(self, url: URL) -> Protego:
+        """A missing file allows everything and an unreachable one nothing."""
         try:
             return parsed_rules(await self._download(url), self._crawler)
+        except Deferred:
+            raise
         except RowFailure as failure:
             if failure.reason not in TEMPORARY:
-                return failure if failure.reason == DEFERRED else Protego()
+                return Protego()
             if failure.reason.startswith("http_") and not isinstance(failure, Throttled | HostDown):
                 raise RowFailure("robots_unavailable", failure.reason) from None
             raise

@@ -19,7 +19,7 @@ class FetchSettings(Section):
     retries: NonNegativeInt = 2
     """Further tries after a server error or a broken connection. A timeout waits for the next run."""
     opt_outs: bool = True
-    """Honour robots.txt and `X-Robots-Tag`. Turn this off only for servers of your own."""
+    """Honour robots.txt, `X-Robots-Tag` and `tdm-reservation`. Turn this off only for servers of your own."""
     user_agent: str = Field("pairloom/0.1", pattern=r"^[A-Za-z][ -~]*$")
     """Sent with every request. Its first word is the name looked for in opt-outs."""
     max_failure_share: float = Field(0.5, gt=0, le=1)

@@ -19,7 +19,7 @@ from pairloom.curation.fetching.failures import Throttled
 from pairloom.curation.fetching.opt_outs import header_opt_out
 from pairloom.curation.fetching.robots import MAX_ROBOTS_BYTES
 from pairloom.curation.fetching.settings import FetchSettings
-from tests.curation.fetching.web import Site, endless, hang, picture, redirect, slow_picture, status
+from tests.curation.fetching.web import SITE_FILES, Site, endless, hang, picture, redirect, slow_picture, status
 
 
 def outcomes(urls, **settings):
@@ -58,7 +58,7 @@ def test_connections_names_and_robots_are_reused_within_the_limit(names):
         urls = [url.replace("127.0.0.1", "photos.test") for url in site.urls(40)]
         assert [outcome.body for outcome in outcomes(urls, per_host=3)] == [picture(n) for n in range(40)]
     assert site.most_in_flight == len(site.clients) == 3
-    assert site.hits["/robots.txt"] == len(names.asked) == 1
+    assert site.hits[SITE_FILES[0]] == site.hits[SITE_FILES[1]] == len(names.asked) == 1
 
 
 def test_redirects_from_many_hosts_share_the_limit_of_their_target():
@@ -217,6 +217,8 @@ def test_odd_robots_files(robots, reason):
     [
         ("NoImageAI", "noimageai"),
         ("nofollow, noindex", "noindex"),
+        ("noimageindex", "noimageindex"),
+        ("NONE", "none"),
         ("max-image-preview: none", None),
         ("otherbot: nofollow, noindex", None),
         ("otherbot: noindex, pairloom: noai", "noai"),
@@ -308,7 +310,8 @@ def test_a_dead_name_or_port_is_a_temporary_failure(names):
 
 def test_the_proxy_comes_from_the_environment_and_is_no_way_inside(names, monkeypatch):
     names.append("inside.test")
-    with Site({"http://far.test/robots.txt": status(404)}) as proxy, Site() as near:
+    files = {f"http://far.test{path}": status(404) for path in SITE_FILES}
+    with Site(files) as proxy, Site() as near:
         monkeypatch.setenv("http_proxy", proxy.url)
         urls = ["http://far.test/1.jpg", "http://inside.test/1.jpg", *near.urls(1)]
         assert reasons(urls, allow_private=False) == ["ok", "private_address", "private_address"]
@@ -317,7 +320,7 @@ def test_the_proxy_comes_from_the_environment_and_is_no_way_inside(names, monkey
         assert reasons(near.urls(1), retries=0) == ["proxy_error"]
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         assert reasons(near.urls(1)) == ["ok"]
-    assert set(proxy.hits) == {"http://far.test/robots.txt", "http://far.test/1.jpg"}
+    assert set(proxy.hits) == {*files, "http://far.test/1.jpg"}
 
 
 def test_https_needs_a_trusted_certificate(tmp_path, monkeypatch):

@@ -1,9 +1,13 @@
+from collections import Counter
+
 import numpy as np
 import pyarrow as pa
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pairloom.curation.core.store import Store
+from pairloom.curation.fetching import plan
 from pairloom.curation.fetching.client import Client
 from pairloom.curation.fetching.outcomes import Outcomes
 from pairloom.curation.fetching.plan import MAX_CHUNK_URLS, chunk_numbers, in_fetch_order, share_of
@@ -60,3 +64,20 @@ def test_a_repeated_task_fetches_nothing_twice_and_a_lost_pack_is_forgotten(tmp_
     assert len(outcomes.read_settled(file)) == 5
     Store(tmp_path).remove("staging/packs")
     assert len(outcomes.read_settled(file)) == 0
+
+
+@pytest.mark.parametrize("urls", [300_000, 25_000_000, 1_000_000_000])
+@pytest.mark.parametrize("share", [1, 0.3, 0.001])
+def test_no_plan_outgrows_the_bound_however_large_a_host_is(urls, share):
+    buckets, sizes = plan.bucket_count(urls), Counter()
+    sent = np.random.default_rng(0).poisson(urls * share / buckets * 0.98, buckets).clip(1)
+    for bucket, count in enumerate(sent.tolist()):
+        sizes[plan.plan_of(bucket, buckets, count)] += count
+    assert max(sizes.values()) <= plan.MAX_PLAN_URLS
+    assert len(sizes) <= 1 + 4 * sent.sum() / plan.MAX_PLAN_URLS
+
+
+def test_an_ordinary_job_has_one_group_and_a_low_limit_leaves_workers_busy():
+    assert plan.group_count(250_000, 16) == plan.group_count(2000, 1) == 1
+    assert plan.group_count(100_000, 2) == 8
+    assert plan.group_of("www.shop.test", 800) == plan.group_of("shop.test", 800)

@@ -10,6 +10,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import numpy as np
 from PIL import Image
 
+SITE_FILES = ("/robots.txt", "/.well-known/tdmrep.json")
+
 
 def picture(number):
     file = io.BytesIO()
@@ -26,7 +28,7 @@ class Site(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), Request)
         if tls:
             self.socket = tls.wrap_socket(self.socket, server_side=True)
-        self.routes = {"/robots.txt": status(404)} | (routes or {})
+        self.routes = dict.fromkeys(SITE_FILES, status(404)) | (routes or {})
         self.url = f"http{'s' if tls else ''}://127.0.0.1:{self.server_port}"
         self.hits, self.clients = Counter(), set()
         self.in_flight = self.most_in_flight = 0
@@ -42,7 +44,7 @@ class Site(ThreadingHTTPServer):
         return [f"{self.url}/{number}.jpg" for number in range(count)]
 
     def image_hits(self):
-        return Counter({path: count for path, count in self.hits.items() if path != "/robots.txt"})
+        return Counter({path: count for path, count in self.hits.items() if path not in SITE_FILES})
 
 
 class Request(BaseHTTPRequestHandler):

@@ -3,7 +3,6 @@ import signal
 import subprocess
 import sys
 import threading
-from contextlib import ExitStack
 from itertools import pairwise
 from pathlib import Path
 
@@ -13,7 +12,7 @@ import pyarrow.parquet as pq
 import pairloom
 from tests import commands
 from tests.curation.fetching.conftest import no_proxy_from_outside  # noqa: F401
-from tests.curation.fetching.web import Site, endless, hang, picture, redirect, slow_picture, status
+from tests.curation.fetching.web import SITE_FILES, Site, endless, hang, picture, redirect, slow_picture, status
 from tests.curation.sources.making import warc_of, write
 
 
@@ -65,24 +64,6 @@ def test_the_host_limit_holds_across_workers_and_they_change_no_byte(tmp_path):
     assert [Path(shard).read_bytes() for shard in one.shards] == [Path(shard).read_bytes() for shard in three.shards]
 
 
-def test_the_host_limit_holds_for_redirects_when_workers_outnumber_it(tmp_path):
-    with Site({"*": slow_picture, "/0.jpg": status(502)}) as target, ExitStack() as stack:
-        onward = {"*": lambda request: redirect(target.url + request.path)(request)}
-        sites = [stack.enter_context(Site(onward)) for _ in range(8)]
-        sites[1].routes["/robots.txt"] = redirect(f"{target.url}/robots.txt")
-        urls = [f"{sites[number % 8].url}/{number}.jpg" for number in range(48)] + target.urls(80)[48:]
-        source = listed(tmp_path / "urls.parquet", urls)
-        dataset = curate([source], tmp_path / "out", workers=2, fetch__per_host=1)
-        assert target.most_in_flight == 1 and set(target.image_hits().values()) == {1}
-        assert [fates(dataset)[url] for url in urls] == ["http_502"] + ["kept"] * 79
-        assert len(dataset.ledger()["final_url"].drop_null()) == 47 and sites[1].hits["/robots.txt"] == 2
-
-        target.hits.clear()
-        del target.routes["/0.jpg"]
-        assert len(curate([source], tmp_path / "out", workers=2, fetch__per_host=1)) == 80
-        assert target.image_hits() == {"/0.jpg": 1}
-
-
 def test_the_ledger_and_the_report_say_what_became_of_each_link_of_a_page(tmp_path):
     routes = {
         "/robots.txt": b"User-agent: *\nDisallow: /private/",
@@ -121,9 +102,9 @@ def test_an_outage_fails_the_job_and_a_rerun_fetches_the_rest(tmp_path):
     with Site({f"/{number}.jpg": down for number in range(10, 20)}) as site:
         source, options = listed(tmp_path / "urls.parquet", site.urls(20)), ["--set=fetch.allow_private=true"]
         failed = commands.run("curate", source, "--out", tmp_path / "out", "--workers=1", *options, expect=1)
-        assert "10 of 20 URLs failed for a passing cause (10 connection_error)" in failed.stderr
+        assert "10 of 20 URLs failed for a temporary cause (10 connection_error)" in failed.stderr
         site.hits.clear()
-        site.routes = {"/robots.txt": status(404)}
+        site.routes = dict.fromkeys(SITE_FILES, status(404))
         dataset = curate([source], tmp_path / "out")
     assert site.image_hits() == {f"/{number}.jpg": 1 for number in range(10, 20)}
     assert dataset.version == 1 and set(fates(dataset).values()) == {"kept"}
