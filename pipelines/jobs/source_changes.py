@@ -4,6 +4,7 @@ import posixpath
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
+from pairloom.curation.core.credentials import masked
 from pairloom.curation.core.errors import UsageError
 from pairloom.curation.dataset.manifest import Source
 from pairloom.curation.sources.files import Volume, is_web
@@ -16,7 +17,7 @@ _THREADS = 16
 
 def kept_sources(earlier: Sequence[str], moved: Mapping[str, str], removed: Sequence[str]) -> dict[str, str]:
     """For each earlier location that stays, where it is now. A folder stands for all the sources under it."""
-    places: dict[str, str | None] = {location: location for location in earlier}
+    places: dict[str, str | None] = {location: _name(location) for location in earlier}
     for old, new in [*moved.items(), *((old, None) for old in removed)]:
         old, new = _absolute(old), new and _absolute(new)
         if not (under := [at for at in earlier if f"{at}/".startswith(f"{old}/")]):
@@ -30,7 +31,7 @@ def source_list(
 ) -> SourceList:
     """A source that has moved is read at its new place. Column names and the like stay with their source."""
     kept = {places[source.location]: source for source in earlier if source.location in places}
-    moved = locate([new for new, source in kept.items() if new != source.location])
+    moved = locate([new for new, source in kept.items() if new != _name(source.location)])
     known = {
         location: SourceSettings(**kept[location].settings if location in kept else {}) for location in [*moved, *named]
     }
@@ -53,6 +54,11 @@ def _is_gone(location: str) -> bool:
     except Exception:
         # Each store has errors of its own, and a source that this job may not ask about is not known to be gone.
         return False
+
+
+def _name(location: str) -> str:
+    """Format 1 kept some of a web address's secrets in the source's name."""
+    return masked(location) if is_web(location) else location
 
 
 def _absolute(location: str) -> str:

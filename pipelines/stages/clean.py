@@ -20,7 +20,7 @@ from pairloom.pipelines.stages.context import JobContext
 from pairloom.pipelines.stages.exact_duplicates import ShuffleInput
 
 # Raise it when cleaning gives other pairs for the same records and settings.
-_CLEANING_VERSION = 2
+_CLEANING_VERSION = 3
 
 
 def clean(engine: Engine, job: JobContext, splits: Sequence[StagedSplit], blocklists: Blocklists) -> list[ShuffleInput]:

@@ -30,6 +30,9 @@ class SourceList(NamedTuple):
     named: dict[str, SourceSettings]
     """The sources that this job was asked to read."""
 
+    def carried_over(self, earlier: Mapping[str, Source]) -> dict[str, Source]:
+        return {new: earlier[old].model_copy(update={"location": new}) for new, old in self.kept.items()}
+
 
 class SourceStage:
     """Earlier sources come first. One that is not named again is read only if nothing else will do."""
@@ -40,7 +43,7 @@ class SourceStage:
         earlier, counter = {source.location: source for source in previous.sources} if previous else {}, count()
         # A ledger row's position holds the number of its split in its version.
         numbers = {location: [next(counter) for _ in source.splits] for location, source in earlier.items()}
-        self._earlier = {location: earlier[old] for location, old in wanted.kept.items()}
+        self._earlier = wanted.carried_over(earlier)
         self._numbers = {location: numbers[old] for location, old in wanted.kept.items()}
 
     def read(self, *, rules_changed: bool) -> list[Source]:
@@ -56,7 +59,7 @@ class SourceStage:
     def read_excluded(self, wanted: SourceList) -> list[Source]:
         """The ledger does not hold evaluation sources, so only the source can stand in for their staging."""
         earlier = {source.location: source for source in self._previous.excluded} if self._previous else {}
-        sources = {location: earlier[old] for location, old in wanted.kept.items()}
+        sources = wanted.carried_over(earlier)
         unread = {
             location: SourceSettings(**source.settings)
             for location, source in sources.items()

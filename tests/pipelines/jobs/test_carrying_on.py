@@ -10,7 +10,10 @@ from PIL import Image
 import pairloom
 from pairloom.cli.main import main
 from pairloom.curation.core.store import Store
+from pairloom.curation.dataset.manifest import Source
 from pairloom.curation.dataset.verify import problems
+from pairloom.curation.sources.settings import SourceSettings
+from pairloom.pipelines.jobs.source_changes import kept_sources, source_list
 from tests.curation.fetching.web import Site
 from tests.drawing import caption, encoded, jpeg, rows, write_table
 from tests.traces import COPIES, others, row
@@ -159,3 +162,13 @@ def test_adding_a_source_reads_no_vector_of_the_others(tmp_path, reference, monk
     )
     assert len(curate(write_table(tmp_path / "2.parquet", rows([2])), out).embeddings()) == 3
     assert {old in name for name in read if name.startswith("staging/embeddings")} == {False}
+
+
+def test_a_web_source_whose_name_held_a_secret_is_carried_on_without_it():
+    old = "https://lists.test/a.csv?jwt=hunter2"
+    (new,) = kept_sources([old], {}, []).values()
+    source = Source.model_construct(location=old, settings={})
+    wanted = source_list([source], {old: new}, [], SourceSettings())
+    assert "hunter2" not in new
+    assert not wanted.named
+    assert wanted.carried_over({old: source})[new].location == new
