@@ -10,10 +10,10 @@ from itertools import chain, combinations, islice, starmap
 from pathlib import Path
 from random import Random
 
-from PIL import Image
+from PIL import Image, ImageDraw, ImageFont
 
 from benchmarks.image_edits import EDITS
-from benchmarks.look_alikes import LOOK_ALIKES
+from benchmarks.look_alikes import LOOK_ALIKES, Pair
 from benchmarks.near_duplicates import as_jpeg, edited, held_out_photos
 from pairloom.curation.dedup.picture import Picture
 from pairloom.curation.dedup.style import Style
@@ -38,8 +38,30 @@ def remembered(original: bytes) -> Fingerprint:
     return Fingerprint.of(seen(original)[0], with_views=True)
 
 
-def kept_out(removed: bytes, later: bytes) -> bool:
-    return remembered(removed).recognises(*seen(later))
+def distance(removed: bytes, later: bytes) -> int | None:
+    return remembered(removed).distance(*seen(later))
+
+
+def summary(distances: list[int | None]) -> str:
+    """A copy could be erased unseen only if it were nearer than the nearest look-alike."""
+    held = sorted(bits for bits in distances if bits is not None)
+    spread = f"; nearest {held[0]} bits, median {held[len(held) // 2]}" if held else ""
+    return f"{len(held)} of {len(distances):,} held ({len(held) / len(distances):.2f}){spread}"
+
+
+def price_tag(random: Random, photo: Image.Image) -> Pair:
+    """One photograph with a small tag, on which one digit differs."""
+    photo, place = photo.resize((400, 400)), (random.randrange(40, 300), random.randrange(40, 340))
+
+    def draw(price: int) -> Image.Image:
+        image = photo.copy()
+        ImageDraw.Draw(image).text(
+            place, f"{price}.99", "black", ImageFont.load_default(18), stroke_width=3, stroke_fill="white"
+        )
+        return image
+
+    first, second = map(draw, random.sample(range(1, 10), 2))
+    return first, second
 
 
 def graphics(data: Path, scene: Image.Image) -> list[bytes]:
@@ -59,13 +81,12 @@ def main() -> None:
     scenes = [Image.open(io.BytesIO(photo)).convert("RGB") for photo in chosen[:PAIRS_PER_LOOK_ALIKE]]
     for kind, originals in {"photographs": chosen, "graphics": graphics(data, scenes[0])}.items():
         for edit in EDITS:
-            found = sum(kept_out(image, edited(image, edit, str(n))) for n, image in enumerate(originals))
-            print(f"{len(originals)} {kind}, {edit}: {found / len(originals):.2f} kept out")
-    mistakes = list(starmap(kept_out, combinations(photos, 2)))
-    print(f"different photos: {sum(mistakes)} of {len(mistakes):,} pairs kept out")
-    for kind, draw in LOOK_ALIKES.items():
-        found = sum(kept_out(*map(as_jpeg, draw(Random(FIRST_SEED + n), scene))) for n, scene in enumerate(scenes))
-        print(f"look-alike {kind}: {found / len(scenes):.2f} kept out")
+            found = [distance(image, edited(image, edit, str(n))) for n, image in enumerate(originals)]
+            print(f"{kind}, {edit}: {summary(found)}")
+    for kind, draw in (LOOK_ALIKES | {"price_tag": price_tag}).items():
+        found = [distance(*map(as_jpeg, draw(Random(FIRST_SEED + n), scene))) for n, scene in enumerate(scenes)]
+        print(f"look-alike {kind}: {summary(found)}")
+    print(f"different photographs: {summary(list(starmap(distance, combinations(photos, 2))))}")
 
 
 if __name__ == "__main__":

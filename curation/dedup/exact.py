@@ -7,7 +7,7 @@ import pyarrow.compute as pc
 from pairloom.curation.core.tables import look_up, run_numbers, run_starts, runs, with_columns
 from pairloom.curation.dataset.schemas import IMAGES, conformed
 from pairloom.curation.dataset.verdicts import is_live, turned_away
-from pairloom.curation.dedup.placeholders import is_placeholder
+from pairloom.curation.dedup.placeholders import PlaceholderRule
 
 _UNNUMBERED = -1
 
@@ -42,24 +42,21 @@ def assign_samples(pairs: pa.Table, images: pa.Table, matches: pa.Table) -> pa.T
     )
 
 
-def gather_texts(pairs: pa.Table, max_texts: int, drop_placeholders: bool) -> pa.Table:
+def gather_texts(pairs: pa.Table, max_texts: int, placeholders: PlaceholderRule | None = None) -> pa.Table:
     """Orders pairs by sample, the survivor's first, and numbers each sample's distinct texts up to the cap."""
     pairs = with_columns(pairs, is_copy=pc.or_(pc.not_equal(pairs["key"], pairs["sample"]), pairs["copy"].is_valid()))
     pairs = pairs.sort_by([(name, "ascending") for name in ("sample", "is_copy", "position")]).drop_columns("is_copy")
-    groups, has_sample = run_numbers(pairs["sample"]), pc.is_valid(pairs["sample"]).to_numpy()
-    numbers = np.where(has_sample & pc.is_valid(pairs["text"]).to_numpy(), 0, _UNNUMBERED)
-    placeholder = np.zeros(len(pairs), bool)
+    pairs = placeholders.apply(pairs) if placeholders else pairs
+    groups, live = run_numbers(pairs["sample"]), is_live(pairs).to_numpy()
+    numbers = np.where(live & pc.is_valid(pairs["text"]).to_numpy(), 0, _UNNUMBERED)
     # Most samples have one pair, and are done.
-    shared = np.flatnonzero(has_sample & (np.bincount(groups)[groups] > 1))
-    several = pairs.select(["sample", "origin", "text", "lang"]).take(shared)
-    origins, texts, langs = (several[name].to_pylist() for name in ("origin", "text", "lang"))
+    shared = np.flatnonzero(live & (np.bincount(groups)[groups] > 1))
+    several = pairs.select(["sample", "text"]).take(shared)
+    texts = several["text"].to_pylist()
     for rows in runs(several["sample"]):
         span = slice(rows.start, rows.stop)
-        if drop_placeholders and is_placeholder(origins[span], texts[span], langs[span]):
-            placeholder[shared[span]] = True
         numbers[shared[span]] = _numbered(texts[span], max_texts)
-    pairs = with_columns(pairs, text_index=pa.array(numbers, pa.int32(), mask=numbers == _UNNUMBERED))
-    return turned_away(pairs, pa.array(placeholder), "placeholder")
+    return with_columns(pairs, text_index=pa.array(numbers, pa.int32(), mask=numbers == _UNNUMBERED))
 
 
 def _numbered(texts: list[str | None], max_texts: int) -> list[int]:

@@ -1,8 +1,8 @@
-"""People's decisions on pairs of images, which overrule the comparison of pixels in every later version."""
+"""People's decisions on images, which overrule comparisons and guesses in every later version."""
 
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
@@ -11,6 +11,7 @@ from pairloom.curation.core.store import Store
 from pairloom.curation.dedup.matches import match_row
 
 _FOLDER = "reviews"
+_PLACEHOLDERS = f"{_FOLDER}/placeholders"
 
 
 class Review(BaseModel, frozen=True):
@@ -25,6 +26,22 @@ class Review(BaseModel, frozen=True):
         return frozenset((self.first, self.second))
 
 
+class PlaceholderReview(BaseModel, frozen=True):
+    key: str
+    keep: bool
+    """True for a real picture, and false for a placeholder."""
+    who: str
+    when: datetime
+
+
+ReviewT = TypeVar("ReviewT", Review, PlaceholderReview)
+
+
+def signature(review: Review | PlaceholderReview) -> dict[str, str]:
+    """The evidence in the ledger for what a review has changed."""
+    return {"method": "review", "who": review.who, "when": review.when.isoformat(timespec="seconds")}
+
+
 def record_review(store: Store, first_key: str, second_key: str, same: bool, who: str) -> Review:
     if first_key == second_key:
         raise UsageError(f"both name the image {first_key}; exact copies are always one sample")
@@ -35,14 +52,29 @@ def record_review(store: Store, first_key: str, second_key: str, same: bool, who
 
 def read_reviews(store: Store) -> list[Review]:
     """The latest review of each pair, oldest first."""
+    latest = {review.pair: review for review in _oldest_first(store, _FOLDER, Review)}
+    return sorted(latest.values(), key=lambda review: review.when)
+
+
+def record_placeholder_review(store: Store, key: str, keep: bool, who: str) -> PlaceholderReview:
+    review = PlaceholderReview(key=key, keep=keep, who=who, when=datetime.now(UTC))
+    store.put(_PLACEHOLDERS, ".json", review.model_dump_json().encode())
+    return review
+
+
+def read_placeholder_reviews(store: Store) -> dict[str, PlaceholderReview]:
+    """The latest review of each image."""
+    return {review.key: review for review in _oldest_first(store, _PLACEHOLDERS, PlaceholderReview)}
+
+
+def _oldest_first(store: Store, folder: str, kind: type[ReviewT]) -> list[ReviewT]:
     reviews = []
-    for name in store.names(_FOLDER):
+    for name in store.names(folder):
         try:
-            reviews += [Review.model_validate_json(store.read(name))] if name.endswith(".json") else []
+            reviews += [kind.model_validate_json(store.read(name))] if name.endswith(".json") else []
         except ValidationError:
             raise PairloomError(f"the review {store.url(name)} is damaged") from None
-    latest = {review.pair: review for review in sorted(reviews, key=lambda review: review.when)}
-    return sorted(latest.values(), key=lambda review: review.when)
+    return sorted(reviews, key=lambda review: review.when)
 
 
 class Contender(NamedTuple):
@@ -95,5 +127,4 @@ class Overrides:
 
     def _reviewed(self, key: str, segment: str, former_sample: str) -> dict[str, Any]:
         winner, review = self._joined[former_sample]
-        detail = {"method": "review", "who": review.who, "when": review.when.isoformat(timespec="seconds")}
-        return match_row((key, segment), "merged", "reviewed_same", detail, (winner.key, winner.segment))
+        return match_row((key, segment), "merged", "reviewed_same", signature(review), (winner.key, winner.segment))

@@ -1,71 +1,95 @@
 """The story of one URL, file, user id or key."""
 
-import os
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from functools import reduce
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pairloom.curation.core.credentials import without_password
 from pairloom.curation.core.errors import PairloomError
 from pairloom.curation.dataset.manifest import Part
 from pairloom.curation.dataset.reader import Dataset
 from pairloom.curation.dataset.schemas import LEDGER
-from pairloom.curation.dedup.reviews import read_reviews
+from pairloom.curation.dedup.reviews import read_placeholder_reviews, read_reviews
+from pairloom.curation.report import names
+from pairloom.curation.report.held import judged_key
 
 MAX_ROWS = 200
-NAMING_COLUMNS = ["origin", "final_url", "source", "id", "key", "sample", "sha256"]
 
 
-def spellings_of(name: str) -> list[str]:
-    return sorted({name, without_password(name.strip()), os.path.abspath(name), os.path.realpath(name)})
+class Found(NamedTuple):
+    parts: list[tuple[Part, pa.Table]]
+    near_misses: list[str]
+
+    @property
+    def pairs(self) -> pa.Table:
+        return pa.concat_tables(rows for _, rows in self.parts).sort_by("position")
 
 
-def pairs_named(dataset: Dataset, name: str) -> list[tuple[Part, pa.Table]]:
-    """The ledger rows that answer to the name, by part. If none does, those whose file or URL ends in it."""
-    spellings = pa.array(spellings_of(name))
-    found = _search(dataset, NAMING_COLUMNS, lambda column: pc.is_in(column, spellings))
-    if found := found or _search(dataset, ["origin"], lambda column: pc.ends_with(column, f"/{name}")):
+def pairs_named(dataset: Dataset, name: str) -> Found:
+    """The ledger rows that answer to the name, by part."""
+    found = _search(dataset, name, by_ending=False)
+    if not (found.parts or names.is_url(name)):
+        found = _search(dataset, name, by_ending=True)
+    if found.parts:
         return found
-    raise PairloomError(f"version {dataset.version} has no pair whose URL, path, source, id, key or SHA-256 is {name}")
+    problem = f"version {dataset.version} has no pair whose URL, path, source, id, key or SHA-256 is {name}"
+    if found.near_misses:
+        raise names.UnclearName(f"{problem}. It has these near misses", "near_misses", {name: found.near_misses})
+    raise PairloomError(problem)
 
 
-def _search(
-    dataset: Dataset, columns: list[str], matches: Callable[[pa.ChunkedArray], pa.ChunkedArray]
-) -> list[tuple[Part, pa.Table]]:
-    def search(part: Part) -> pa.Table | None:
-        found = reduce(pc.or_, map(matches, dataset.store.read_table(part.ledger.path, columns).columns))
-        return dataset.store.read_table(part.ledger.path, LEDGER.names).filter(found) if pc.any(found).as_py() else None
+def _search(dataset: Dataset, name: str, *, by_ending: bool) -> Found:
+    wanted, columns = {name: names.spellings_of(name)}, names.columns_for(name, by_ending=by_ending)
+
+    def search(part: Part) -> names.Answer | None:
+        table = dataset.store.read_table(part.ledger.path, columns)
+        numbered = table.append_column("row", pa.array(np.arange(len(table))))
+        if (answer := names.answers(numbered, wanted, by_ending=by_ending).get(name)) and answer.rows:
+            return answer._replace(
+                rows=dataset.store.read_table(part.ledger.path, LEDGER.names).take(answer.rows["row"])
+            )
+        return answer
 
     with ThreadPoolExecutor() as pool:
         results = zip(dataset.manifest.parts, pool.map(search, dataset.manifest.parts), strict=True)
-        return [(part, rows) for part, rows in results if rows]
+        answers = [(part, answer) for part, answer in results if answer]
+    near_misses = names.first_few({address for _, answer in answers for address in answer.near_misses})
+    return Found([(part, answer.rows) for part, answer in answers if answer.rows], near_misses)
 
 
-def image_key_of(dataset: Dataset, name: str) -> str:
-    keys = {key for _, rows in pairs_named(dataset, name) for key in rows["key"].drop_null().to_pylist()}
-    if name in keys or len(keys) == 1:
-        return name if name in keys else keys.pop()
-    raise PairloomError(f"{name} stands for {len(keys)} images; `pairloom explain` shows their keys")
+def pair_of_image(dataset: Dataset, name: str) -> dict[str, Any]:
+    """A ledger row of the one image that the name stands for."""
+    pairs = pairs_named(dataset, name).pairs.filter(pc.field("key").is_valid())
+    if not (pairs := pairs.filter(pc.field("key") == name.strip()) or pairs):
+        raise PairloomError(f"{name} has no image to review, because none could be read; `pairloom explain` says why")
+    if len(images := names.images_in(pairs.drop_columns("sample"))) > 1:
+        raise names.several_images(name, images, "nothing was recorded")
+    return pairs.slice(0, 1).to_pylist()[0]
 
 
 def explain(dataset: Dataset, name: str) -> dict[str, Any]:
     """The pairs that answer to the name, the samples that stand for them, and what was doubted or reviewed."""
     found = pairs_named(dataset, name)
-    pairs = pa.concat_tables(rows for _, rows in found).sort_by("position")
+    pairs = found.pairs
     shown = pairs.slice(0, MAX_ROWS).drop_columns("position").to_pylist()
     keys = {pair["key"] for pair in shown} - {None}
     wanted = pa.array({pair["sample"] for pair in shown} - {None}, pa.string())
+    judged = keys | set(map(judged_key, shown))
     return {
         "version": dataset.version,
         "pair_count": len(pairs),
         "pairs": shown,
-        "samples": [sample for part, _ in found for sample in _samples(dataset, part, wanted)],
+        "samples": [sample for part, _ in found.parts for sample in _samples(dataset, part, wanted)],
         "doubtful": [pair for pair in doubtful_pairs(dataset) if {pair["key"], pair["other"]} & keys],
         "reviews": [review.model_dump(mode="json") for review in read_reviews(dataset.store) if review.pair & keys],
+        "placeholder_reviews": [
+            review.model_dump(mode="json")
+            for key, review in read_placeholder_reviews(dataset.store).items()
+            if key in judged
+        ],
+        "near_misses": found.near_misses,
     }
 
 

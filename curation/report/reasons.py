@@ -7,7 +7,8 @@ MEANINGS = {
     "near_duplicate": "an edited copy of the survivor",
     "reviewed_same": "a reviewer found it the same as the survivor",
     "repeated_pair": "the same origin and text as an earlier row",
-    "placeholder": "one picture from many origins under unrelated captions (filter.placeholders)",
+    "placeholder": "one picture from many origins under unrelated captions (filter.placeholders), or so reviewed",
+    "placeholder_suspect": "late, unrelated captions for a published picture; held until `pairloom review` decides",
     "eval_overlap": "a copy of an image in an evaluation source (--exclude)",
     "image_too_small": "a side under filter.min_side",
     "extreme_aspect": "longer or taller than filter.max_aspect",
@@ -18,6 +19,7 @@ MEANINGS = {
     "blocked_host": "listed in filter.blocked_hosts",
     "blocked_hash": "listed in filter.blocked_hashes",
     "takedown": "removed on request (pairloom takedown)",
+    "takedown_suspect": "resembles a removed image; held until `pairloom review` decides",
     "user_filter": "refused by filter.function",
     "low_score": "image and text agree less than filter.min_score or filter.top_share allow",
     "not_scored": "a score filter is on, but the text was not embedded (embed.texts_per_language, publish.max_texts)",
@@ -41,4 +43,6 @@ MEANINGS = {
 }
 
 # A report travels, so it never shows what the dataset was told to keep out.
-NEVER_SHOWN = frozenset({"blocked_host", "blocked_hash", "takedown", "unwanted_content", "user_filter"})
+NEVER_SHOWN = frozenset(
+    {"blocked_host", "blocked_hash", "takedown", "takedown_suspect", "unwanted_content", "user_filter"}
+)

@@ -11,6 +11,7 @@ from pairloom.curation.core.blobs import parquet_bytes
 from pairloom.curation.core.store import Store
 from pairloom.curation.core.tables import with_columns
 from pairloom.curation.core.uploads import Upload
+from pairloom.curation.dataset.packs import pack_path
 from pairloom.curation.takedown.removals import REASON, URL_COLUMNS, Removal
 
 _EMPTIED = (
@@ -26,7 +27,6 @@ _EMPTIED = (
     "copy",
     "earlier",
 )
-_REPLACED = {"failure": REASON, "verdict": "dropped", "reason": REASON, "lang": "und"}
 _COPY_BYTES = 16 << 20
 
 
@@ -38,11 +38,17 @@ def erased(table: pa.Table, rows: pa.ChunkedArray) -> pa.Table:
     """Records, fetch outcomes, pairs or a ledger, in which these rows say only where the image came from."""
     if not pc.any(rows).as_py():
         return table
-    values: dict[str, Any] = dict.fromkeys(_EMPTIED) | _REPLACED
     if "captions" in table.column_names:
         # A record without a `url` is not fetched.
-        values["url"] = None
-        table = with_columns(table, captions=_without_words(table["captions"].combine_chunks(), rows))
+        table = emptied(
+            with_columns(table, captions=_without_words(table["captions"].combine_chunks(), rows)), rows, url=None
+        )
+    return emptied(table, rows, failure=REASON, verdict="dropped", reason=REASON)
+
+
+def emptied(table: pa.Table, rows: pa.ChunkedArray, **replaced: str | None) -> pa.Table:
+    """These rows lose their texts and extra columns, and take the given values."""
+    values = dict.fromkeys(_EMPTIED) | {"lang": "und"} | replaced
     present = {name: pa.scalar(value, table[name].type) for name, value in values.items() if name in table.column_names}
     return with_columns(table, **{name: pc.if_else(rows, value, table[name]) for name, value in present.items()})
 
@@ -59,6 +65,11 @@ def remove_rows(store: Store, name: str, table: pa.Table, rows: pa.ChunkedArray)
     """Rewrites a stored table under the same name, which other files may refer to."""
     if pc.any(rows).as_py():
         store.write(name, parquet_bytes(table.filter(pc.invert(rows))))
+
+
+def is_shard(pack: str) -> bool:
+    """Staged rows may lead into a published shard, which versions share and which is never changed in place."""
+    return pack_path(pack) == pack
 
 
 def blank_out(store: Store, name: str, ranges: Sequence[tuple[int, int]]) -> None:

@@ -44,17 +44,20 @@ class Fingerprint(BaseModel, frozen=True):
             views=tuple(describe(view)[0].hex() for view in views if view.style is Style.PHOTO),
         )
 
-    def recognises(self, picture: Picture, its: "Fingerprint") -> bool:
-        """`its` is the picture's own fingerprint."""
+    def distance(self, picture: Picture, its: "Fingerprint") -> int | None:
+        """In bits, or None if the picture is too far to be a copy. `its` is the picture's own fingerprint."""
         if not (self.layout and its.layout):
             codes = filter(None, (self.content, *self.views))
-            return any(its.content and _distance(code, its.content) <= _PHOTO_BITS for code in codes)
+            distances = [_distance(code, its.content) for code in codes if its.content]
+            return min((bits for bits in distances if bits <= _PHOTO_BITS), default=None)
         # A sketch that is mirrored or turned is another drawing.
-        return any(
-            _distance(self.layout, layout_code(orientation.apply(picture.rgb)).tobytes().hex()) <= _LAYOUT_BITS
-            and (not self.blocks or blocks_agree(bytes.fromhex(self.blocks), orientation.apply(picture.grey)))
-            for orientation in (ORIENTATIONS if self.content else ORIENTATIONS[:1])
-        )
+        for orientation in ORIENTATIONS if self.content else ORIENTATIONS[:1]:
+            bits = _distance(self.layout, layout_code(orientation.apply(picture.rgb)).tobytes().hex())
+            if bits <= _LAYOUT_BITS and (
+                not self.blocks or blocks_agree(bytes.fromhex(self.blocks), orientation.apply(picture.grey))
+            ):
+                return bits
+        return None
 
 
 def describable(images: pa.Table) -> pa.Table:
@@ -77,7 +80,7 @@ class FingerprintIndex:
         ]
         self._index = codes and Index(EXHAUSTIVE, [entries_of(images, pa.Table.from_pylist(codes, CODES), EXHAUSTIVE)])
 
-    def suspects(self, images: pa.Table, codes: pa.Table) -> dict[Image, list[str]]:
+    def candidates(self, images: pa.Table, codes: pa.Table) -> dict[Image, list[str]]:
         """For rows of an IMAGES table, the keys of the nearest wanted images."""
         if not (self._index and images):
             return {}
@@ -85,9 +88,10 @@ class FingerprintIndex:
         candidates = self._index.candidates(with_columns(entries, rank=pa.repeat(LAST_RANK, len(entries))))
         return {image: [other.key for other in others] for image, others in shortlists(entries, candidates).items()}
 
-    def recognises(self, picture: Picture, keys: list[str]) -> bool:
+    def resembled(self, picture: Picture, keys: list[str]) -> dict[str, int]:
+        """Of these wanted images, those that the picture may be a copy of, with their distances."""
         own = Fingerprint.of(picture)
-        return any(self.wanted[key].recognises(picture, own) for key in keys)
+        return {key: bits for key in keys if (bits := self.wanted[key].distance(picture, own)) is not None}
 
 
 def _distance(first: str, second: str) -> int:

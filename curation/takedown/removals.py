@@ -1,18 +1,20 @@
 """The record of a dataset's takedowns. It holds hashes, addresses and descriptors, and no pixels or texts."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from typing import Self
 
 import pyarrow as pa
 import pyarrow.compute as pc
-from pydantic import BaseModel
+from pydantic import BaseModel, field_validator
 
 from pairloom.curation.core.blobs import digest
 from pairloom.curation.core.store import Store
+from pairloom.curation.dedup.reviews import Review
 from pairloom.curation.filters.blocklists import Blocklists
 from pairloom.curation.takedown.fingerprints import Fingerprint, FingerprintIndex
+from pairloom.curation.takedown.spellings import UrlSet, normal_url
 
 REASON = "takedown"
 FORMAT = 1
@@ -33,6 +35,12 @@ class Removal(BaseModel, frozen=True):
     spared: tuple[str, ...] = ()
     """Images whose fingerprint resembles one of these, but whose pixels showed another picture."""
 
+    @field_validator("urls")
+    @classmethod
+    def _in_normal_form(cls, urls: tuple[str, ...]) -> tuple[str, ...]:
+        """Also when a record is loaded: earlier releases stored URLs as they were typed."""
+        return tuple(sorted(set(map(normal_url, urls))))
+
     @classmethod
     def union(cls, removals: Iterable["Removal"]) -> Self:
         removals = list(removals)
@@ -49,14 +57,20 @@ class Removal(BaseModel, frozen=True):
         for column, values in self._by_column.items():
             if column in table.column_names:
                 covered = pc.or_(covered, pc.is_in(table[column], values))
+        for column in set(URL_COLUMNS) & set(table.column_names):
+            covered = pc.or_(covered, self._url_set.holds(table[column]))
         if "origin" in table.column_names:
             covered = pc.or_(covered, Blocklists(frozenset(self.hosts), frozenset()).blocks_hosts(table))
         return covered
 
     @cached_property
     def _by_column(self) -> dict[str, pa.Array]:
-        keys, files, urls = (pa.array(values, pa.string()) for values in (self.keys, self.files, self.urls))
-        return dict.fromkeys(KEY_COLUMNS, keys) | {"sha256": files} | dict.fromkeys(URL_COLUMNS, urls)
+        keys, files = (pa.array(values, pa.string()) for values in (self.keys, self.files))
+        return dict.fromkeys(KEY_COLUMNS, keys) | {"sha256": files}
+
+    @cached_property
+    def _url_set(self) -> UrlSet:
+        return UrlSet(self.urls)
 
 
 KEY_COLUMNS = ("key", "sample", "other", "name")
@@ -69,6 +83,8 @@ class Takedowns:
 
     store: Store
     names: tuple[str, ...] = ()
+    suspects: str | None = field(default=None, compare=False)
+    """Once a job has checked its images: the path of a table of those that it holds out, if there are any."""
 
     @classmethod
     def read(cls, store: Store) -> Self:
@@ -94,6 +110,15 @@ class Takedowns:
     def fingerprint_index(self) -> FingerprintIndex:
         return _fingerprint_index(self)
 
+    def is_spared(self, key: str, removed: str) -> bool:
+        """Whether the takedown of `removed` compared their pixels. That says nothing of another takedown."""
+        return any(removed in fingerprinted for fingerprinted in _spared(self).get(key, ()))
+
+    def restored(self, reviews: Iterable[Review]) -> set[str]:
+        """The images that a person has found different from a removed one."""
+        removed = set(self.removal.keys)
+        return {key for review in reviews if not review.same and review.pair & removed for key in review.pair - removed}
+
 
 def record_removal(store: Store, removal: Removal, *, requested: bool) -> None:
     store.write(UNFINISHED, b"")
@@ -103,6 +128,16 @@ def record_removal(store: Store, removal: Removal, *, requested: bool) -> None:
 @lru_cache(2)
 def _union(takedowns: Takedowns) -> Removal:
     return Removal.union(takedowns.removals)
+
+
+@lru_cache(2)
+def _spared(takedowns: Takedowns) -> dict[str, list[frozenset[str]]]:
+    spared: dict[str, list[frozenset[str]]] = {}
+    for removal in takedowns.removals:
+        fingerprinted = frozenset(removal.fingerprints)
+        for key in removal.spared:
+            spared.setdefault(key, []).append(fingerprinted)
+    return spared
 
 
 @lru_cache(2)

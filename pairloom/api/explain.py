@@ -31,10 +31,18 @@ def explain(subject: Location, name: str, version: int | None = None) -> dict[st
 
 
 def explanation_text(story: dict[str, Any]) -> str:
-    if not (training := story.get("training")):
-        return story_text(story)
+    sections = [story_text(story)]
+    for review in story["placeholder_reviews"]:
+        decision = "a real picture" if review["keep"] else "a placeholder"
+        sections.append("{who} found {key} {0} on {when}.".format(decision, **review))
+    if story["near_misses"]:
+        sections.append("\n  ".join(["These addresses nearly fit too:", *story["near_misses"]]))
+    return "\n\n".join([*sections, _training_text(story["training"])] if "training" in story else sections)
+
+
+def _training_text(training: dict[str, Any]) -> str:
     if not training["times"]:
-        return f"{story_text(story)}\n\nThis run has not trained on it."
+        return "This run has not trained on it."
     lines = [f"This run trained on it {counted(training['times'], 'time')}, last at step {training['last_step']:,}."]
     lines.append(f"{'step':>9}{'score':>9}{'reference':>11}{'student loss':>14}  text")
     for row in training["selections"][:_ROWS_SHOWN]:
@@ -42,4 +50,4 @@ def explanation_text(story: dict[str, Any]) -> str:
             "" if row[name] is None else f"{row[name]:.3f}" for name in ("score", "reference_score", "student_loss")
         )
         lines.append(f"{row['step']:9,}{score:>9}{reference:>11}{loss:>14}  {row['text'] or ''}")
-    return "\n".join([story_text(story), "", *lines])
+    return "\n".join(lines)

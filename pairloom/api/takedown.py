@@ -20,19 +20,21 @@ def takedown(
     hosts: str | Sequence[str] = (),
     runs: Location | Sequence[Location] = (),
     dry_run: bool = False,
+    exact: bool = False,
     workers: int | None = None,
 ) -> dict[str, Any]:
     """Removes images, their copies and their texts from every version for good, and keeps them out of later crawls.
 
     A name is a URL, path, id, key or SHA-256 as for `explain`, or an image file. `runs` adds to the runs that the
     dataset knows of: the result lists those that trained on the images, and their logs lose the texts.
+    A URL that has only near misses is refused, unless `exact` says to block it and leave them.
     """
     names, hosts = listed(names), [checked_host(host, "--host") for host in listed(hosts)]
     if not (names or hosts) or not all(map(str.strip, names)):
         raise UsageError("name what to remove: a URL, path, id, key or image file, or a --host")
     runner, store = Runner(workers=workers), open_dataset(dataset).store
     given = {run.url: run for run in map(open_run, listed(runs))}
-    result = run_takedown(store, names, hosts, runner, dry_run=dry_run)
+    result = run_takedown(store, names, hosts, runner, dry_run=dry_run, exact=exact)
     known, unread = known_runs(store)
     trained, removed = [], Takedowns.read(store).removal.keys
     for url, run in sorted((known | given).items()):

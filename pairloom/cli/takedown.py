@@ -4,6 +4,7 @@ from argparse import Namespace
 from typing import Any
 
 import pairloom
+from pairloom.cli.choices import choices_shown
 from pairloom.cli.options import add_command, add_dataset, add_workers
 from pairloom.cli.output import show, unreachable_runs
 from pairloom.curation.report.text import counted
@@ -14,6 +15,7 @@ _MAX_LISTED = 20
 def add_commands(commands: Any) -> None:
     command = add_dataset(add_command(commands, "takedown", takedown, json=True))
     command.add_argument("--dry-run", action="store_true", help="show what would be removed")
+    command.add_argument("--exact", action="store_true", help="block a URL that has only near misses, and leave those")
     add_workers(command)
     naming = "a URL, path, id, key or SHA-256, or an example image"
     # With "*", argparse takes an option after DATASET to mean that no name follows.
@@ -24,19 +26,33 @@ def add_commands(commands: Any) -> None:
 
 def takedown(arguments: Namespace) -> None:
     """Remove images and their copies from every version for good, and keep them out."""
-    options = {"hosts": arguments.host, "runs": arguments.run, "dry_run": arguments.dry_run}
-    result = pairloom.takedown(arguments.dataset, arguments.names, workers=arguments.workers, **options)
-    show(result, "\n".join(_takedown_lines(result)), arguments.json)
+    options = {"hosts": arguments.host, "runs": arguments.run, "dry_run": arguments.dry_run, "exact": arguments.exact}
+    with choices_shown(arguments, removed=False):
+        result = pairloom.takedown(arguments.dataset, arguments.names, workers=arguments.workers, **options)
+    show(result, takedown_text(result), arguments.json)
 
 
-def _takedown_lines(result: dict[str, Any]) -> list[str]:
+def takedown_text(result: dict[str, Any]) -> str:
     verb = "Would remove" if result["dry_run"] else "Removed"
+    kept_out = f"What you named {'would be' if result['dry_run'] else 'is'} kept out of later crawls."
     if result["versions"]:
         versions = f"version{'s' * (len(result['versions']) > 1)} {', '.join(map(str, result['versions']))}"
-        lines = [f"{verb} {counted(len(result['samples']), 'sample')} from {versions}. The images came from:"]
+        what = counted(len(result["samples"]), "sample") if result["samples"] else "only unpublished rows"
+        lines = [f"{verb} {what} from {versions}. The images came from:"]
+    elif result["removed"]:
+        lines = [f"No version holds it. {verb} it from staging. The images came from:"]
     else:
-        lines = [f"No version holds it. It {'would be' if result['dry_run'] else 'is'} kept out of later crawls."]
+        lines = [
+            f"Nothing {'would be' if result['dry_run'] else 'was'} removed: the dataset does not hold it. {kept_out}"
+        ]
     lines += _listed(result["origins"])
+    if result["removed"] and result["not_found"]:
+        lines += [
+            f"The dataset does not hold these URLs, so nothing is removed for them. {kept_out}",
+            *_listed(result["not_found"]),
+        ]
+    for url, addresses in result["near_misses"].items():
+        lines += [f"These addresses nearly fit {url}, and stay unless you name them:", *_listed(addresses)]
     if result["similar"]:
         lines += ["These look alike but stay; see them with `pairloom explain`:", *_listed(result["similar"])]
     for run in result["runs"]:
@@ -44,7 +60,7 @@ def _takedown_lines(result: dict[str, Any]) -> list[str]:
         lines.append(f"{run['run']} trained on them from step {steps[0]:,}; checkpoints since: {checkpoints}.")
     if result["running_jobs"]:
         lines.append("A job is running. It will erase what it has staged of them before it publishes.")
-    return lines + unreachable_runs(result)
+    return "\n".join(lines + unreachable_runs(result))
 
 
 def _listed(entries: list[str]) -> list[str]:

@@ -1,6 +1,6 @@
-"""The pairs of images that wait for a person's decision, with what is needed to make it."""
+"""The images that wait for a person's decision, with what is needed to make it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from itertools import islice
 from typing import Annotated, Any, Literal
@@ -9,18 +9,34 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import BaseModel, StringConstraints
 
-from pairloom.curation.dataset.packs import read_jpegs
+from pairloom.curation.core.config import resolve
+from pairloom.curation.core.errors import UsageError
+from pairloom.curation.dataset.packs import pack_path, read_jpegs
+from pairloom.curation.dataset.pairs import cleaned_texts
+from pairloom.curation.dataset.privacy import without_private_data
 from pairloom.curation.dataset.reader import Dataset
-from pairloom.curation.dedup.reviews import read_reviews
+from pairloom.curation.dedup import placeholders
+from pairloom.curation.dedup.reviews import (
+    PlaceholderReview,
+    Review,
+    read_reviews,
+    record_placeholder_review,
+    record_review,
+)
 from pairloom.curation.report.explain import pairs_named
+from pairloom.curation.report.held import HELD, held_images, origins_of, removed_key
 from pairloom.curation.report.reasons import NEVER_SHOWN
 from pairloom.curation.report.text import evidence
+from pairloom.curation.takedown import suspects
+from pairloom.curation.text.settings import TextSettings
 from pairloom.service.errors import NotFound
 
-Verdict = Literal["doubtful", "merged"]
-ImageId = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{24}(-[0-9a-f]{24}){2}$")]
-_COLUMNS = ["key", "origin", "id", "text", "width", "height", "reason"]
+Verdict = Literal["doubtful", "merged", "held", "placeholder"]
+ImageId = Annotated[str, StringConstraints(pattern=r"^([0-9a-f]{24}|unused-[0-9]+)(-[0-9a-f]{24}){2}$")]
+_COLUMNS = ["key", "origin", "id", "text", "width", "height", "reason", "detail", "sample"]
 _MAX_TEXTS = 5
+# A position in the ledger counts splits above this many bits.
+_SPLIT_BITS = 32
 
 
 class Side(BaseModel):
@@ -41,33 +57,105 @@ class Candidate(BaseModel):
     second: Side
 
 
+class HeldImage(BaseModel):
+    reason: str
+    key: str
+    pairs: int
+    """How many are held out or dropped."""
+    held: Side
+    published_texts: list[str]
+    removed: str | None
+    """The origin, or else the key, of the removed image that it resembles."""
+
+
 class ReviewQueue:
     def __init__(self, dataset: Dataset) -> None:
         self._dataset = dataset
-        self._ledgers = {segment: part.ledger.path for part in dataset.manifest.parts for segment in part.segments}
+        self._parts = {segment: part for part in dataset.manifest.parts for segment in part.segments}
         self._ledger = lru_cache(8)(lambda path: dataset.store.read_table(path, _COLUMNS))
 
-    def page(self, verdict: Verdict, offset: int, limit: int, name: str | None = None) -> list[Candidate]:
-        """With a name, only the pairs that its images are in. Tables are read only until the page is full."""
+    def page(self, verdict: Verdict, offset: int, limit: int, name: str | None = None) -> list[Candidate | HeldImage]:
+        """With a name, only the entries that its images are in. Matches are read only until the page is full."""
+        named = pairs_named(self._dataset, name).pairs["key"].drop_null().combine_chunks() if name else None
+        if verdict in ("held", "placeholder"):
+            return [*self._held(verdict, slice(offset, offset + limit), named)]
         wanted = pc.field("verdict") == verdict
-        if name:
-            keys = [key for _, rows in pairs_named(self._dataset, name) for key in rows["key"].drop_null().to_pylist()]
-            named = pa.array(keys, pa.string())
+        if named is not None:
             wanted &= pc.field("key").isin(named) | pc.field("other").isin(named)
         return list(islice(filter(None, map(self._candidate, self._undecided(wanted))), offset, offset + limit))
 
     def key_of(self, image: ImageId) -> str:
-        if not self._side(*image.split("-")):
+        if not self._side(*image.rsplit("-", 2)):
             raise NotFound(f"version {self._dataset.version} has no image {image}")
-        return image.split("-")[2]
+        return image[-24:]
+
+    def resembled(self, image: ImageId) -> str | None:
+        """The key of the removed image that this one is held out for."""
+        pairs_segment, _, key = image.rsplit("-", 2)
+        return next(filter(None, map(removed_key, self._rows(pairs_segment, key))), None)
+
+    def decide_held(self, image: ImageId, keep: bool, who: str) -> Review | PlaceholderReview:
+        store = self._dataset.store
+        if not (removed := self.resembled(image)):
+            return record_placeholder_review(store, self.key_of(image), keep, who)
+        if not keep:
+            raise UsageError(f"a copy of a removed image is erased by a takedown of its key, {image[-24:]}")
+        return record_review(store, image[-24:], removed, False, who)
 
     def jpeg(self, image: ImageId) -> bytes:
-        key, store = self.key_of(image), self._dataset.store
-        table = self._dataset.manifest.dedup.get("images", {}).get(image.split("-")[1])
-        rows = store.read_table(table).filter(pc.field("key") == key) if table and store.exists(table) else None
-        if not rows:
+        store, (pairs_segment, segment, key) = self._dataset.store, image.rsplit("-", 2)
+        if self.resembled(image):
+            rows = pa.Table.from_pylist([at] if (at := suspects.noted_address(store, key)) else [])
+        else:
+            self.key_of(image)
+            samples = self._parts[pairs_segment].samples
+            staged = self._dataset.manifest.dedup.get("images", {}).get(segment)
+            rows = self._with(samples and samples.path, "sample", key) or self._with(staged, "key", key)
+        if not rows or ("pack" in rows.column_names and not store.exists(pack_path(rows["pack"][0].as_py()))):
             raise NotFound(f"the pixels of {key} are no longer in staging")
         return read_jpegs(store, rows)[0]
+
+    def _with(self, path: str | None, column: str, value: str) -> pa.Table | None:
+        store = self._dataset.store
+        return store.read_table(path).filter(pc.field(column) == value) if path and store.exists(path) else None
+
+    def _held(self, verdict: Verdict, span: slice, named: pa.Array | None) -> Iterator[HeldImage]:
+        images = held_images(self._dataset, HELD if verdict == "held" else [placeholders.REASON])
+        keys = None if named is None else set(named.to_pylist())
+        entries = [
+            (key, rows)
+            for key, rows in images.items()
+            # Of a dropped placeholder, only the survivor has no evidence of a merge. It stands for its copies.
+            if (verdict == "held" or not rows[0]["detail"])
+            and (keys is None or keys & {key, *(row["key"] for row in rows)})
+        ][span]
+        origins = origins_of(self._dataset, [removed_key(rows[0]) for _, rows in entries])
+        for key, rows in entries:
+            first, removed = rows[0], removed_key(rows[0])
+            texts = self._staged_texts(rows[:_MAX_TEXTS]) if removed else [row["text"] for row in rows]
+            published = [row["text"] for row in self._rows(first["home"], key) if row["sample"]]
+            facts = {name: first[name] for name in ("origin", "id", "width", "height")}
+            # A suspect's pairs belong to no segment with pixels.
+            image = f"{first['home']}-{key if removed else first['home']}-{key}"
+            yield HeldImage(
+                reason=first["reason"],
+                key=key,
+                pairs=len(rows),
+                held=Side(image=image, texts=_first_texts(texts), **facts),
+                published_texts=_first_texts(published),
+                removed=origins.get(removed, removed),
+            )
+
+    def _staged_texts(self, rows: list[dict[str, Any]]) -> Iterator[str | None]:
+        """The ledger has none of a suspect's."""
+        store, manifest = self._dataset.store, self._dataset.manifest
+        splits = [split.records for source in manifest.sources for split in source.splits]
+        stored = {key.removeprefix("text."): at for key, at in manifest.settings.items() if key.startswith("text.")}
+        settings = resolve(TextSettings, stored)
+        for number, source in dict.fromkeys((row["position"] >> _SPLIT_BITS, row["source"]) for row in rows):
+            if number < len(splits) and store.exists(splits[number]):
+                records = without_private_data(store.read_table(splits[number]), settings)
+                yield from cleaned_texts(records.filter(pc.field("source") == source), settings)["text"].to_pylist()
 
     def _undecided(self, wanted: pc.Expression) -> Iterator[dict[str, Any]]:
         decided = {review.pair for review in read_reviews(self._dataset.store)}
@@ -88,10 +176,16 @@ class ReviewQueue:
 
     def _side(self, pairs_segment: str, segment: str, key: str) -> Side | None:
         """None for an image that the dataset was told to keep out."""
-        path = self._ledgers.get(pairs_segment)
-        rows = self._ledger(path).filter(pc.field("key") == key).to_pylist() if path else []
+        rows = self._rows(pairs_segment, key)
         if not rows or any(row["reason"] in NEVER_SHOWN for row in rows):
             return None
-        texts = list(dict.fromkeys(row["text"] for row in rows if row["text"]))
         facts = {name: rows[0][name] for name in ("origin", "id", "width", "height")}
-        return Side(image=f"{pairs_segment}-{segment}-{key}", texts=texts[:_MAX_TEXTS], **facts)
+        return Side(image=f"{pairs_segment}-{segment}-{key}", texts=_first_texts(row["text"] for row in rows), **facts)
+
+    def _rows(self, pairs_segment: str, key: str) -> list[dict[str, Any]]:
+        part = self._parts.get(pairs_segment)
+        return self._ledger(part.ledger.path).filter(pc.field("key") == key).to_pylist() if part else []
+
+
+def _first_texts(texts: Iterable[str | None]) -> list[str]:
+    return list(dict.fromkeys(filter(None, texts)))[:_MAX_TEXTS]

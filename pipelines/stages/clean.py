@@ -10,10 +10,12 @@ from pairloom.curation.dataset.manifest import StagedSplit
 from pairloom.curation.dataset.pairs import cleaned_texts, pairs_of
 from pairloom.curation.dataset.privacy import without_private_data
 from pairloom.curation.dataset.schemas import PAIRS, conformed
+from pairloom.curation.dedup.entries import with_keys
 from pairloom.curation.filters.blocklists import Blocklists
 from pairloom.curation.filters.custom import apply_function, code_digest
 from pairloom.curation.filters.rules import apply_rules
 from pairloom.curation.takedown.erasing import erased, is_erased
+from pairloom.curation.takedown.suspects import held_out
 from pairloom.pipelines.engine.engine import Engine
 from pairloom.pipelines.engine.steps import advance
 from pairloom.pipelines.stages.context import JobContext
@@ -35,6 +37,11 @@ def clean(engine: Engine, job: JobContext, splits: Sequence[StagedSplit], blockl
 def _clean_split(job: JobContext, blocklists: Blocklists, listed: str, split: StagedSplit) -> str:
     store, settings = job.store, job.settings
     inputs = [_CLEANING_VERSION, split.records, settings.text, job.takedowns.requests]
+    # Only this split's, so that a new suspect has no other split cleaned again.
+    suspects = job.takedowns.suspects and with_keys(
+        store.read_table(job.takedowns.suspects), store.read_table(split.records, ["key"])["key"]
+    )
+    held = [suspects.to_pylist()] if suspects else []
 
     def cleaned() -> pa.Table:
         records = store.read_table(split.records)
@@ -44,11 +51,12 @@ def _clean_split(job: JobContext, blocklists: Blocklists, listed: str, split: St
         pairs = pairs_of(
             records, store.read_table(job.table_once("texts", inputs, partial(cleaned_texts, records, settings.text)))
         )
-        pairs = apply_rules(erased(pairs, is_erased(pairs)), settings.filter, blocklists)
+        pairs = erased(pairs, is_erased(pairs))
+        pairs = apply_rules(held_out(pairs, suspects) if suspects else pairs, settings.filter, blocklists)
         if settings.filter.function:
             pairs = apply_function(store, pairs, settings.filter.function)
         return conformed(pairs, PAIRS)
 
-    path = job.table_once("screened", [*inputs, settings.filter, listed], cleaned)
+    path = job.table_once("screened", [*inputs, settings.filter, listed, *held], cleaned)
     advance(split.pairs)
     return path

@@ -1,7 +1,8 @@
 """Brings the copies of each image together as one sample."""
 
-from collections.abc import Iterator, Sequence
-from functools import partial
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cache, partial
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -12,6 +13,8 @@ from pairloom.curation.dataset.restored import with_published_pixels
 from pairloom.curation.dataset.schemas import MATCHES
 from pairloom.curation.dataset.verdicts import is_live
 from pairloom.curation.dedup.exact import assign_samples, distinct_images, gather_texts
+from pairloom.curation.dedup.placeholders import PlaceholderRule
+from pairloom.curation.dedup.reviews import PlaceholderReview, read_placeholder_reviews
 from pairloom.pipelines.engine.engine import Engine
 from pairloom.pipelines.engine.steps import Block, by_hash, by_value
 from pairloom.pipelines.stages.context import JobContext
@@ -35,7 +38,11 @@ def merge(
 ) -> list[Segment]:
     """Sends every pair to the segment of its sample. Gives a table with the PAIRS schema for each segment."""
     inputs = [*cleaned, *published_inputs(previous), *(ShuffleInput("matches", at) for at in matches)]
-    steps = partial(_spread_pairs, job, engine.buckets(total)), _to_segments, partial(_store_pairs, job)
+    # Whoever turns the filter on asks for it to judge the published samples too.
+    judged = previous.parts if previous and previous.settings.get("filter.placeholders") else []
+    ledgers = {segment: part.ledger.path for part in judged for segment in part.segments}
+    store_pairs = partial(_store_pairs, job, ledgers, read_placeholder_reviews(job.store))
+    steps = partial(_spread_pairs, job, engine.buckets(total)), _to_segments, store_pairs
     return [Segment(*segment) for segment in engine.run("Merging copies", inputs, *steps, total=total)]
 
 
@@ -63,6 +70,20 @@ def _to_segments(_: str, tables: dict[str, pa.Table]) -> Iterator[Block]:
         yield from by_value(assign_samples(pairs.drop_columns("route"), images, matches), "home", "pairs")
 
 
-def _store_pairs(job: JobContext, segment: str, tables: dict[str, pa.Table]) -> Segment:
-    pairs = gather_texts(tables["pairs"], job.settings.publish.max_texts, job.settings.filter.placeholders)
+def _store_pairs(
+    job: JobContext,
+    ledgers: Mapping[str, str],
+    reviews: Mapping[str, PlaceholderReview],
+    segment: str,
+    tables: dict[str, pa.Table],
+) -> Segment:
+    @cache
+    def ledger() -> pa.Table:
+        return job.store.read_table(ledgers[segment], ["sample", "origin", "text"])
+
+    def published(sample: str) -> list[dict[str, Any]]:
+        return ledger().filter(pc.field("sample") == sample).to_pylist() if segment in ledgers else []
+
+    placeholders = PlaceholderRule(job.settings.filter.placeholders, reviews, published)
+    pairs = gather_texts(tables["pairs"], job.settings.publish.max_texts, placeholders)
     return Segment(segment, job.stage_table("pairs", pairs), pc.count_distinct(pairs["sample"]).as_py(), len(pairs))

@@ -120,14 +120,14 @@ def _search_segment(
         return Picture(*read_jpegs(store, pa.Table.from_pylist([address])))
 
     copies, spared, similar = [], [], []
-    for image, keys in fingerprint_index.suspects(images, codes).items():
+    for image, keys in fingerprint_index.candidates(images, codes).items():
         picture = picture_at(image._asdict())
         others = (Picture(examples[key]) if key in examples else picture_at(wanted[key]) for key in keys)
         verdicts = {compare(picture, other).verdict for other in others}
         if "same" in verdicts:
             copies.append(image.key)
             continue
-        if resembles := fingerprint_index.recognises(picture, keys):
+        if resembles := fingerprint_index.resembled(picture, keys):
             spared.append(image.key)
         if resembles or "doubtful" in verdicts:
             similar.append(image.key)

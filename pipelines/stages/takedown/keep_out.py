@@ -1,6 +1,6 @@
 """Checks what a job has read and fetched against the dataset's takedowns, before anything else is made of it."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -15,9 +15,11 @@ from pairloom.curation.dataset.manifest import Manifest, StagedSplit
 from pairloom.curation.dataset.schemas import IMAGES, conformed
 from pairloom.curation.dedup.entries import jpegs_of
 from pairloom.curation.dedup.picture import Picture
-from pairloom.curation.takedown.erasing import is_erased
+from pairloom.curation.dedup.reviews import read_reviews
+from pairloom.curation.takedown.erasing import is_erased, is_shard
 from pairloom.curation.takedown.fingerprints import describable
 from pairloom.curation.takedown.removals import UNFINISHED, URL_COLUMNS, Removal, Takedowns, record_removal
+from pairloom.curation.takedown.suspects import SUSPECTS, evidence_for, note_address
 from pairloom.pipelines.engine.engine import Engine
 from pairloom.pipelines.engine.steps import Block, advance, by_value
 from pairloom.pipelines.stages.context import JobContext
@@ -29,21 +31,28 @@ _COLUMNS = [*URL_COLUMNS, "key", "sha256", "width", "height", "blank", "failure"
 
 
 def keep_out(engine: Engine, job: JobContext, splits: Sequence[StagedSplit], previous: Manifest | None) -> JobContext:
-    """Erases the copies that have turned up, and gives a job that knows of them."""
-    if not job.takedowns:
+    """Erases what is certainly a removed image, and gives a job that knows which images only may be one."""
+    if not (takedowns := job.takedowns):
         return job
-    steps = partial(_by_pack, job), partial(_check_pack, job, stored_codes(previous))
+    restored = takedowns.restored(read_reviews(job.store))
+    steps = partial(_by_pack, job), partial(_check_pack, job, stored_codes(previous), restored)
     results = engine.run("Checking takedowns", splits, *steps, total=sum(split.rows for split in splits), unit="rows")
-    if not (found := [Removal(**result) for result in results if result]):
-        return job
-    with exclusive_lock(job.store):
-        was_finished = not job.store.exists(UNFINISHED)
-        record_removal(job.store, Removal.union(found), requested=False)
-        takedowns = Takedowns.read(job.store)
+    if found := [Removal(**result["met"]) for result in results if result["met"]]:
+        takedowns = _erase(engine, Removal.union(found))
+    details = sorted({key: detail for result in results for key, detail in result["suspects"].items()}.items())
+    suspects = job.stage_table("suspects", pa.table(list(zip(*details, strict=True)), SUSPECTS)) if details else None
+    return replace(job, takedowns=replace(takedowns, suspects=suspects))
+
+
+def _erase(engine: Engine, met_again: Removal) -> Takedowns:
+    with exclusive_lock(store := engine.store):
+        was_finished = not store.exists(UNFINISHED)
+        record_removal(store, met_again, requested=False)
+        takedowns = Takedowns.read(store)
         erase_images(engine, takedowns)
         if was_finished:
-            job.store.remove(UNFINISHED)
-    return replace(job, takedowns=takedowns)
+            store.remove(UNFINISHED)
+    return takedowns
 
 
 def _by_pack(job: JobContext, split: StagedSplit) -> Iterator[Block]:
@@ -54,28 +63,35 @@ def _by_pack(job: JobContext, split: StagedSplit) -> Iterator[Block]:
 
 
 def _check_pack(
-    job: JobContext, codes: Mapping[str, str], pack: str, tables: dict[str, pa.Table]
-) -> dict[str, Any] | None:
-    records, removal = tables["records"], job.takedowns.removal
-    images = describable(records.filter(pc.invert(removal.covers(records)))).sort_by("key")
-    images = images.take(run_starts(images["key"]))
-    inputs = [job.takedowns.requests, digest(images["key"].to_pylist())]
-    copies = job.once("copies", inputs, partial(_recognised, job, images, codes.get(pack))) if images else []
-    rows = records.filter(pc.or_(removal.covers(records), Removal(keys=copies).covers(records)))
-    # A blocked address may serve a picture that others have every right to show.
-    return Removal(keys=copies, urls=removal_of(rows).urls).model_dump() if rows else None
+    job: JobContext, codes: Mapping[str, str], restored: Collection[str], pack: str, tables: dict[str, pa.Table]
+) -> dict[str, Any]:
+    records, details = tables["records"], {}
+    covered = job.takedowns.removal.covers(records)
+    readable = records.filter(pc.and_not(pc.is_null(records["failure"]), covered))
+    # What is in a shard was checked before it was published, or by its pixels at a later takedown.
+    if not is_shard(pack) and (images := describable(readable).sort_by("key")):
+        images = images.take(run_starts(images["key"]))
+        inputs = [job.takedowns.requests, pack, digest(images["key"].to_pylist())]
+        details = job.once("suspects", inputs, partial(_suspects, job, images, codes.get(pack)))
+    rows = records.filter(covered)
+    return {
+        # A blocked address may serve a picture that others have every right to show.
+        "met": Removal(urls=removal_of(rows).urls).model_dump() if rows else None,
+        "suspects": {key: detail for key, detail in details.items() if key not in restored},
+    }
 
 
-def _recognised(job: JobContext, records: pa.Table, earlier_codes: str | None) -> list[str]:
-    """The removed pixels are gone, so the fingerprints decide alone."""
-    store, fingerprint_index, spared = job.store, job.takedowns.fingerprint_index, set(job.takedowns.removal.spared)
+def _suspects(job: JobContext, records: pa.Table, earlier_codes: str | None) -> dict[str, str]:
+    """The evidence against each image that resembles a removed one, whose pixels are no longer there to compare."""
+    store, takedowns, fingerprint_index = job.store, job.takedowns, job.takedowns.fingerprint_index
     if not fingerprint_index.wanted:
-        return []
+        return {}
     images = conformed(with_columns(records, published=pa.repeat(False, len(records))), IMAGES)
-    suspects = fingerprint_index.suspects(images, store.read_table(segment_codes(job, images, earlier_codes)))
-    jpegs = jpegs_of(store, suspects)
-    return [
-        image.key
-        for (image, keys), jpeg in zip(suspects.items(), jpegs, strict=True)
-        if image.key not in spared and fingerprint_index.recognises(Picture(jpeg), keys)
-    ]
+    candidates = fingerprint_index.candidates(images, store.read_table(segment_codes(job, images, earlier_codes)))
+    details = {}
+    for (image, keys), jpeg in zip(candidates.items(), jpegs_of(store, candidates), strict=True):
+        unverified = [key for key in keys if not takedowns.is_spared(image.key, key)]
+        if unverified and (distances := fingerprint_index.resembled(Picture(jpeg), unverified)):
+            note_address(store, image._asdict())
+            details[image.key] = evidence_for(distances)
+    return details

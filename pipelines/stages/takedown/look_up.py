@@ -1,17 +1,17 @@
 """From the names in a request to every image, file and URL that it covers. Changes nothing in the dataset."""
 
-from collections.abc import Mapping, Sequence
+from collections import ChainMap
+from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pairloom.curation.core.errors import PairloomError
 from pairloom.curation.core.store import Store
 from pairloom.curation.dataset.manifest import Manifest
 from pairloom.curation.fetching.urls import hosts_of
-from pairloom.curation.report.explain import NAMING_COLUMNS
+from pairloom.curation.report.names import NAMING_COLUMNS, Answer, Spellings, answers, first_few, images_in, is_url
 from pairloom.curation.takedown.erasing import is_erased
 from pairloom.curation.takedown.removals import Removal
 from pairloom.pipelines.engine.engine import Engine
@@ -28,47 +28,72 @@ class Covered(NamedTuple):
     origins: Sequence[str]
 
 
+class Named(NamedTuple):
+    """What one name stands for."""
+
+    removal: Removal
+    images: dict[str, str]
+    """Each distinct image with its origin."""
+    is_stored: bool
+    """Whether any of its rows has an image that is not yet erased."""
+    by_ending: bool
+
+
 def named_by(
-    engine: Engine, spellings: Mapping[str, Sequence[str]], manifests: Sequence[Manifest], staged: Sequence[str]
-) -> dict[str, Removal]:
+    engine: Engine, names: Spellings, manifests: Sequence[Manifest], staged: Sequence[str]
+) -> dict[str, Named]:
     """What each name stands for, in the newest version that knows it, or else in staging."""
     generations = [[part.ledger.path for part in manifest.parts] for manifest in reversed(manifests)] + [list(staged)]
-    found: dict[str, Removal] = {}
-    searched: dict[str, dict[str, Any]] = {}
+    found: dict[str, Named] = {}
+    searched: set[str] = set()
     for tables in generations:
-        if not (open_names := {name: at for name, at in spellings.items() if name not in found}):
-            break
+        # A table that a later version shares has none of the names that are still open.
         new = [table for table in tables if table not in searched]
-        results = engine.run(
-            "Looking up", new, partial(_look_up, engine.store, open_names), total=len(new), unit="tables"
-        )
-        searched.update(zip(new, results, strict=True))
-        for name in open_names:
-            if removals := [Removal(**searched[table][name]) for table in tables if name in searched[table]]:
-                found[name] = _unambiguous(name, Removal.union(removals))
+        searched.update(new)
+        for by_ending in (False, True):
+            if wanted := {
+                name: at for name, at in names.items() if not (name in found or (by_ending and is_url(name)))
+            }:
+                step = partial(_look_up, engine.store, wanted, by_ending)
+                results = engine.run("Looking up", new, step, total=len(new), unit="tables")
+                for name in {name for result in results for name in result}:
+                    removals, images, stored = zip(*(at[name] for at in results if name in at), strict=True)
+                    removal = Removal.union(Removal(**at) for at in removals)
+                    found[name] = Named(removal, dict(ChainMap(*images)), any(stored), by_ending)
     return found
 
 
-def _unambiguous(name: str, removal: Removal) -> Removal:
-    if name in removal.keys or name in removal.files or name in removal.urls or len(removal.files) <= 1:
-        return removal
-    raise PairloomError(
-        f"{name} stands for {len(removal.files)} images, so nothing was removed; `pairloom explain` shows their keys"
-    )
-
-
-def _look_up(store: Store, spellings: Mapping[str, Sequence[str]], path: str) -> dict[str, Any]:
-    table = store.read_table(path, NAMING_COLUMNS)
-
-    def answering(rows: pa.Table, names: Sequence[str]) -> pa.Table:
-        found = False
-        for column in rows.columns:
-            found = pc.or_(found, pc.is_in(column, pa.array(names, pa.string())))
-        return rows.filter(found)
-
-    table = answering(table, [spelling for names in spellings.values() for spelling in names])
+def _look_up(store: Store, names: Spellings, by_ending: bool, path: str) -> dict[str, Any]:
+    found = answers(store.read_table(path, _COLUMNS), names, by_ending=by_ending)
     advance(1)
-    return {name: removal_of(rows).model_dump() for name, at in spellings.items() if (rows := answering(table, at))}
+    return {
+        name: (removal_of(rows).model_dump(), images_in(rows), bool(_distinct(_not_erased(rows), "key")))
+        for name, (rows, _) in found.items()
+        if rows
+    }
+
+
+def near_misses(engine: Engine, names: Spellings, removal: Removal, tables: Sequence[str]) -> dict[str, list[str]]:
+    """For each name that has any, some of the addresses that nearly fit it and that the removal would leave."""
+    step = partial(_near_misses, engine.store, names, removal)
+    results = engine.run("Looking for near misses", tables, step, total=len(tables), unit="tables") if names else []
+    found = {name: {address for result in results for address in result.get(name, ())} for name in names}
+    return {name: first_few(addresses) for name, addresses in found.items() if addresses}
+
+
+def _near_misses(store: Store, names: Spellings, removal: Removal, path: str) -> dict[str, list[str]]:
+    table = _not_erased(store.read_table(path, _COLUMNS))
+    table, found = table.filter(pc.invert(removal.covers(table))), dict[str, Answer]()
+    for by_ending in (False, True):
+        found |= answers(
+            table, {name: at for name, at in names.items() if is_url(name) != by_ending}, by_ending=by_ending
+        )
+    advance(1)
+    return {name: answer.near_misses for name, answer in found.items()}
+
+
+def _not_erased(rows: pa.Table) -> pa.Table:
+    return rows.filter(pc.invert(is_erased(rows)))
 
 
 def removal_of(rows: pa.Table) -> Removal:
@@ -95,7 +120,7 @@ def widened(engine: Engine, removal: Removal, tables: Sequence[str]) -> tuple[Re
 def _search(store: Store, removal: Removal, path: str) -> tuple[dict[str, Any], Covered]:
     table = store.read_table(path, _COLUMNS)
     rows = table.filter(removal.covers(table))
-    remaining = rows.filter(pc.invert(is_erased(rows)))
+    remaining = _not_erased(rows)
     advance(1)
     return removal_of(rows).model_dump(), Covered(
         len(remaining), _distinct(remaining, "sample"), _distinct(remaining, "origin")

@@ -52,7 +52,7 @@ def test_verdicts_equal_those_given_one_by_one(seed):
     rng = random.Random(seed)
     pairs = random_pairs(rng)
     filtered = {pair["position"] for pair in pairs if rng.random() < 0.3}
-    gathered = gather_texts(pa.Table.from_pylist(pairs, PAIRS), CAP, drop_placeholders=False)
+    gathered = gather_texts(pa.Table.from_pylist(pairs, PAIRS), CAP)
     mask = pa.array([position in filtered for position in gathered["position"].to_pylist()])
     settled, survivors = settle(turned_away(gathered, mask, "filtered"))
     fates, texts = one_by_one(pairs, filtered)

@@ -11,7 +11,7 @@ from tests.curation.dedup.stored import picture
 
 def kept_out(known, image):
     later = picture(image)
-    return known.recognises(later, Fingerprint.of(later))
+    return known.distance(later, Fingerprint.of(later)) is not None
 
 
 @pytest.mark.parametrize("kind", ["receipt", "screenshot"])

@@ -8,11 +8,17 @@ import pytest
 from PIL import Image
 
 import pairloom
+from pairloom.cli.main import main
 from pairloom.curation.core.store import Store
+from pairloom.curation.core.tables import with_columns
 from pairloom.curation.core.uploads import Upload
 from pairloom.curation.dataset.manifest import versions
+from pairloom.curation.dataset.schemas import RECORDS, conformed
 from pairloom.curation.dataset.verify import problems
+from pairloom.curation.takedown.removals import Removal, Takedowns, record_removal
+from pairloom.pipelines.engine.engine import Engine, Runner
 from pairloom.pipelines.jobs import curate as curate_job
+from pairloom.pipelines.stages.takedown.staging import erase_images
 from tests import commands
 from tests.curation.fetching.conftest import no_proxy_from_outside  # noqa: F401
 from tests.curation.fetching.web import Site
@@ -56,8 +62,8 @@ def ledgers(out):
     return [{row["id"]: row for row in dataset.ledger().to_pylist()} for dataset in datasets]
 
 
-def taken_down(ledger):
-    gone = [row for row in ledger.values() if row["reason"] == "takedown"]
+def taken_down(ledger, reason="takedown"):
+    gone = [row for row in ledger.values() if row["reason"] == reason]
     assert {(row["verdict"], row["text"], row["sample"], row["extra"]) for row in gone} <= {("dropped", *[None] * 3)}
     return {row["id"] for row in gone}
 
@@ -104,14 +110,20 @@ def test_nothing_is_left_in_any_stored_byte_and_nothing_comes_back(tmp_path, ref
     assert pairloom.takedown(out, key)["runs"] == done["runs"]
 
 
-def test_new_copies_are_kept_out_without_the_pixels_and_an_example_needs_no_staging(out, tmp_path):
+def test_new_copies_are_held_out_without_the_pixels_and_an_example_needs_no_staging(out, tmp_path):
     pairloom.gc(out, staging=True)
     (example := tmp_path / "from-the-letter.jpg").write_bytes(encoded(PHOTO.resize((180, 135))))
     assert len(pairloom.takedown(out, example)["samples"]) == 1 and traces(out) <= {"tables/ledger", "reports"}
     later = [row(*copy) for copy in LATER.items()] + others(range(20, 23))
     curate(write_table(tmp_path / "later.parquet", later), out)
     newest = ledgers(out)[-1]
-    assert taken_down(newest) == {*COPIES, *LATER} and newest["other-20"]["verdict"] == "kept"
+    assert taken_down(newest) == set(COPIES) and newest["other-20"]["verdict"] == "kept"
+    assert taken_down(newest, "takedown_suspect") == set(LATER)
+    assert "staging/packs" in traces(out) and "shards" not in traces(out)
+    held, *_ = (pair for pair in pairloom.doubtful_pairs(out) if pair["key"] == newest["smaller"]["key"])
+    pairloom.review(out, held["key"], held["other"], same=True)
+    # The first one's pixels show that the others are copies too.
+    assert taken_down(ledgers(out)[-1]) == {*COPIES, *LATER} and pairloom.doubtful_pairs(out) == []
     assert not {folder for folder in traces(out) if folder.startswith(("staging", "shards"))}
 
 
@@ -131,7 +143,10 @@ def test_a_url_or_host_is_removed_with_its_unmerged_copies_and_never_requested_a
         pairloom.takedown(tmp_path / "out", [f"{site.url}/original", f"{site.url}/9.jpg"], hosts="LOCALHOST")
         assert traces(tmp_path / "out") == set()
         ledger = crawl("b.parquet", ["mirrored", "smaller", "9.jpg", "3.jpg"], ["4.jpg"])
-        assert taken_down(ledger) == {"original", "mirrored", "smaller", "2.jpg", "4.jpg", "9.jpg"}
+        assert taken_down(ledger) == {"original", "mirrored", "2.jpg", "4.jpg", "9.jpg"}
+        assert taken_down(ledger, "takedown_suspect") == {"smaller"}
+        assert all(folder.startswith("staging/") for folder in traces(tmp_path / "out"))
+        pairloom.takedown(tmp_path / "out", "smaller")
         assert traces(tmp_path / "out") == set()
         assert dict(site.image_hits()) == {
             f"/{path}": 1 for path in ("original", "mirrored", "smaller", "1.jpg", "3.jpg")
@@ -184,3 +199,58 @@ def test_a_name_that_is_unknown_or_ambiguous_removes_nothing(out, tmp_path):
         with pytest.raises(pairloom.UsageError):
             pairloom.takedown(out, **mistake)
     assert files_of(out) == before and not list(Path(out).glob("takedowns/*"))
+
+
+def test_takedown_finds_what_explain_finds_and_never_calls_a_near_miss_done(tmp_path, capsys, monkeypatch):
+    out, settings = tmp_path / "out", {"fetch.allow_private": True, "dedup.near": False}
+    paths = ["a/1.jpg", "b/1.jpg", "2.jpg?size=640", "3.jpg", "caf%C3%A9.jpg", "5.jpg", "6.jpg", "7.jpg?v=1"]
+
+    def run(command, *arguments):
+        status = main([command, str(out), *arguments, "--json"])
+        return status, json.loads(capsys.readouterr().out)
+
+    with Site({f"/{path}": jpeg(seed) for seed, path in enumerate(paths)}) as site:
+        url = site.url
+        curate(
+            write_table(tmp_path / "a.parquet", [row(path, f"{url}/{path}") | {"id": f"row-{path}"} for path in paths]),
+            out,
+            settings,
+        )
+        before = files_of(out)
+        near = {f"{url}/2.jpg": [f"{url}/2.jpg?size=640"]}
+        assert run("takedown", f"{url}/2.jpg", "3.jpg") == (1, {"removed": False, "near_misses": near})
+        assert run("explain", f"{url}/2.jpg") == (1, {"near_misses": near})
+        assert run("takedown", "2.jpg")[1]["near_misses"] == {"2.jpg": [f"{url}/2.jpg?size=640"]}
+        for command in (["takedown", "1.jpg"], ["review", "1.jpg", "3.jpg", "same"]):
+            assert run(*command)[1]["candidates"] == {"1.jpg": [f"{url}/a/1.jpg", f"{url}/b/1.jpg"]}
+        monkeypatch.chdir(tmp_path)
+        Path("6.jpg").write_bytes(jpeg(50))
+        assert run("takedown", "6.jpg")[1]["candidates"] == {"6.jpg": [str(tmp_path / "6.jpg"), f"{url}/6.jpg"]}
+        assert files_of(out) == before
+
+        status, done = run("takedown", f"{url}/2.jpg", *near[f"{url}/2.jpg"], "3.jpg", f"{url.upper()}/café.jpg#top ")
+        assert (status, len(done["samples"]), done["not_found"], done["near_misses"]) == (0, 3, [f"{url}/2.jpg"], {})
+        status, done = run("takedown", f"{url}/7.jpg", "--exact")
+        assert (status, done["removed"], done["near_misses"]) == (0, False, {f"{url}/7.jpg": [f"{url}/7.jpg?v=1"]})
+        assert main(["takedown", str(out), f"{url}/8.jpg"]) == 0 and "Nothing was removed" in capsys.readouterr().out
+
+        later = {"two": f"{url}/2.jpg", "seven": f"{url}/%37.jpg", "eight": f"{url}/x/../8.jpg#top"}
+        hits = dict(site.image_hits())
+        curate(write_table(tmp_path / "b.parquet", [row(*named) for named in later.items()]), out)
+        assert taken_down(ledgers(out)[-1]) == {*later, *(f"row-{path}" for path in paths[2:5])}
+        assert dict(site.image_hits()) == hits
+
+
+def test_a_staged_row_that_leads_into_a_shard_is_erased_but_the_shard_is_not(out):
+    dataset, store = pairloom.open_dataset(out), Store(out)
+    samples = dataset.samples()
+    store.put_table(
+        "staging/records",
+        conformed(with_columns(samples, key=samples["sample"], pack=samples["shard"]), RECORDS).drop_columns(
+            "captions"
+        ),
+    )
+    record_removal(store, Removal(keys=(samples["sample"][0].as_py(),)), requested=True)
+    with Engine(store, Runner(workers=1), __name__) as engine:
+        packs = erase_images(engine, Takedowns.read(store))
+    assert packs and not [pack for pack in packs if "/" in pack] and list(problems(dataset)) == []

@@ -5,21 +5,27 @@ from contextlib import contextmanager
 from datetime import datetime
 from typing import Any
 
-from fastapi import APIRouter, Response
+from fastapi import APIRouter, HTTPException, Response
 from pydantic import BaseModel, StrictBool
 
 from pairloom.curation.dataset.manifest import read_manifest, versions
 from pairloom.curation.dataset.reader import Dataset, open_dataset
-from pairloom.curation.dedup.reviews import Review, read_reviews, record_review
+from pairloom.curation.dedup.reviews import (
+    PlaceholderReview,
+    Review,
+    read_placeholder_reviews,
+    read_reviews,
+    record_review,
+)
 from pairloom.curation.report.explain import explain
-from pairloom.service import places
+from pairloom.service import places, tokens
 from pairloom.service.fields import Body, Text
 from pairloom.service.jobs import queue
 from pairloom.service.jobs.specs import Curate
-from pairloom.service.review_queue import Candidate, ImageId, ReviewQueue, Verdict
+from pairloom.service.review_queue import Candidate, HeldImage, ImageId, ReviewQueue, Verdict
 from pairloom.service.service import Service
 from pairloom.service.state.database import audit
-from pairloom.service.web.access import Admin, Reviewer, Running
+from pairloom.service.web.access import Admin, Reviewer, Running, Viewer
 from pairloom.service.web.api.jobs import JobSummary
 from pairloom.service.web.api.parameters import Limit, Number, Offset, OptionalNumber
 
@@ -45,6 +51,12 @@ class Decision(Body):
     first: ImageId
     second: ImageId
     same: StrictBool
+
+
+class HeldDecision(Body):
+    image: ImageId
+    keep: StrictBool
+    """True restores what is held out. False drops a placeholder; a copy of a removed image needs a takedown."""
 
 
 @contextmanager
@@ -90,7 +102,11 @@ def show_dataset(number: Number, service: Running) -> DatasetView:
             )
             for manifest in (read_manifest(dataset.store, version) for version in numbers)
         ]
-        waiting = sum(review.when > dataset.manifest.created for review in read_reviews(dataset.store))
+        reviews: list[Review | PlaceholderReview] = [
+            *read_reviews(dataset.store),
+            *read_placeholder_reviews(dataset.store).values(),
+        ]
+        waiting = sum(review.when > dataset.manifest.created for review in reviews)
     return DatasetView(id=number, location=dataset.url, versions=shown, unpublished_reviews=waiting)
 
 
@@ -115,31 +131,37 @@ def list_pairs_to_review(
     name: Text | None = None,
     offset: Offset = 0,
     limit: Limit = 20,
-) -> list[Candidate]:
-    """Undecided pairs of the newest version: those kept apart in doubt, or those merged."""
+) -> list[Candidate | HeldImage]:
+    """What is undecided in the newest version: doubtful or merged pairs, held images, or dropped placeholders."""
     with opened(service, number) as dataset:
         return ReviewQueue(dataset).page(verdict, offset, limit, name)
 
 
 @router.get("/{number}/images/{image}", response_class=Response, responses={200: {"content": {"image/jpeg": {}}}})
-def read_image(number: Number, image: ImageId, service: Running) -> Response:
+def read_image(number: Number, image: ImageId, service: Running, token: Viewer) -> Response:
     with opened(service, number) as dataset:
-        return Response(ReviewQueue(dataset).jpeg(image), media_type="image/jpeg")
+        if (waiting := ReviewQueue(dataset)).resembled(image) and not tokens.has_role(token, "reviewer"):
+            raise HTTPException(403, "this may be a removed picture, so only a reviewer may see it")
+        return Response(waiting.jpeg(image), media_type="image/jpeg")
 
 
 @router.post("/{number}/reviews", status_code=201)
-def decide_pair(number: Number, decision: Decision, service: Running, token: Reviewer) -> Review:
-    """It holds from the next version on. The latest decision on a pair wins."""
+def decide_pair(
+    number: Number, decision: Decision | HeldDecision, service: Running, token: Reviewer
+) -> Review | PlaceholderReview:
+    """It holds from the next version on. The latest decision on a pair or image wins."""
     with opened(service, number) as dataset:
-        first, second = map(ReviewQueue(dataset).key_of, (decision.first, decision.second))
-        review = record_review(dataset.store, first, second, decision.same, token.name)
+        if isinstance(decision, HeldDecision):
+            review = ReviewQueue(dataset).decide_held(decision.image, decision.keep, token.name)
+        else:
+            first, second = map(ReviewQueue(dataset).key_of, (decision.first, decision.second))
+            review = record_review(dataset.store, first, second, decision.same, token.name)
+    if isinstance(review, Review):
+        action, keys = "same" if review.same else "different", f"{review.first} {review.second}"
+    else:
+        action, keys = "keep" if review.keep else "drop", review.key
     with service.database.writing() as session:
-        audit(
-            session,
-            token.name,
-            "review.same" if review.same else "review.different",
-            f"{dataset.url}: {first} {second}",
-        )
+        audit(session, token.name, f"review.{action}", f"{dataset.url}: {keys}")
     return review
 
 

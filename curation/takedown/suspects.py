@@ -1,0 +1,43 @@
+"""Later images that only a fingerprint ties to a removed one. They are held out until a person has looked at them."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from pairloom.curation.core.store import Store
+from pairloom.curation.core.tables import look_up, with_columns
+from pairloom.curation.takedown.erasing import emptied, is_erased
+from pairloom.curation.takedown.removals import FOLDER
+
+REASON = "takedown_suspect"
+SUSPECTS = pa.schema([("key", pa.string()), ("detail", pa.string())])
+
+
+def evidence_for(distances: Mapping[str, int]) -> str:
+    """Names the nearest of the removed images that the suspect resembles."""
+    bits, removed = min((bits, key) for key, bits in distances.items())
+    return json.dumps({"method": "fingerprint", "removed": removed, "distance": bits})
+
+
+def held_out(pairs: pa.Table, suspects: pa.Table) -> pa.Table:
+    """Comes before every rule, so that no other reason can bring a suspect's text or picture into a report."""
+    detail = look_up(pairs["key"], suspects, "key")["detail"]
+    rows = pc.and_not(pc.is_valid(detail), is_erased(pairs))
+    pairs = emptied(pairs, rows, verdict="dropped", reason=REASON)
+    return with_columns(pairs, detail=pc.if_else(rows, detail, pairs["detail"]))
+
+
+def note_address(store: Store, image: Mapping[str, Any]) -> None:
+    """No published table says where a dropped image is staged, and a reviewer must see it without a search."""
+    store.write_json(_note(image["key"]), {name: image[name] for name in ("key", "pack", "offset", "length")})
+
+
+def noted_address(store: Store, key: str) -> dict[str, Any] | None:
+    return store.read_json(_note(key)) if store.exists(_note(key)) else None
+
+
+def _note(key: str) -> str:
+    return f"{FOLDER}/held/{key}.json"
