@@ -14,7 +14,7 @@ from pairloom.curation.takedown import suspects
 from pairloom.curation.takedown.removals import Takedowns
 
 HELD = (suspects.REASON, placeholders.SUSPECT)
-_COLUMNS = ["key", "source", "origin", "id", "text", "width", "height", "reason", "detail", "position", "home"]
+_COLUMNS = ["key", "origin", "id", "text", "width", "height", "reason", "detail", "position", "home"]
 
 
 def held_images(dataset: Dataset, reasons: Collection[str] = HELD) -> dict[str, list[dict[str, Any]]]:

@@ -2,15 +2,12 @@
 
 import json
 from collections.abc import Mapping
-from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pairloom.curation.core.store import Store
 from pairloom.curation.core.tables import look_up, with_columns
 from pairloom.curation.takedown.erasing import emptied, is_erased
-from pairloom.curation.takedown.removals import FOLDER
 
 REASON = "takedown_suspect"
 SUSPECTS = pa.schema([("key", pa.string()), ("detail", pa.string())])
@@ -28,16 +25,3 @@ def held_out(pairs: pa.Table, suspects: pa.Table) -> pa.Table:
     rows = pc.and_not(pc.is_valid(detail), is_erased(pairs))
     pairs = emptied(pairs, rows, verdict="dropped", reason=REASON)
     return with_columns(pairs, detail=pc.if_else(rows, detail, pairs["detail"]))
-
-
-def note_address(store: Store, image: Mapping[str, Any]) -> None:
-    """No published table says where a dropped image is staged, and a reviewer must see it without a search."""
-    store.write_json(_note(image["key"]), {name: image[name] for name in ("key", "pack", "offset", "length")})
-
-
-def noted_address(store: Store, key: str) -> dict[str, Any] | None:
-    return store.read_json(_note(key)) if store.exists(_note(key)) else None
-
-
-def _note(key: str) -> str:
-    return f"{FOLDER}/held/{key}.json"

@@ -15,6 +15,7 @@ from pairloom.curation.dataset.packs import pack_path, read_jpegs
 from pairloom.curation.dataset.pairs import cleaned_texts
 from pairloom.curation.dataset.privacy import without_private_data
 from pairloom.curation.dataset.reader import Dataset
+from pairloom.curation.dataset.schemas import RECORDS, conformed
 from pairloom.curation.dedup import placeholders
 from pairloom.curation.dedup.reviews import (
     PlaceholderReview,
@@ -27,16 +28,14 @@ from pairloom.curation.report.explain import pairs_named
 from pairloom.curation.report.held import HELD, held_images, origins_of, removed_key
 from pairloom.curation.report.reasons import NEVER_SHOWN
 from pairloom.curation.report.text import evidence
-from pairloom.curation.takedown import suspects
 from pairloom.curation.text.settings import TextSettings
+from pairloom.pipelines.stages.exact_duplicates import SPLIT_BITS
 from pairloom.service.errors import NotFound
 
 Verdict = Literal["doubtful", "merged", "held", "placeholder"]
 ImageId = Annotated[str, StringConstraints(pattern=r"^([0-9a-f]{24}|unused-[0-9]+)(-[0-9a-f]{24}){2}$")]
-_COLUMNS = ["key", "origin", "id", "text", "width", "height", "reason", "detail", "sample"]
+_COLUMNS = ["key", "origin", "id", "text", "width", "height", "reason", "detail", "sample", "position"]
 _MAX_TEXTS = 5
-# A position in the ledger counts splits above this many bits.
-_SPLIT_BITS = 32
 
 
 class Side(BaseModel):
@@ -105,7 +104,7 @@ class ReviewQueue:
     def jpeg(self, image: ImageId) -> bytes:
         store, (pairs_segment, segment, key) = self._dataset.store, image.rsplit("-", 2)
         if self.resembled(image):
-            rows = pa.Table.from_pylist([at] if (at := suspects.noted_address(store, key)) else [])
+            rows = self._staged(self._rows(pairs_segment, key)).filter(pc.field("pack").is_valid()).slice(0, 1)
         else:
             self.key_of(image)
             samples = self._parts[pairs_segment].samples
@@ -132,7 +131,7 @@ class ReviewQueue:
         origins = origins_of(self._dataset, [removed_key(rows[0]) for _, rows in entries])
         for key, rows in entries:
             first, removed = rows[0], removed_key(rows[0])
-            texts = self._staged_texts(rows[:_MAX_TEXTS]) if removed else [row["text"] for row in rows]
+            texts = self._staged_texts(rows) if removed else [row["text"] for row in rows]
             published = [row["text"] for row in self._rows(first["home"], key) if row["sample"]]
             facts = {name: first[name] for name in ("origin", "id", "width", "height")}
             # A suspect's pairs belong to no segment with pixels.
@@ -146,16 +145,19 @@ class ReviewQueue:
                 removed=origins.get(removed, removed),
             )
 
-    def _staged_texts(self, rows: list[dict[str, Any]]) -> Iterator[str | None]:
-        """The ledger has none of a suspect's."""
-        store, manifest = self._dataset.store, self._dataset.manifest
-        splits = [split.records for source in manifest.sources for split in source.splits]
-        stored = {key.removeprefix("text."): at for key, at in manifest.settings.items() if key.startswith("text.")}
-        settings = resolve(TextSettings, stored)
-        for number, source in dict.fromkeys((row["position"] >> _SPLIT_BITS, row["source"]) for row in rows):
-            if number < len(splits) and store.exists(splits[number]):
-                records = without_private_data(store.read_table(splits[number]), settings)
-                yield from cleaned_texts(records.filter(pc.field("source") == source), settings)["text"].to_pylist()
+    def _staged(self, rows: list[dict[str, Any]]) -> pa.Table:
+        """The staged records behind one image's first ledger rows. A suspect's texts and pixels are only there."""
+        splits = [split.fetched for source in self._dataset.manifest.sources for split in source.splits]
+        paths = dict.fromkeys(splits[row["position"] >> SPLIT_BITS] for row in rows[:_MAX_TEXTS])
+        tables = filter(None, (self._with(path, "key", rows[0]["key"]) for path in paths))
+        return pa.concat_tables([RECORDS.empty_table(), *(conformed(table, RECORDS) for table in tables)])
+
+    def _staged_texts(self, rows: list[dict[str, Any]]) -> list[str | None]:
+        stored = self._dataset.manifest.settings.items()
+        settings = resolve(
+            TextSettings, {key.removeprefix("text."): at for key, at in stored if key.startswith("text.")}
+        )
+        return cleaned_texts(without_private_data(self._staged(rows), settings), settings)["text"].to_pylist()
 
     def _undecided(self, wanted: pc.Expression) -> Iterator[dict[str, Any]]:
         decided = {review.pair for review in read_reviews(self._dataset.store)}

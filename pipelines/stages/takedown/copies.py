@@ -71,7 +71,7 @@ def _spread(takedowns: Takedowns, buckets: int, path: str) -> Iterator[Block]:
         # Staging may be gone, so a shard is the second choice for an image's pixels.
         table = with_columns(table, key=table["sample"], pack=table["shard"], blank=pa.repeat(False, len(table)))
     else:
-        table = table.filter(pc.is_null(table["failure"]))
+        table = table.filter(pc.field("failure").is_null() & pc.field("pack").is_valid())
     # What an unfinished takedown covers may be zeros already.
     table = describable(without_keys(table, pa.chunked_array([takedowns.removal.keys], pa.string())))
     present = [pack for pack in table["pack"].unique().to_pylist() if store.exists(pack_path(pack))]

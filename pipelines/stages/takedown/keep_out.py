@@ -19,7 +19,7 @@ from pairloom.curation.dedup.reviews import read_reviews
 from pairloom.curation.takedown.erasing import is_erased, is_shard
 from pairloom.curation.takedown.fingerprints import describable
 from pairloom.curation.takedown.removals import UNFINISHED, URL_COLUMNS, Removal, Takedowns, record_removal
-from pairloom.curation.takedown.suspects import SUSPECTS, evidence_for, note_address
+from pairloom.curation.takedown.suspects import SUSPECTS, evidence_for
 from pairloom.pipelines.engine.engine import Engine
 from pairloom.pipelines.engine.steps import Block, advance, by_value
 from pairloom.pipelines.stages.context import JobContext
@@ -67,11 +67,11 @@ def _check_pack(
 ) -> dict[str, Any]:
     records, details = tables["records"], {}
     covered = job.takedowns.removal.covers(records)
-    readable = records.filter(pc.and_not(pc.is_null(records["failure"]), covered))
-    # What is in a shard was checked before it was published, or by its pixels at a later takedown.
+    readable = records.filter(pc.and_not(pc.is_valid(records["pack"]), covered))
+    # A published sample whose staged pixels are gone was checked when it came, or by a later takedown.
     if not is_shard(pack) and (images := describable(readable).sort_by("key")):
         images = images.take(run_starts(images["key"]))
-        inputs = [job.takedowns.requests, pack, digest(images["key"].to_pylist())]
+        inputs = [job.takedowns.requests, digest(images["key"].to_pylist())]
         details = job.once("suspects", inputs, partial(_suspects, job, images, codes.get(pack)))
     rows = records.filter(covered)
     return {
@@ -92,6 +92,5 @@ def _suspects(job: JobContext, records: pa.Table, earlier_codes: str | None) -> 
     for (image, keys), jpeg in zip(candidates.items(), jpegs_of(store, candidates), strict=True):
         unverified = [key for key in keys if not takedowns.is_spared(image.key, key)]
         if unverified and (distances := fingerprint_index.resembled(Picture(jpeg), unverified)):
-            note_address(store, image._asdict())
             details[image.key] = evidence_for(distances)
     return details

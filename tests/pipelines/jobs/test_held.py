@@ -30,7 +30,7 @@ def texts_of(dataset, key):
 
 
 def test_another_product_is_held_and_restored_while_a_copy_stays_out(add, capsys):
-    out = add([carton("Lemon 250 ml"), carton("Lemon 750 ml"), carton("Melon 100 ml"), *others([1])]).url
+    out = add([carton("Lemon 250 ml"), carton("Orange 1 l"), carton("Melon 100 ml"), *others([1])]).url
     done = pairloom.takedown(out, "Lemon 250 ml 400")
     (removed,) = done["samples"]
     assert len(done["similar"]) == 2
@@ -52,7 +52,7 @@ def test_another_product_is_held_and_restored_while_a_copy_stays_out(add, capsys
     assert main(["review", out]) == 0 and f"{held['key']} {removed}" in capsys.readouterr().out
     for mistake in (["keep"], ["other-1", "different"]):
         assert main(["review", out, held["key"], *mistake]) == 1 and removed in capsys.readouterr().err
-    assert main(["review", out, "Lemon 750 ml 400", removed, "same"]) == 1
+    assert main(["review", out, "Orange 1 l 400", removed, "same"]) == 1
 
     assert main(["review", out, held["key"], removed, "different"]) == 0
     restored = add()
@@ -91,3 +91,15 @@ def test_turning_the_filter_on_judges_published_samples_and_keep_restores_them(a
     assert dropped.report()["reasons"] == {"placeholder": 10}
     key = pairloom.review(dropped, "story-7-3", keep=True)["key"]
     assert texts_of(add(), key) == HEADLINES[:10]
+
+
+def test_held_images_stay_held_without_staging_and_can_still_be_restored(add):
+    out = add([carton("Lemon 250 ml"), *headlines(range(9))]).url
+    (removed,) = pairloom.takedown(out, "Lemon 250 ml 400")["samples"]
+    before = add([carton("Lemon 300 ml"), *headlines([9])], **{"filter.require_text": True})
+    pairloom.gc(out, staging=True)
+    assert add().version == before.version and len(pairloom.doubtful_pairs(out)) == 2
+    held = pairloom.review(out, "Lemon 300 ml 400", removed, same=False)["first"]
+    photo = pairloom.review(out, "story-7-9", keep=True)["key"]
+    restored = add()
+    assert (texts_of(restored, held), texts_of(restored, photo)) == (["A carton of Lemon 300 ml"], HEADLINES[:10])

@@ -117,13 +117,14 @@ def test_new_copies_are_held_out_without_the_pixels_and_an_example_needs_no_stag
     later = [row(*copy) for copy in LATER.items()] + others(range(20, 23))
     curate(write_table(tmp_path / "later.parquet", later), out)
     newest = ledgers(out)[-1]
-    assert taken_down(newest) == set(COPIES) and newest["other-20"]["verdict"] == "kept"
+    # Without its pixels, the takedown could not find the copy that had been dropped for its size.
+    assert taken_down(newest) == set(COPIES) - {"too-small"} and newest["other-20"]["verdict"] == "kept"
     assert taken_down(newest, "takedown_suspect") == set(LATER)
     assert "staging/packs" in traces(out) and "shards" not in traces(out)
     held, *_ = (pair for pair in pairloom.doubtful_pairs(out) if pair["key"] == newest["smaller"]["key"])
     pairloom.review(out, held["key"], held["other"], same=True)
     # The first one's pixels show that the others are copies too.
-    assert taken_down(ledgers(out)[-1]) == {*COPIES, *LATER} and pairloom.doubtful_pairs(out) == []
+    assert taken_down(ledgers(out)[-1]) == {*COPIES, *LATER} - {"too-small"} and pairloom.doubtful_pairs(out) == []
     assert not {folder for folder in traces(out) if folder.startswith(("staging", "shards"))}
 
 
