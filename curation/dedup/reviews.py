@@ -67,6 +67,13 @@ def read_placeholder_reviews(store: Store) -> dict[str, PlaceholderReview]:
     return {review.key: review for review in _oldest_first(store, _PLACEHOLDERS, PlaceholderReview)}
 
 
+def reviews_since(store: Store, moment: datetime) -> int:
+    """How many decisions of either kind are newer."""
+    times = [review.when for review in read_reviews(store)]
+    times += [review.when for review in read_placeholder_reviews(store).values()]
+    return sum(when > moment for when in times)
+
+
 def _oldest_first(store: Store, folder: str, kind: type[ReviewT]) -> list[ReviewT]:
     reviews = []
     for name in store.names(folder):

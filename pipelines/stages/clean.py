@@ -38,9 +38,8 @@ def _clean_split(job: JobContext, blocklists: Blocklists, listed: str, split: St
     store, settings = job.store, job.settings
     inputs = [_CLEANING_VERSION, split.records, settings.text, job.takedowns.requests]
     # Only this split's, so that a new suspect has no other split cleaned again.
-    suspects = job.takedowns.suspects and with_keys(
-        store.read_table(job.takedowns.suspects), store.read_table(split.records, ["key"])["key"]
-    )
+    table = job.takedowns.suspects
+    suspects = with_keys(store.read_table(table), store.read_table(split.records, ["key"])["key"]) if table else None
     held = [suspects.to_pylist()] if suspects else []
 
     def cleaned() -> pa.Table:
@@ -51,8 +50,7 @@ def _clean_split(job: JobContext, blocklists: Blocklists, listed: str, split: St
         pairs = pairs_of(
             records, store.read_table(job.table_once("texts", inputs, partial(cleaned_texts, records, settings.text)))
         )
-        pairs = erased(pairs, is_erased(pairs))
-        pairs = apply_rules(held_out(pairs, suspects) if suspects else pairs, settings.filter, blocklists)
+        pairs = apply_rules(held_out(erased(pairs, is_erased(pairs)), suspects), settings.filter, blocklists)
         if settings.filter.function:
             pairs = apply_function(store, pairs, settings.filter.function)
         return conformed(pairs, PAIRS)

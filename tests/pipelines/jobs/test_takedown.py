@@ -125,7 +125,8 @@ def test_new_copies_are_held_out_without_the_pixels_and_an_example_needs_no_stag
     pairloom.review(out, held["key"], held["other"], same=True)
     # The first one's pixels show that the others are copies too.
     assert taken_down(ledgers(out)[-1]) == {*COPIES, *LATER} - {"too-small"} and pairloom.doubtful_pairs(out) == []
-    assert not {folder for folder in traces(out) if folder.startswith(("staging", "shards"))}
+    pairloom.takedown(out, "too-small")
+    assert traces(out) == set()
 
 
 def test_a_url_or_host_is_removed_with_its_unmerged_copies_and_never_requested_again(tmp_path):

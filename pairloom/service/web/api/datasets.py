@@ -13,9 +13,8 @@ from pairloom.curation.dataset.reader import Dataset, open_dataset
 from pairloom.curation.dedup.reviews import (
     PlaceholderReview,
     Review,
-    read_placeholder_reviews,
-    read_reviews,
     record_review,
+    reviews_since,
 )
 from pairloom.curation.report.explain import explain
 from pairloom.service import places, tokens
@@ -102,11 +101,7 @@ def show_dataset(number: Number, service: Running) -> DatasetView:
             )
             for manifest in (read_manifest(dataset.store, version) for version in numbers)
         ]
-        reviews: list[Review | PlaceholderReview] = [
-            *read_reviews(dataset.store),
-            *read_placeholder_reviews(dataset.store).values(),
-        ]
-        waiting = sum(review.when > dataset.manifest.created for review in reviews)
+        waiting = reviews_since(dataset.store, dataset.manifest.created)
     return DatasetView(id=number, location=dataset.url, versions=shown, unpublished_reviews=waiting)
 
 
