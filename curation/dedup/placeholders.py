@@ -81,6 +81,13 @@ class PlaceholderRule:
         }
 
 
+def judged_key(row: Row) -> str:
+    """Late pairs of a published sample are judged by that sample, whichever copy they came with."""
+    if row["reason"] == SUSPECT:
+        return json.loads(row["detail"])["sample"]
+    return row.get("sample") or row["key"]
+
+
 def _late_origins(rows: Sequence[Row], published: Sequence[Row]) -> set[str]:
     """Those that would add a text. A published origin may correct its text, and a published text may move."""
     origins = {row["origin"] for row in published}

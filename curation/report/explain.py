@@ -11,9 +11,9 @@ from pairloom.curation.core.errors import PairloomError
 from pairloom.curation.dataset.manifest import Part
 from pairloom.curation.dataset.reader import Dataset
 from pairloom.curation.dataset.schemas import LEDGER
+from pairloom.curation.dedup.placeholders import judged_key
 from pairloom.curation.dedup.reviews import read_placeholder_reviews, read_reviews
 from pairloom.curation.report import names
-from pairloom.curation.report.held import judged_key
 
 MAX_ROWS = 200
 

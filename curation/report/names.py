@@ -10,9 +10,9 @@ import pyarrow.compute as pc
 
 from pairloom.curation.core.credentials import url_spellings, without_password
 from pairloom.curation.core.errors import PairloomError
+from pairloom.curation.fetching import spellings
+from pairloom.curation.fetching.spellings import URL_COLUMNS
 from pairloom.curation.fetching.urls import host_or_nothing
-from pairloom.curation.takedown import spellings
-from pairloom.curation.takedown.removals import URL_COLUMNS
 
 NAMING_COLUMNS = [*URL_COLUMNS, "source", "id", "key", "sample", "sha256"]
 MAX_LISTED = 20

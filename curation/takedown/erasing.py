@@ -12,7 +12,8 @@ from pairloom.curation.core.store import Store
 from pairloom.curation.core.tables import with_columns
 from pairloom.curation.core.uploads import Upload
 from pairloom.curation.dataset.packs import pack_path
-from pairloom.curation.takedown.removals import REASON, URL_COLUMNS, Removal
+from pairloom.curation.fetching.spellings import URL_COLUMNS
+from pairloom.curation.takedown.removals import REASON, Removal
 
 _EMPTIED = (
     "text",

@@ -12,9 +12,9 @@ from pydantic import BaseModel, field_validator
 from pairloom.curation.core.blobs import digest
 from pairloom.curation.core.store import Store
 from pairloom.curation.dedup.reviews import Review
+from pairloom.curation.fetching.spellings import URL_COLUMNS, UrlSet, normal_url
 from pairloom.curation.filters.blocklists import Blocklists
 from pairloom.curation.takedown.fingerprints import Fingerprint, FingerprintIndex
-from pairloom.curation.takedown.spellings import UrlSet, normal_url
 
 REASON = "takedown"
 FORMAT = 1
@@ -74,7 +74,6 @@ class Removal(BaseModel, frozen=True):
 
 
 KEY_COLUMNS = ("key", "sample", "other", "name")
-URL_COLUMNS = ("origin", "final_url")
 
 
 @dataclass(frozen=True)

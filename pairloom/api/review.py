@@ -9,7 +9,7 @@ from pairloom.curation.dataset.reader import Dataset, open_dataset
 from pairloom.curation.dedup import placeholders
 from pairloom.curation.dedup.reviews import read_reviews, record_placeholder_review, record_review
 from pairloom.curation.report import explain
-from pairloom.curation.report.held import held_images, judged_key, origins_of, removed_key
+from pairloom.curation.takedown.held import held_images, origins_of, removed_key
 from pairloom.curation.takedown.removals import Takedowns
 
 
@@ -57,7 +57,7 @@ def review(
         raise _needs_removed_key(pair["key"], removed)
     if keep and pair["reason"] not in (placeholders.REASON, placeholders.SUSPECT) and pair["verdict"] == "dropped":
         raise PairloomError(f"{first} was dropped as {pair['reason']}; `keep` overrules only the placeholder filter")
-    return record_placeholder_review(opened.store, judged_key(pair), keep, who).model_dump(mode="json")
+    return record_placeholder_review(opened.store, placeholders.judged_key(pair), keep, who).model_dump(mode="json")
 
 
 def _review_pair(dataset: Dataset, names: tuple[str, str], same: bool, who: str) -> dict[str, Any]:

@@ -25,9 +25,9 @@ from pairloom.curation.dedup.reviews import (
     record_review,
 )
 from pairloom.curation.report.explain import pairs_named
-from pairloom.curation.report.held import HELD, held_images, origins_of, removed_key
 from pairloom.curation.report.reasons import NEVER_SHOWN
 from pairloom.curation.report.text import evidence
+from pairloom.curation.takedown.held import HELD, held_images, origins_of, removed_key
 from pairloom.curation.text.settings import TextSettings
 from pairloom.pipelines.stages.exact_duplicates import SPLIT_BITS
 from pairloom.service.errors import NotFound

@@ -16,13 +16,13 @@ from pairloom.curation.core.store import Store
 from pairloom.curation.dataset.leases import exclusive_lock, new_epoch
 from pairloom.curation.dataset.manifest import Manifest, all_manifests
 from pairloom.curation.dataset.packs import stored_form
+from pairloom.curation.fetching.spellings import normal_forms, normal_url
 from pairloom.curation.images.settings import ImageSettings
 from pairloom.curation.report.names import UnclearName, is_url, several_images, spellings_of
 from pairloom.curation.sources.files import Volume
 from pairloom.curation.sources.settings import SourceSettings
 from pairloom.curation.takedown.fingerprints import describable
 from pairloom.curation.takedown.removals import Removal, Takedowns, record_removal
-from pairloom.curation.takedown.spellings import normal_forms, normal_url
 from pairloom.pipelines.engine.engine import Engine, Runner
 from pairloom.pipelines.engine.steps import advance
 from pairloom.pipelines.stages.takedown.copies import find_copies

@@ -16,9 +16,10 @@ from pairloom.curation.dataset.schemas import IMAGES, conformed
 from pairloom.curation.dedup.entries import jpegs_of
 from pairloom.curation.dedup.picture import Picture
 from pairloom.curation.dedup.reviews import read_reviews
+from pairloom.curation.fetching.spellings import URL_COLUMNS
 from pairloom.curation.takedown.erasing import is_erased, is_shard
 from pairloom.curation.takedown.fingerprints import describable
-from pairloom.curation.takedown.removals import UNFINISHED, URL_COLUMNS, Removal, Takedowns, record_removal
+from pairloom.curation.takedown.removals import UNFINISHED, Removal, Takedowns, record_removal
 from pairloom.curation.takedown.suspects import SUSPECTS, evidence_for
 from pairloom.pipelines.engine.engine import Engine
 from pairloom.pipelines.engine.steps import Block, advance, by_value

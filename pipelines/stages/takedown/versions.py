@@ -12,11 +12,12 @@ from pairloom.curation.dataset.manifest import Manifest, Part, replace_manifest
 from pairloom.curation.dataset.parts import PartTables
 from pairloom.curation.dataset.paths import SourcePaths
 from pairloom.curation.dataset.schemas import PAIRS, conformed
+from pairloom.curation.fetching.spellings import URL_COLUMNS
 from pairloom.curation.report.content import report_of
 from pairloom.curation.report.notes import notes_of
 from pairloom.curation.report.summary import combined, summarize
 from pairloom.curation.takedown.erasing import erased, is_erased, with_earlier_examples
-from pairloom.curation.takedown.removals import KEY_COLUMNS, URL_COLUMNS, Takedowns
+from pairloom.curation.takedown.removals import KEY_COLUMNS, Takedowns
 from pairloom.pipelines.engine.engine import Engine
 from pairloom.pipelines.engine.steps import advance
 from pairloom.pipelines.stages.publish import stage_summary

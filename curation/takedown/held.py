@@ -28,7 +28,7 @@ def held_images(dataset: Dataset, reasons: Collection[str] = HELD) -> dict[str, 
         held = pc.field("reason").isin(list(reasons))
         if store.read_table(part.ledger.path, ["reason"]).filter(held):
             for row in store.read_table(part.ledger.path, _COLUMNS).filter(held).to_pylist():
-                if (key := judged_key(row)) not in (restored if removed_key(row) else judged):
+                if (key := placeholders.judged_key(row)) not in (restored if removed_key(row) else judged):
                     images.setdefault(key, []).append(row)
     return images
 
@@ -39,13 +39,6 @@ def origins_of(dataset: Dataset, keys: Collection[str | None]) -> dict[str | Non
     wanted = pc.field("key").isin(pa.array(keys))
     tables = (dataset.store.read_table(part.ledger.path, ["key", "origin"]) for part in dataset.manifest.parts)
     return {row["key"]: row["origin"] for table in tables for row in table.filter(wanted).to_pylist()}
-
-
-def judged_key(row: dict[str, Any]) -> str:
-    """Late pairs of a published sample are judged by that sample, whichever copy they came with."""
-    if row["reason"] == placeholders.SUSPECT:
-        return json.loads(row["detail"])["sample"]
-    return row.get("sample") or row["key"]
 
 
 def removed_key(row: dict[str, Any]) -> str | None:

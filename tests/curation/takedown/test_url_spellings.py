@@ -4,8 +4,8 @@ from random import Random
 import pyarrow as pa
 import pytest
 
+from pairloom.curation.fetching import spellings
 from pairloom.curation.report.names import answers, spellings_of
-from pairloom.curation.takedown import spellings
 from pairloom.curation.takedown.removals import Removal
 
 URL = "https://example.org/a%20b/caf%C3%A9-2.jpg"

@@ -11,6 +11,7 @@ from pairloom.curation.core.credentials import url_spellings, without_password
 from pairloom.curation.core.errors import RowFailure
 from pairloom.curation.fetching.urls import host_of, web_url
 
+URL_COLUMNS = ("origin", "final_url")
 # Most URLs are in normal form already, and parsing one takes ten times as long as this.
 _NORMAL = re.compile(r"https?://[a-z0-9-]+(\.[a-z0-9-]+)*(/(?!\.)[\w.~,=-]*)+(\?[\w.~,=&-]+)?", re.ASCII)
 _ESCAPE = re.compile("%[0-9A-Fa-f]{2}")
