@@ -56,17 +56,13 @@ def run_takedown(
         if copies.removal.keys:
             removal, covered = widened(engine, removal, tables)
         _check_namesakes(named, examples, removal)
-        urls = {name: spellings_of(name) for name in names if is_url(name)}
+        endings = {name for name, found in named.items() if found.by_ending} - examples.keys()
+        urls = {name: spellings_of(name) for name in names if is_url(name) or name in endings}
         unmet = [url for url in urls if not (url in named and named[url].is_stored)]
-        nearly = near_misses(
-            engine, urls, removal, tables if unmet else [part.ledger.path for part in manifests[-1].parts]
-        )
+        newest = [part.ledger.path for part in manifests[-1].parts]
+        nearly = near_misses(engine, urls, removal, tables if unmet else newest)
         if not exact:
-            # A killed takedown may have erased the rows that its URLs named.
-            resumed = set(earlier.removal.urls if needs_sweep(store) else ())
-            _refuse_near_misses(
-                {url: nearly[url] for url in unmet if url in nearly and not normal_forms(url) & resumed}
-            )
+            _refuse_near_misses(earlier, {url: nearly[url] for url in unmet if url in nearly})
         is_stored = any(found.pairs for found in covered.values())
         if not dry_run:
             _check_files(engine, manifests, covered)
@@ -129,6 +125,12 @@ def _seeds(names: Sequence[str], named: Mapping[str, Named], examples: Mapping[s
             is_certain = is_url(name) or name.strip() in (*found.removal.keys, *found.removal.files)
             if len(found.images) > 1 and not is_certain:
                 raise several_images(name, found.images, "nothing was removed")
+            if not (
+                found.removal.keys or found.removal.files or found.removal.urls or is_url(name) or name in examples
+            ):
+                raise PairloomError(
+                    f"nothing was removed: no image could be read for {name}, and it has no URL to block"
+                )
             seeds.append(found.removal)
     return seeds
 
@@ -151,8 +153,10 @@ def _refuse_unknown(engine: Engine, names: Sequence[str], tables: Sequence[str])
     raise PairloomError(problem)
 
 
-def _refuse_near_misses(nearly: Mapping[str, Sequence[str]]) -> None:
-    if nearly:
+def _refuse_near_misses(earlier: Takedowns, nearly: Mapping[str, Sequence[str]]) -> None:
+    # A killed takedown may have erased the rows that its URLs named.
+    resumed = set(earlier.removal.urls if nearly and needs_sweep(earlier.store) else ())
+    if nearly := {url: addresses for url, addresses in nearly.items() if not normal_forms(url) & resumed}:
         message = (
             f"nothing was removed: the dataset holds no image under {next(iter(nearly))}, but has near misses. Add "
             "those that you mean to the command, or add --exact to block the URL and leave them"

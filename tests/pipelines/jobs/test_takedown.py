@@ -241,6 +241,9 @@ def test_takedown_finds_what_explain_finds_and_never_calls_a_near_miss_done(tmp_
         curate(write_table(tmp_path / "b.parquet", [row(*named) for named in later.items()]), out)
         assert taken_down(ledgers(out)[-1]) == {*later, *(f"row-{path}" for path in paths[2:5])}
         assert dict(site.image_hits()) == hits
+        # The file name now fits a blocked row, which is not the image that the dataset still holds.
+        curate(write_table(tmp_path / "c.parquet", [row("plain", f"{url}/7.jpg")]), out)
+        assert run("takedown", "7.jpg") == (1, {"removed": False, "near_misses": {"7.jpg": [f"{url}/7.jpg?v=1"]}})
 
 
 def test_a_staged_row_that_leads_into_a_shard_is_erased_but_the_shard_is_not(out):
