@@ -14,6 +14,7 @@ from pairloom.curation.fetching.urls import host_of, web_url
 URL_COLUMNS = ("origin", "final_url")
 # Most URLs are in normal form already, and parsing one takes ten times as long as this.
 _NORMAL = re.compile(r"https?://[a-z0-9-]+(\.[a-z0-9-]+)*(/(?!\.)[\w.~,=-]*)+(\?[\w.~,=&-]+)?", re.ASCII)
+_FEW = 32
 _ESCAPE = re.compile("%[0-9A-Fa-f]{2}")
 _UNRESERVED = re.compile(r"[\w.~-]", re.ASCII)
 _DOTS = re.compile(r"(^|/)(\.|%2[Ee]){1,2}(/|$)")
@@ -72,9 +73,18 @@ class UrlSet:
         return pc.or_(exact, pc.is_in(column, pa.array(others, pa.string())))
 
 
+def likely_to_have(column: pa.ChunkedArray, paths: pa.Array) -> pa.Array:
+    """Leaves out most values that have none of these loose paths, in less time than it takes to loosen them."""
+    if len(paths) <= _FEW:
+        words = [max(re.findall("[a-z0-9]+", path), key=len, default="")[:_FEW] for path in paths.to_pylist()]
+        # An escape may hide a letter or a digit.
+        column = column.filter(pc.match_substring_regex(column, "|".join(["(?i)%3[0-9]|%[4-7]", *words])))
+    return column.drop_null().combine_chunks()
+
+
 def with_paths_in(column: pa.ChunkedArray, wanted: pa.Array) -> Iterable[tuple[str, str]]:
     """The values whose `url_paths` are wanted, each with that path."""
-    urls = column.drop_null().combine_chunks()
+    urls = likely_to_have(column, wanted)
     found = pc.is_in(paths := url_paths(urls), wanted)
     return dict(zip(urls.filter(found).to_pylist(), paths.filter(found).to_pylist(), strict=True)).items()
 

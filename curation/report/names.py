@@ -111,7 +111,7 @@ def _endings(table: pa.Table, names: Sequence[str]) -> Iterator[tuple[str, str, 
     files, wanted = spellings.last_pieces(endings), dict[str, dict[str, str]]()
     for name, ending, file in zip(names, endings.to_pylist(), files.to_pylist(), strict=True):
         wanted.setdefault(file, {})[name] = ending
-    origins = table["origin"].drop_null().combine_chunks()
+    origins = spellings.likely_to_have(table["origin"], files)
     paths = spellings.loose_paths(origins)
     found = pc.is_in(its_files := spellings.last_pieces(paths), files)
     for origin, path, file in zip(*(at.filter(found).to_pylist() for at in (origins, paths, its_files)), strict=True):

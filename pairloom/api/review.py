@@ -63,7 +63,7 @@ def review(
 def _review_pair(dataset: Dataset, names: tuple[str, str], same: bool, who: str) -> dict[str, Any]:
     # An example file that was taken down has a key, but is in no ledger.
     removed = set(Takedowns.read(dataset.store).removal.keys)
-    pairs = [
+    pairs: list[dict[str, Any]] = [
         {"key": name, "reason": None} if name in removed else explain.pair_of_image(dataset, name) for name in names
     ]
     first, second = (pair["key"] for pair in pairs)

@@ -11,7 +11,7 @@ from pairloom.cli.output import show
 from pairloom.cli.takedown import takedown_text
 from pairloom.curation.report import text
 
-_DECISIONS = {
+_DECISIONS: dict[tuple[int, str], dict[str, Any]] = {
     (2, "same"): {"same": True},
     (2, "different"): {"same": False},
     (1, "keep"): {"keep": True},

@@ -109,7 +109,7 @@ class ReviewQueue:
             self.key_of(image)
             samples = self._parts[pairs_segment].samples
             staged = self._dataset.manifest.dedup.get("images", {}).get(segment)
-            rows = self._with(samples and samples.path, "sample", key) or self._with(staged, "key", key)
+            rows = self._with(samples.path if samples else None, "sample", key) or self._with(staged, "key", key)
         if not rows or ("pack" in rows.column_names and not store.exists(pack_path(rows["pack"][0].as_py()))):
             raise NotFound(f"the pixels of {key} are no longer in staging")
         return read_jpegs(store, rows)[0]

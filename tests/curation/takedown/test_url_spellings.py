@@ -66,6 +66,8 @@ def test_the_quick_ways_agree_with_parsing_every_url():
     urls = [draw.choice(sites) + "".join(draw.choices(pieces, k=draw.randrange(6))) for _ in range(4000)]
     normal = list(map(spellings.normal_url, urls))
     assert normal == [spellings._parsed(url.strip()) for url in urls] == list(map(spellings.normal_url, normal))
-    wanted = set(normal[::2])
-    found = spellings.UrlSet(wanted).holds(pa.chunked_array([urls])).to_pylist()
-    assert [url for url, its, is_found in zip(urls, normal, found, strict=True) if is_found != (its in wanted)] == []
+    for wanted in (set(normal[::2]), *({url} for url in normal[:20])):
+        found = spellings.UrlSet(wanted).holds(pa.chunked_array([urls])).to_pylist()
+        assert [
+            url for url, its, is_found in zip(urls, normal, found, strict=True) if is_found != (its in wanted)
+        ] == []
