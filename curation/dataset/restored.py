@@ -23,6 +23,7 @@ _JUDGED_AGAIN = frozenset(
     {"blocked_hash", "blocked_host", "extreme_aspect", "image_too_small", "language", "no_text", "short_text"}
     | {"blank_image"}
 )
+_PLACEHOLDER = json.dumps(["dropped", "placeholder"]).removesuffix("]")
 
 
 class Earlier(NamedTuple):
@@ -69,9 +70,12 @@ def with_published_pixels(pairs: pa.Table, published: pa.Table | None) -> pa.Tab
     if not pc.any(lacking := pc.and_(pairs["verdict"].is_null(), pairs["pack"].is_null())).as_py():
         return pairs
     if published:
-        found = look_up(pc.if_else(lacking, pairs["key"], None), published, "sample")
-        address = {"pack": found["shard"], "offset": found["offset"], "length": found["length"]}
-        pairs = with_columns(pairs, **{name: pc.coalesce(pairs[name], at) for name, at in address.items()})
+        pairs = _with_addresses(
+            pairs, lacking, with_columns(published, key=published["sample"], pack=published["shard"])
+        )
+    # A placeholder is known by its many origins, so its earlier rows must count when the picture comes again.
+    if pc.any(again := pc.and_(lacking, pc.starts_with(pairs["earlier"], _PLACEHOLDER).fill_null(False))).as_py():
+        pairs = _with_addresses(pairs, again, pairs.filter(pairs["pack"].is_valid()).sort_by("position"))
     lost = pc.and_(lacking, pairs["pack"].is_null())
     verdicts = [_verdict_without_pixels(earlier) for earlier in pairs["earlier"].filter(lost).to_pylist()]
     changed = {
@@ -80,6 +84,11 @@ def with_published_pixels(pairs: pa.Table, published: pa.Table | None) -> pa.Tab
         if name in pairs.column_names
     }
     return with_columns(pairs, **changed)
+
+
+def _with_addresses(pairs: pa.Table, wanting: pa.ChunkedArray, stored: pa.Table) -> pa.Table:
+    found = look_up(pc.if_else(wanting, pairs["key"], None), stored, "key")
+    return with_columns(pairs, **{name: pc.coalesce(pairs[name], found[name]) for name in ("pack", "offset", "length")})
 
 
 def as_first_judged(pairs: pa.Table) -> pa.Table:

@@ -22,6 +22,8 @@ def headline(report: dict[str, Any]) -> str:
     if since := (changes := report["changes"])["since"]:
         added, removed = changes["samples_added"], changes["samples_removed"]
         lines.append(f"Since version {since}: {counted(added, 'sample')} added, {removed:,} removed.")
+    if held := sum(count for reason, count in report["reasons"].items() if reason.endswith("_suspect")):
+        lines.append(f"Held out for review: {counted(held, 'pair')}. `pairloom review DATASET` lists them.")
     return "\n".join([*lines, *report.get("notes", ())])
 
 

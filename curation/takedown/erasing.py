@@ -11,7 +11,6 @@ from pairloom.curation.core.blobs import parquet_bytes
 from pairloom.curation.core.store import Store
 from pairloom.curation.core.tables import with_columns
 from pairloom.curation.core.uploads import Upload
-from pairloom.curation.dataset.packs import pack_path
 from pairloom.curation.fetching.spellings import URL_COLUMNS
 from pairloom.curation.takedown.removals import REASON, Removal
 
@@ -66,11 +65,6 @@ def remove_rows(store: Store, name: str, table: pa.Table, rows: pa.ChunkedArray)
     """Rewrites a stored table under the same name, which other files may refer to."""
     if pc.any(rows).as_py():
         store.write(name, parquet_bytes(table.filter(pc.invert(rows))))
-
-
-def is_shard(pack: str) -> bool:
-    """Staged rows may lead into a published shard, which versions share and which is never changed in place."""
-    return pack_path(pack) == pack
 
 
 def blank_out(store: Store, name: str, ranges: Sequence[tuple[int, int]]) -> None:

@@ -6,7 +6,7 @@ from typing import Self
 from pairloom.curation.core.errors import UsageError
 from pairloom.curation.core.store import Store
 from pairloom.curation.dataset.manifest import Manifest, PinnedDetector, Reference, newest_manifest
-from pairloom.curation.dedup.reviews import read_reviews
+from pairloom.curation.dedup.reviews import reviews_since
 from pairloom.curation.filters.balance import Concepts
 from pairloom.curation.filters.blocklists import Blocklists
 from pairloom.curation.filters.custom import code_digest
@@ -77,7 +77,7 @@ class Prepared:
 
 def _rules_changed(store: Store, settings: CurateSettings, previous: Manifest) -> bool:
     changed = (key for key, value in remembered(settings).items() if previous.settings.get(key, value) != value)
-    is_reviewed = any(review.when > previous.created for review in read_reviews(store))
+    is_reviewed = reviews_since(store, previous.created) > 0
     return (
         is_reviewed or bool(settings.filter.function) or not all(key.startswith(_WITHOUT_VERDICTS) for key in changed)
     )

@@ -134,6 +134,8 @@ class Takedown(_Spec):
     hosts: Texts = Field([])
     examples: Texts = Field([])
     """Image files under the roots."""
+    exact: bool = False
+    """Take the names as they are, and leave the addresses that nearly fit them."""
     dry_run: bool = False
 
     @model_validator(mode="after")
@@ -143,7 +145,7 @@ class Takedown(_Spec):
         return self
 
     def arguments(self, policy: Policy) -> list[str]:
-        options = _options(host=self.hosts, dry_run=self.dry_run)
+        options = _options(host=self.hosts, exact=self.exact, dry_run=self.dry_run)
         return [*options, *_positional([self.dataset, *self.names, *self.examples])]
 
     def _checked_fields(self, policy: Policy) -> dict[str, Any]:

@@ -6,9 +6,9 @@ from typing import Any, get_args
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import HTMLResponse
 
+from pairloom.api.explain import explanation_text
 from pairloom.curation.core.errors import PairloomError
 from pairloom.curation.filters.presets import PRESETS
-from pairloom.curation.report.text import story_text
 from pairloom.service import places, tokens
 from pairloom.service.fields import Line
 from pairloom.service.jobs.queue import State
@@ -75,7 +75,7 @@ def datasets_page(request: Request, service: Running) -> Response:
 def dataset_page(request: Request, number: Number, service: Running, name: Line = "") -> Response:
     dataset = datasets.show_dataset(number, service)
     try:
-        story = name and story_text(datasets.explain_name(number, name, service))
+        story = name and explanation_text(datasets.explain_name(number, name, service))
     except PairloomError as error:
         story = str(error)
     recent = jobs.list_jobs(service, dataset=dataset.location, limit=10)

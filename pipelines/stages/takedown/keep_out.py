@@ -17,7 +17,7 @@ from pairloom.curation.dedup.entries import jpegs_of
 from pairloom.curation.dedup.picture import Picture
 from pairloom.curation.dedup.reviews import read_reviews
 from pairloom.curation.fetching.spellings import URL_COLUMNS
-from pairloom.curation.takedown.erasing import is_erased, is_shard
+from pairloom.curation.takedown.erasing import is_erased
 from pairloom.curation.takedown.fingerprints import describable
 from pairloom.curation.takedown.removals import UNFINISHED, Removal, Takedowns, record_removal
 from pairloom.curation.takedown.suspects import SUSPECTS, evidence_for
@@ -69,8 +69,8 @@ def _check_pack(
     records, details = tables["records"], {}
     covered = job.takedowns.removal.covers(records)
     readable = records.filter(pc.and_not(pc.is_valid(records["pack"]), covered))
-    # A published sample whose staged pixels are gone was checked when it came, or by a later takedown.
-    if not is_shard(pack) and (images := describable(readable).sort_by("key")):
+    # A restored record has no pack. It was checked when it came, or by a later takedown.
+    if images := describable(readable).sort_by("key"):
         images = images.take(run_starts(images["key"]))
         inputs = [job.takedowns.requests, digest(images["key"].to_pylist())]
         details = job.once("suspects", inputs, partial(_suspects, job, images, codes.get(pack)))

@@ -11,7 +11,7 @@ from pairloom.curation.core.store import Store
 from pairloom.curation.dataset import garbage
 from pairloom.curation.dataset.manifest import Manifest, Part
 from pairloom.curation.dataset.packs import DOWNLOADS, pack_path
-from pairloom.curation.takedown.erasing import blank_out, erased, is_erased, is_shard, remove_rows
+from pairloom.curation.takedown.erasing import blank_out, erased, is_erased, remove_rows
 from pairloom.curation.takedown.removals import KEY_COLUMNS, Takedowns
 from pairloom.pipelines.engine.engine import Engine
 from pairloom.pipelines.engine.steps import Block, advance, by_value
@@ -34,7 +34,7 @@ def _erase_rows(takedowns: Takedowns, path: str) -> Iterator[Block]:
         table = erased(table, rows)
         takedowns.store.write(path, parquet_bytes(table))
     addresses = table.select(["pack", "offset", "length"]).append_column("erased", is_erased(table))
-    yield from (block for block in by_value(addresses.drop_null(), "pack", "addresses") if not is_shard(block.key))
+    yield from by_value(addresses.drop_null(), "pack", "addresses")
     advance(1)
 
 

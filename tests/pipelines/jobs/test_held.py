@@ -103,3 +103,10 @@ def test_held_images_stay_held_without_staging_and_can_still_be_restored(add):
     photo = pairloom.review(out, "story-7-9", keep=True)["key"]
     restored = add()
     assert (texts_of(restored, held), texts_of(restored, photo)) == (["A carton of Lemon 300 ml"], HEADLINES[:10])
+
+
+def test_a_placeholder_stays_one_when_it_comes_again_after_staging_is_gone(add):
+    out = add([*headlines(range(10)), *others([1])]).url
+    pairloom.gc(out, staging=True)
+    again = add(headlines([10]))
+    assert len(again) == 1 and again.report()["reasons"] == {"placeholder": 11}
