@@ -32,7 +32,7 @@ class Crawl:
     wrong_ids: set[str] = field(default_factory=set)
 
 
-def write_sample(folder: Path) -> Crawl:
+def write_crawl(folder: Path) -> Crawl:
     """Writes the same two tables every time, unless an earlier demo has written them."""
     rng = random.Random(0)
     sample = Crawl(folder / "crawl.parquet", folder / "held-out.parquet")

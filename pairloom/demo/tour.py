@@ -11,7 +11,7 @@ from pairloom.api.train import train
 from pairloom.curation.core.errors import UsageError
 from pairloom.curation.core.progress import say
 from pairloom.curation.report.text import headline, reasons_table
-from pairloom.demo.crawl import HELD_OUT, write_sample
+from pairloom.demo.crawl import HELD_OUT, write_crawl
 from pairloom.trainer.reports.selection import selection_in_words, selection_of
 
 _MARK = ".pairloom-demo"
@@ -29,7 +29,7 @@ def run_demo(folder: str | os.PathLike[str] = "pairloom-demo") -> str:
     root = Path(folder).resolve()
     _claim(root)
     say("1/4 Drawing a crawl with planted copies, wrong captions and broken images.")
-    sample = write_sample(root)
+    sample = write_crawl(root)
     say("2/4 Curating it with Beam.")
     dataset = curate(sample.crawl, root / "dataset", embed=True)
     say("3/4 Training a tiny model on Ray.")

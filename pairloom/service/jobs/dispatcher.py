@@ -19,11 +19,11 @@ _RUNNING = select(Job).where(Job.state == "running")
 class Dispatcher:
     def __init__(self, home: HomeFolder, database: Database, policy: Policy) -> None:
         self._home, self._database, self._policy = home, database, policy
-        self._keepers: list[subprocess.Popen] = []
+        self._supervisors: list[subprocess.Popen] = []
 
     def tick(self) -> None:
         # Polling also reaps the supervisors that have exited, which would otherwise stay as zombie processes.
-        self._keepers = [supervisor for supervisor in self._keepers if supervisor.poll() is None]
+        self._supervisors = [supervisor for supervisor in self._supervisors if supervisor.poll() is None]
         for job in self._database.all(_RUNNING):
             if not queue.folder_of(self._home, job).is_running():
                 self._settle(job.id)
@@ -31,7 +31,7 @@ class Dispatcher:
             schedules.fire_due(session, now())
         while started := self._claim():
             # After the commit: a crash between the two leaves a running job without a lock, which is queued again.
-            self._keepers += filter(None, [queue.folder_of(self._home, started).launch()])
+            self._supervisors += filter(None, [queue.folder_of(self._home, started).launch()])
             _log.info("job started", extra={"fields": {"job": started.id, "kind": started.kind}})
 
     def _settle(self, number: int) -> None:

@@ -21,7 +21,7 @@ _SECONDS_TO_STOP = 30
 _PROMPT, _FAILURE = "$ pairloom ", "pairloom: "
 
 
-def keep(folder: JobFolder, lock: int) -> Outcome:
+def supervise(folder: JobFolder, lock: int) -> Outcome:
     try:
         assignment = folder.assignment()
         # Checked again, because links, stored settings and the policy may have changed while the job waited.
@@ -78,4 +78,4 @@ if __name__ == "__main__":
     # A service that a shell started in the background ignores SIGINT, and the command would inherit that.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     job = JobFolder(Path(sys.argv[1]))
-    job.record(keep(job, int(sys.argv[2])))
+    job.record(supervise(job, int(sys.argv[2])))
