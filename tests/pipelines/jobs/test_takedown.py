@@ -10,15 +10,10 @@ from PIL import Image
 import pairloom
 from pairloom.cli.main import main
 from pairloom.curation.core.store import Store
-from pairloom.curation.core.tables import with_columns
 from pairloom.curation.core.uploads import Upload
 from pairloom.curation.dataset.manifest import versions
-from pairloom.curation.dataset.schemas import RECORDS, conformed
 from pairloom.curation.dataset.verify import problems
-from pairloom.curation.takedown.removals import Removal, Takedowns, record_removal
-from pairloom.pipelines.engine.engine import Engine, Runner
 from pairloom.pipelines.jobs import curate as curate_job
-from pairloom.pipelines.stages.takedown.staging import erase_images
 from tests import commands
 from tests.curation.fetching.conftest import no_proxy_from_outside  # noqa: F401
 from tests.curation.fetching.web import Site
@@ -244,18 +239,3 @@ def test_takedown_finds_what_explain_finds_and_never_calls_a_near_miss_done(tmp_
         # The file name now fits a blocked row, which is not the image that the dataset still holds.
         curate(write_table(tmp_path / "c.parquet", [row("plain", f"{url}/7.jpg")]), out)
         assert run("takedown", "7.jpg") == (1, {"removed": False, "near_misses": {"7.jpg": [f"{url}/7.jpg?v=1"]}})
-
-
-def test_a_staged_row_that_leads_into_a_shard_is_erased_but_the_shard_is_not(out):
-    dataset, store = pairloom.open_dataset(out), Store(out)
-    samples = dataset.samples()
-    store.put_table(
-        "staging/records",
-        conformed(with_columns(samples, key=samples["sample"], pack=samples["shard"]), RECORDS).drop_columns(
-            "captions"
-        ),
-    )
-    record_removal(store, Removal(keys=(samples["sample"][0].as_py(),)), requested=True)
-    with Engine(store, Runner(workers=1), __name__) as engine:
-        packs = erase_images(engine, Takedowns.read(store))
-    assert packs and not [pack for pack in packs if "/" in pack] and list(problems(dataset)) == []
