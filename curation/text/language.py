@@ -2,9 +2,13 @@
 
 import re
 import unicodedata
+from collections import Counter
+from collections.abc import Iterable
 from functools import lru_cache
 
 import pycld2
+
+from pairloom.curation.text.words import word_count
 
 UNDETERMINED = "und"
 # One code for each language, or a filter would miss some of its texts. CLD2 and many pages use withdrawn ones.
@@ -24,6 +28,15 @@ _NOT_IN_LATIN = frozenset(
     )
 )
 _ONE_OR_TWO_WORDS = re.compile(r"[!-~]+( [!-~]+)?")
+_WORD = re.compile(r"[^\s\d!-&(-@\[-`{-~]{2,}")
+# Up to this many words, CLD2 is often sure and wrong: "Hoodie - Grey, Large" is Dutch to it.
+_SHORT_WORDS = 3
+# With fewer words than this to go on, a column in ASCII leans to English as a single text does.
+_FEW_WORDS = 12
+_FEW_TEXTS = 7
+_MAX_POOLED_WORDS = 2000
+# A column is mixed if one other language has this share of its texts, or all others together have the second.
+_MIXED_SHARE, _MIXED_TOTAL_SHARE = 0.06, 0.25
 
 
 @lru_cache(maxsize=4096)
@@ -47,11 +60,17 @@ def language_code(tag: str | None) -> str | None:
     return _USUAL.get(code, code)
 
 
-def identify(text: str, page_lang: str | None) -> str:
-    """A text that is long and clear enough speaks for itself; for any other, the page's language tips the scale."""
-    page = language_code(page_lang)
-    if page:
+def language_named(word: str) -> str | None:
+    """`german` is `de`. Unlike `language_code`, this takes no word for a code."""
+    return language_code(_BY_NAME.get(word))
+
+
+def identify(text: str, page_lang: str | None, hint: str | None = None) -> str:
+    """A text that is long and clear enough speaks for itself. For any other, its page or its column decides."""
+    if page := language_code(page_lang):
         found = _on_page(text, page)
+    elif page := hint:
+        found = _in_column(text, page)
     elif _ONE_OR_TWO_WORDS.fullmatch(text):
         # With so little to go on CLD2 picks any language at all, and most such texts are English.
         found = _detect(text, bestEffort=True, hintLanguage="en")
@@ -62,14 +81,76 @@ def identify(text: str, page_lang: str | None) -> str:
     return found or UNDETERMINED
 
 
+def usual_language(texts: Iterable[str]) -> str | None:
+    """The language of a column, from a sample of its texts. None if it has several, or only one text."""
+    distinct = [text for text in dict.fromkeys(texts) if _WORD.search(text)]
+    usual = _pooled_language(distinct) if len(distinct) > 1 else UNDETERMINED
+    return None if usual == UNDETERMINED or _is_mixed(distinct, usual) else usual
+
+
+def _pooled_language(texts: list[str]) -> str:
+    # Each word once, so that a brand in every title counts for no more than any other word.
+    words = list({word.lower(): word for text in texts for word in _WORD.findall(text)}.values())
+    pooled = " ".join(words[:: len(words) // _MAX_POOLED_WORDS + 1])
+    if len(words) < _FEW_WORDS and pooled.isascii():
+        return _leaning(pooled, "en") or UNDETERMINED
+    return identify(pooled, None)
+
+
+def _is_mixed(texts: list[str], usual: str) -> bool:
+    short = {text for text in texts if _LATIN.fullmatch(text) and _is_short(text)}
+    # Short texts in Latin letters say little one by one. Among those of another alphabet, a few are brands.
+    if usual in _NOT_IN_LATIN:
+        doubtful, texts = short, [text for text in texts if text not in short]
+    else:
+        doubtful = {text for text in short if usual == "en" and _detect(text, bestEffort=True) != "en"}
+    if len(doubtful) > max(_MIXED_TOTAL_SHARE * len(texts), _FEW_TEXTS) and _pooled_language(sorted(doubtful)) != usual:
+        return True
+    others: Counter[str] = Counter()
+    evidence: Counter[str] = Counter()
+    for text in texts:
+        if text in short:
+            found = _leaning(text, usual) or usual
+        else:
+            found = _of_han(text) if _is_han(text) and not _is_short(text) else identify(text, usual)
+        if found not in (usual, UNDETERMINED):
+            others[found] += 1
+            evidence[found] += 1 if text in short else _SHORT_WORDS
+    # One or two short texts prove nothing, however small the table.
+    counts = [count for lang, count in others.items() if evidence[lang] >= _SHORT_WORDS]
+    return max(counts, default=0) > _MIXED_SHARE * len(texts) or sum(counts) > _MIXED_TOTAL_SHARE * len(texts)
+
+
 def _on_page(text: str, page: str) -> str | None:
-    hint = _AS_CLD2.get(page, page)
-    found = _detect(text, bestEffort=True, **({"hintLanguage": hint} if hint in _DETECTABLE else {}))
-    if found == language_code(hint):
+    if (found := _leaning(text, page)) == page:
         return page
     # Only CLD2's certainty, or another alphabet, outweighs the page.
-    same_alphabet = page not in _NOT_IN_LATIN and _LATIN.fullmatch(text)
-    return _detect(text) or (page if same_alphabet else found)
+    return _detect(text) or (page if _shares_latin(text, page) else found)
+
+
+def _in_column(text: str, usual: str) -> str | None:
+    found = _on_page(text, usual)
+    # Letters that English lacks are evidence against it even in a short text.
+    if found != usual and _is_short(text) and _shares_latin(text, usual) and (usual != "en" or text.isascii()):
+        found = None
+    return found or (usual if _WORD.search(text) else None)
+
+
+def _is_short(text: str) -> bool:
+    return text.count(" ") < 3 * _SHORT_WORDS and word_count(" ".join(_WORD.findall(text))) <= _SHORT_WORDS
+
+
+def _is_han(text: str) -> bool:
+    return bool(_HAN.search(text)) and not _KANA.search(text)
+
+
+def _shares_latin(text: str, lang: str) -> bool:
+    return lang not in _NOT_IN_LATIN and bool(_LATIN.fullmatch(text))
+
+
+def _leaning(text: str, lang: str) -> str | None:
+    hint = _AS_CLD2.get(lang, lang)
+    return _detect(text, bestEffort=True, **({"hintLanguage": hint} if hint in _DETECTABLE else {}))
 
 
 def _detect(text: str, **options: object) -> str | None:
