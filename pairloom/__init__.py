@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from pairloom.api.doctor import examine as examine
     from pairloom.api.explain import explain as explain
     from pairloom.api.gc import gc as gc
+    from pairloom.api.inspect import inspect as inspect
     from pairloom.api.review import doubtful_pairs as doubtful_pairs
     from pairloom.api.review import review as review
     from pairloom.api.settings import settings_reference as settings_reference
@@ -62,6 +63,7 @@ _MODULES = {
     "explain": "api.explain",
     "export": "trainer.export.export",
     "gc": "api.gc",
+    "inspect": "api.inspect",
     "list_sources": "api.sources",
     "open_dataset": "curation.dataset.reader",
     "open_run": "trainer.runs.run",

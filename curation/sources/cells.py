@@ -15,6 +15,8 @@ from pairloom.curation.sources.records import MAX_ROW_LENGTH
 from pairloom.curation.text.captions import Caption
 
 MAX_NESTING = 32
+_ANSWERING = ("gpt", "assistant", "model")
+_SPEAKERS = (*_ANSWERING, "human", "user", "system")
 _LANGUAGE_TAG = re.compile(r"[a-z]{2}([-_]\w+)?|[a-z]{3}_[a-z]{4}")
 # NumPy writes no comma between items, and Python would join them into one string.
 _ITEM_END = re.compile(r"""('(?:[^'\\]|\\.)*+'?|"(?:[^"\\]|\\.)*+"?|\})(\s++(?=['"{]))?""")
@@ -52,12 +54,14 @@ def as_json(cell: Any, depth: int = MAX_NESTING) -> Any:
     return str(cell)
 
 
-def as_captions(cell: Any, lang: Any, column: str) -> list[Caption]:
-    if isinstance(cell, str) and cell.startswith(("[{", '["', "['", "[]")) and len(cell) <= MAX_ROW_LENGTH:
-        cell = _list_in(cell)
+def as_captions(cell: Any, lang: Any, column: str, hint: str | None = None) -> list[Caption]:
+    if isinstance(cell, str) and cell.startswith(("[{", '["', "['", "[]")):
+        cell = list_in(cell)
     if column.lower() == "label":  # A number there is the index of a class, not its name.
-        return [Caption(text, tag, "label") for text, tag in _texts(cell, lang) if not text.isdigit()]
-    return [Caption(text, tag) for text, tag in _texts(cell, lang)]
+        return [Caption(text, tag, "label", hint) for text, tag in _texts(cell, lang) if not text.isdigit()]
+    if isinstance(cell, str) and lang is None:
+        return [Caption(text, None, "caption", hint)] if (text := cell.strip()) else []
+    return [Caption(text, tag, "caption", hint) for text, tag in _texts(cell, lang)]
 
 
 def _texts(cell: Any, lang: Any, depth: int = MAX_NESTING) -> Iterator[tuple[str, str | None]]:
@@ -69,7 +73,11 @@ def _texts(cell: Any, lang: Any, depth: int = MAX_NESTING) -> Iterator[tuple[str
             yield from _texts(item, own, depth - 1)
     elif isinstance(cell, dict) and depth:
         fields = {name.lower(): value for name, value in cell.items()}
-        if inner := fields.get("text") or fields.get("caption") or fields.get("raw"):
+        if (speaker := fields.get("from") or fields.get("role")) in _SPEAKERS:
+            # In a conversation about an image, the answers describe it.
+            if speaker in _ANSWERING:
+                yield from _texts(fields.get("value") or fields.get("content") or fields.get("text"), lang, depth - 1)
+        elif inner := fields.get("text") or fields.get("caption") or fields.get("raw"):
             yield from _texts(inner, fields.get("lang") or fields.get("language") or lang, depth - 1)
         elif all(_LANGUAGE_TAG.fullmatch(name) and not isinstance(value, int) for name, value in fields.items()):
             yield from _texts(list(fields.values()), list(fields), depth - 1)
@@ -77,9 +85,9 @@ def _texts(cell: Any, lang: Any, depth: int = MAX_NESTING) -> Iterator[tuple[str
         yield text, as_text(lang)
 
 
-def _list_in(cell: str) -> Any:
-    """A CSV file holds a list as JSON or, from pandas, in Python's spelling. Anything else is a caption."""
-    for parse in (json.loads, _python_literal):
+def list_in(cell: str) -> Any:
+    """A CSV file holds a list as JSON or, from pandas, in Python's spelling. Anything else stays as it is."""
+    for parse in (json.loads, _python_literal) if len(cell) <= MAX_ROW_LENGTH else ():
         with suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
             if isinstance(items := parse(cell), list) and all(isinstance(item, str | dict | None) for item in items):
                 return items

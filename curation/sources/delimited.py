@@ -3,13 +3,13 @@
 import csv
 import posixpath
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import Any
 
 from pairloom.curation.core.errors import RowFailure
-from pairloom.curation.sources.columns import checked_columns, columns_of
 from pairloom.curation.sources.files import NotASource
+from pairloom.curation.sources.guessing import checked_columns
 from pairloom.curation.sources.header import (
     SAMPLE_ROWS,
     Header,
@@ -18,15 +18,23 @@ from pairloom.curation.sources.header import (
     names_an_image,
     required_header,
 )
+from pairloom.curation.sources.image_cells import WEB_URL
 from pairloom.curation.sources.lines import Lines, file_encoding, opened, pieces
 from pairloom.curation.sources.records import MAX_ROW_LENGTH, row_too_long
-from pairloom.curation.sources.rows import WEB_URL, Row, content_stamp
+from pairloom.curation.sources.rows import Row, content_stamp
 from pairloom.curation.sources.splitting import Piece, SourceFile
 
 MAX_LINES_IN_ROW = 200
 _DELIMITERS = "\t,;|"
 _ADDRESS = re.compile(r"\S+")
 _ADDRESS_IN_CSV = re.compile(r"[^\s,;|]+([,;|](?!http)[^\s/=.]*[/=.]\S+)?")
+# How databases, data frames and spreadsheets write an empty cell. A class may really have one of the last names.
+_DATABASE_NULL = "\\N"
+_NO_VALUE = frozenset({_DATABASE_NULL, "NULL", "null", "(null)", "[NULL]", "NaN", "nan", "<NA>", "#N/A", "N/A", "n/a"})
+_NO_VALUE_OR_WORD = _NO_VALUE | {"NA", "None"}
+_ESCAPE = re.compile(r"\\(.)", re.DOTALL)
+_ESCAPED_IN_QUOTES = {'"': '""', "\\": "\\", "\n": "\n"}
+_ESCAPED_IN_DUMP = {"n": "\n", "r": "\r", "t": "\t", "\\": "\\"}
 
 
 def plan(file: SourceFile) -> Iterator[Piece]:
@@ -34,12 +42,14 @@ def plan(file: SourceFile) -> Iterator[Piece]:
     with opened(file, encoding) as lines:
         sample = [line[: csv.field_size_limit()] for line in islice(lines, SAMPLE_ROWS)]
     delimiter, header = _layout(sample, file)
-    layout = {"encoding": encoding, "delimiter": delimiter, "names": header.names}
-    holds_images = bool(checked_columns(header.names, file.url, file.settings).image)
+    first_rows = header.cells(_grid(_shortened(sample), delimiter))
+    columns = checked_columns(header.names, first_rows, file)
+    is_dump = any(_DATABASE_NULL in cells.values() for cells in first_rows)
+    layout = {"encoding": encoding, "delimiter": delimiter, "names": header.names, "is_dump": is_dump}
     with opened(file, encoding) as lines:
         for _ in range(header.skip):
             lines.read()
-        yield from pieces(lines, _split_rows(lines, layout, file), layout, holds_images=holds_images)
+        yield from pieces(file, lines, _split_rows(lines, layout, file), layout, holds_images=columns.holds_images)
 
 
 def stamp(file: SourceFile, address: dict[str, Any]) -> str:
@@ -47,10 +57,26 @@ def stamp(file: SourceFile, address: dict[str, Any]) -> str:
 
 
 def rows(file: SourceFile, address: dict[str, Any]) -> Iterator[Row]:
-    names = address["names"]
+    names, is_dump = address["names"], address["is_dump"]
+    columns = file.columns(tuple(names))
+    # Elsewhere `NA` may be Namibia, so the other columns are kept as they are.
+    used = [*(column.name for column in columns.images), columns.url, columns.lang, columns.id, *columns.text_names]
+    blanks = {name: _NO_VALUE if name.lower() == "label" else _NO_VALUE_OR_WORD for name in used if name}
     with opened(file, address["encoding"], address["mark"]) as lines:
-        for number, cells in islice(_split_rows(lines, address, file), address["rows"]):
-            yield Row(number, cells if isinstance(cells, RowFailure) else dict(zip(names, cells, strict=False)))
+        for number, line, values in islice(_split_rows(lines, address, file), address["rows"]):
+            if isinstance(values, RowFailure):
+                yield Row(number, values)
+                continue
+            cells: dict[str, Any] = dict(zip(names, values, strict=False))
+            if is_dump or not _NO_VALUE_OR_WORD.isdisjoint(values):
+                for name, cell in cells.items():
+                    # Writers that mean the word put it in quotes.
+                    if cell == _DATABASE_NULL or (cell in blanks.get(name, ()) and f'"{cell}"' not in line):
+                        file.notes.add("no_value", cell)
+                        cells[name] = None
+                    elif is_dump and name in columns.text_names:
+                        cells[name] = _unescaped(cell, _ESCAPED_IN_DUMP)
+            yield Row(number, cells)
 
 
 def _layout(sample: list[str], file: SourceFile) -> tuple[str, Header]:
@@ -61,8 +87,7 @@ def _layout(sample: list[str], file: SourceFile) -> tuple[str, Header]:
     grids = {delimiter: [_grid([line], delimiter)[0] for line in sample] for delimiter in _DELIMITERS}
     headers = {delimiter: header for delimiter in grids if (header := named_header(grids[delimiter], file.settings))}
     if not headers:
-        # One open quote may make a single value of all these lines.
-        joined = [line[: csv.field_size_limit() // SAMPLE_ROWS] for line in sample]
+        joined = _shortened(sample)
         for delimiter in "\t" if _is_plain_list(sample, file.path) else _DELIMITERS:
             if header := inferred_header(_grid(joined, delimiter)) or inferred_header(grids[delimiter]):
                 headers[delimiter] = header
@@ -70,7 +95,12 @@ def _layout(sample: list[str], file: SourceFile) -> tuple[str, Header]:
         delimiter = max(headers, key=lambda key: (len(headers[key].names), headers[key].evidence))
     else:
         delimiter = max(grids, key=lambda key: len(grids[key][0]))
-    return delimiter, required_header(headers.get(delimiter), grids[delimiter][:3], file.url)
+    return delimiter, required_header(headers.get(delimiter), grids[delimiter][:3], file)
+
+
+def _shortened(sample: list[str]) -> list[str]:
+    """One open quote may make a single value of all these lines."""
+    return [line[: csv.field_size_limit() // SAMPLE_ROWS] for line in sample]
 
 
 def _is_plain_list(sample: list[str], path: str) -> bool:
@@ -84,29 +114,36 @@ def _grid(sample: list[str], delimiter: str) -> list[list[str]]:
     return [[cell.strip() for cell in row] for row in csv.reader(sample, delimiter=delimiter, skipinitialspace=True)]
 
 
-def _split_rows(lines: Lines, layout: dict[str, Any], file: SourceFile) -> Iterator[tuple[int, list[str] | RowFailure]]:
-    """Each row with the number of its first line, and with at least as many cells as the header."""
+def _split_rows(
+    lines: Lines, layout: dict[str, Any], file: SourceFile
+) -> Iterator[tuple[int, str, list[str] | RowFailure]]:
+    """Each row with its first line and that line's number, and with at least as many cells as the header."""
     delimiter, names = layout["delimiter"], layout["names"]
     width = len(names)
-    image = names.index(columns_of(tuple(names), file.settings).reference)
+    image = names.index(file.columns(tuple(names)).reference)
     padding = f'{delimiter} \t\n"\x1a'
     for line in lines:
         number = lines.number
         if len(line) > MAX_ROW_LENGTH:
-            yield number, row_too_long()
+            yield number, line, row_too_long()
             continue
         if not line.strip(padding) or (width == 1 and line.startswith("#")):
             continue
         cells = line.rstrip("\n").split(delimiter)
         if '"' in line:
             cells = _quoted_cells(line, lines, delimiter, width, image) or cells
+        if len(cells) > width and f"\\{delimiter}" in line:  # MySQL escapes a delimiter instead of quoting its cell.
+            cells = [
+                cell.replace(f"\\{delimiter}", delimiter)
+                for cell in re.split(rf"(?<!\\)[{delimiter}]", line.rstrip("\n"))
+            ]
         if len(cells) == width or _fits(cells, width, image):
             # Files that were joined with `cat` repeat their header.
             if cells != names:
-                yield number, cells + [""] * (width - len(cells))
+                yield number, line, cells + [""] * (width - len(cells))
         else:
             detail = f"line {number} has {len(cells)} values for {width} columns: {line.strip()[:200]}"
-            yield number, RowFailure("malformed_row", detail)
+            yield number, line, RowFailure("malformed_row", detail)
 
 
 def _fits(cells: list[str], width: int, image: int) -> bool:
@@ -118,6 +155,27 @@ def _fits(cells: list[str], width: int, image: int) -> bool:
 
 def _quoted_cells(first: str, lines: Lines, delimiter: str, width: int, image: int) -> list[str] | None:
     """None if the quotes are part of the text: many lists are written without any quoting."""
+    # Spark and MySQL write `\"` where the standard has `""`. The reading that closes the line's quotes comes first.
+    spellings: list[Callable[[str], str]] = [str, _as_standard]
+    if '\\"' in first and first.count('"') % 2 > _as_standard(first).count('"') % 2:
+        spellings.reverse()
+    for spell in spellings:
+        if cells := _parsed_row(spell(first), lines, spell, delimiter, width, image):
+            return cells
+    return None
+
+
+def _as_standard(line: str) -> str:
+    return _unescaped(line, _ESCAPED_IN_QUOTES) if '\\"' in line else line
+
+
+def _unescaped(text: str, meanings: dict[str, str]) -> str:
+    return _ESCAPE.sub(lambda escape: meanings.get(escape[1], escape[0]), text)
+
+
+def _parsed_row(
+    first: str, lines: Lines, spell: Callable[[str], str], delimiter: str, width: int, image: int
+) -> list[str] | None:
     taken: list[str] = []
 
     def has_image(line: str) -> bool:
@@ -132,7 +190,7 @@ def _quoted_cells(first: str, lines: Lines, delimiter: str, width: int, image: i
             # A stray quote must not swallow the rows below it.
             if not line or (has_image(first) and has_image(line)):
                 return
-            yield line
+            yield spell(line)
 
     try:
         cells = next(csv.reader(row_lines(), delimiter=delimiter, skipinitialspace=True, strict=True))

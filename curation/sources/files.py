@@ -1,16 +1,14 @@
 """Finding, stamping and opening files on the file system that a source lives on."""
 
-import gzip
 import io
 import os
 import posixpath
 import re
 import stat
 import sys
-import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import IO, Any, cast
+from typing import IO, Any, NamedTuple, cast
 
 from fsspec.implementations.local import LocalFileSystem
 from fsspec.spec import AbstractBufferedFile
@@ -19,21 +17,31 @@ from yarl import URL
 from pairloom.curation.core import credentials, roots
 from pairloom.curation.core.errors import PairloomError, RowFailure
 from pairloom.curation.core.locations import file_system_of
+from pairloom.curation.sources.clutter import is_clutter
+from pairloom.curation.sources.unpacking import DAMAGE, unpacked
 
 # Formats that the decoder lacks are listed too: they should fail in the ledger, not be passed over.
 IMAGE_SUFFIXES = frozenset(
     {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".apng", ".webp", ".gif", ".bmp", ".tif", ".tiff", ".avif", ".mpo"}
-    | {".heic", ".heif", ".jxl", ".jp2"}
+    | {".heic", ".heif", ".hif", ".jxl", ".jp2"}
 )
 IMAGE_SIGNATURE = re.compile(
-    rb"BM.{4}\0{4}|\xff\xd8\xff|\x89PNG|GIF8[79]a|RIFF....WEBP|....ftypavi[fs]|II\*\0|MM\0\*", re.DOTALL
+    rb"BM.{4}\0{4}|\xff\xd8\xff|\x89PNG|GIF8[79]a|RIFF....WEBP|II\*\0|MM\0\*"
+    rb"|....ftyp(avi[fs]|hei[cxms]|hev[cx]|mif1|msf1)",
+    re.DOTALL,
 )
 SIGNATURE_BYTES = 12
 _VERSION_KEYS = ("ETag", "etag", "generation", "mtime", "LastModified", "last_modified", "blob_id", "created")
-_CLUTTER = re.compile(r"(^|/)(\.(?!\.?/)|~\$|__MACOSX(/|$))")
-_NOTE = re.compile(
-    r"(^|/)((readme|licen[cs]e|notice|credits|requirements)(\.\w+|[^/]*\.txt)|\w+_stats\.json)$", re.IGNORECASE
-)
+# A snapshot or a cache can hold far more files than the data beside it.
+_MAX_COUNTED_CLUTTER = 100_000
+
+
+class Listing(NamedTuple):
+    """Paths relative to a folder, in order."""
+
+    names: list[str]
+    clutter: list[str]
+    is_whole: bool
 
 
 class NotASource(PairloomError):
@@ -46,16 +54,6 @@ def suffix_of(name: str) -> str:
 
 def is_web(location: str) -> bool:
     return location.lower().startswith(("http://", "https://"))
-
-
-def is_clutter(relative_path: str) -> bool:
-    """Hidden files, and what macOS and Office leave beside real ones."""
-    return bool(_CLUTTER.search(relative_path))
-
-
-def is_note(relative_path: str) -> bool:
-    """What comes with a set of images without describing any of them."""
-    return bool(_NOTE.search(relative_path))
 
 
 class Volume:
@@ -91,25 +89,58 @@ class Volume:
         return posixpath.normpath(posixpath.join(folder, path))
 
     def files_under(self, folder: str) -> list[str]:
-        """Paths relative to `folder`, in order. Linked folders are followed once."""
-        if not self.is_local:
-            names = (posixpath.relpath(path, folder or ".") for path in self.fs.find(folder) if not path.endswith("/"))
-            return sorted(name for name in names if not is_clutter(name))
+        return self.listing(folder).names
+
+    def names_in(self, folder: str) -> list[str]:
+        """Without what is in its sub-folders."""
+        roots.require(self.url(folder))
+        if self.is_local:
+            return sorted(os.listdir(folder))
+        return sorted(posixpath.basename(path.rstrip("/")) for path in self.fs.ls(folder, detail=False))
+
+    def listing(self, folder: str, limit: int | None = None, *, is_strict: bool = True) -> Listing:
+        """Stops at the end of the sub-folder that passes `limit`. Unless strict, what cannot be listed is left out."""
+        names: list[str] = []
+        clutter: list[str] = []
+        counted = min(limit or _MAX_COUNTED_CLUTTER, _MAX_COUNTED_CLUTTER)
+        for batch in self._walk(folder, counted, is_strict) if self.is_local else self._remote_walk(folder, limit):
+            if limit and len(names) > limit:
+                return Listing(sorted(names), sorted(clutter), False)
+            for name in batch:
+                (clutter if is_clutter(name) else names).append(name)
+        return Listing(sorted(names), sorted(clutter), True)
+
+    def _remote_walk(self, folder: str, limit: int | None) -> Iterator[list[str]]:
+        steps = self.fs.walk(folder) if limit and limit < _MAX_COUNTED_CLUTTER else None
+        batches = (
+            ([f"{parent}/{name}" for name in files] for parent, _, files in steps) if steps else [self.fs.find(folder)]
+        )
+        for paths in batches:
+            yield [posixpath.relpath(path, folder or ".") for path in paths if not path.endswith("/")]
+
+    def _walk(self, folder: str, counted: int, is_strict: bool) -> Iterator[list[str]]:
+        """Linked folders are followed once."""
 
         def refuse(error: OSError) -> None:
             raise error
 
-        found, seen = [], set()
-        for parent, folders, files in os.walk(folder, onerror=refuse, followlinks=True):
-            roots.require(parent)
-            if (real := os.path.realpath(parent)) in seen:
+        def under(parent: str, names: list[str]) -> list[str]:
+            prefix = posixpath.join(parent, "")[len(posixpath.join(folder, "")) :]
+            return [prefix + name for name in names]
+
+        seen = set()
+        for parent, folders, files in os.walk(folder, onerror=refuse if is_strict else None, followlinks=True):
+            if is_strict:
+                roots.require(parent)
+            if (real := os.path.realpath(parent)) in seen or not roots.allows(parent):
                 folders.clear()
                 continue
             seen.add(real)
+            found = under(parent, files)
+            for name in filter(is_clutter, folders if is_strict else ()):
+                found += _first_files(posixpath.join(parent, name), counted, under)
             folders[:] = sorted(name for name in folders if not is_clutter(name))
-            prefix = posixpath.join(parent, "")[len(posixpath.join(folder, "")) :]
-            found += [prefix + name for name in files if not is_clutter(name)]
-        return sorted(found)
+            yield found
 
     def size(self, path: str) -> int:
         """Of a regular file; opening a pipe or a device could block for ever."""
@@ -153,13 +184,11 @@ class Volume:
 
     @contextmanager
     def open(self, path: str) -> Iterator[IO[bytes]]:
-        """A source file, unzipped if its bytes are gzip whatever its name. Failing to read it fails the job."""
+        """A source file, unpacked if its bytes are compressed, whatever its name. Failing to read it fails the job."""
         with self.errors_named(path):
             self.size(path)
             with open(path, "rb") if self.is_local else _to_true_end(self.fs.open(path)) as file:
-                is_gzip = file.read(2) == b"\x1f\x8b"
-                file.seek(0)
-                yield cast(IO[bytes], gzip.GzipFile(fileobj=file)) if is_gzip else file
+                yield unpacked(file)
 
     @contextmanager
     def errors_named(self, path: str) -> Iterator[None]:
@@ -170,7 +199,7 @@ class Volume:
             raise
         except RowFailure as failure:
             raise PairloomError(f"cannot read {self.url(path)}: {failure.detail}") from None
-        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+        except DAMAGE as error:
             raise PairloomError(f"{self.url(path)} is cut short or damaged: {error}") from None
         except Exception as error:
             # Each remote file system lets its own client's errors through.
@@ -184,6 +213,16 @@ class Volume:
 def check_size(size: int, max_bytes: int) -> None:
     if size > max_bytes:
         raise RowFailure("too_large", f"{size:,} bytes; the limit is {max_bytes:,}")
+
+
+def _first_files(folder: str, count: int, under: Callable[[str, list[str]], list[str]]) -> list[str]:
+    found: list[str] = []
+    for parent, folders, files in os.walk(folder) if roots.allows(folder) else ():
+        folders.sort()
+        found += under(parent, files)
+        if len(found) >= count:
+            break
+    return found
 
 
 def _to_true_end(file: Any) -> IO[bytes]:

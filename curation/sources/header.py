@@ -6,12 +6,14 @@ from collections.abc import Sequence
 from itertools import takewhile
 from typing import NamedTuple
 
-from pairloom.curation.sources.columns import columns_of, no_image_column
-from pairloom.curation.sources.files import IMAGE_SUFFIXES, suffix_of
-from pairloom.curation.sources.rows import WEB_URL
+from pairloom.curation.sources.columns import columns_of
+from pairloom.curation.sources.guessing import NoImageColumn
+from pairloom.curation.sources.image_cells import WEB_URL, has_image_suffix
 from pairloom.curation.sources.settings import SourceSettings
+from pairloom.curation.sources.splitting import SourceFile
 
 SAMPLE_ROWS = 50
+_MAX_WORDS_IN_NAME = 5
 _ADDRESS = re.compile(r"[a-z][a-z0-9+.-]*://", re.IGNORECASE)
 
 Grid = Sequence[Sequence[str]]
@@ -24,10 +26,13 @@ class Header(NamedTuple):
     evidence: int
     """How many of the first rows have an address or an image's name in the image column."""
 
+    def cells(self, grid: Grid) -> list[dict[str, str]]:
+        return [dict(zip(self.names, row, strict=False)) for row in grid[self.skip :]]
+
 
 def names_an_image(cell: str) -> bool:
-    cell = cell.strip(' "\n')
-    return bool(_ADDRESS.match(cell)) or (suffix_of(cell) in IMAGE_SUFFIXES and "://" not in cell and "\t" not in cell)
+    cell = cell.strip(' "\n').lstrip("[{'\"")
+    return bool(_ADDRESS.match(cell)) or (has_image_suffix(cell) and "://" not in cell and "\t" not in cell)
 
 
 def named_header(grid: Grid, settings: SourceSettings) -> Header | None:
@@ -50,7 +55,7 @@ def named_header(grid: Grid, settings: SourceSettings) -> Header | None:
 
 
 def inferred_header(grid: Grid) -> Header | None:
-    """For a table that starts with data, such as Conceptual Captions or a plain list of URLs."""
+    """For a table whose names are all unknown, or that starts with data, as Conceptual Captions does."""
     rows = [row for row in grid if any(row)]
     if not rows:
         return None
@@ -58,11 +63,15 @@ def inferred_header(grid: Grid) -> Header | None:
     columns = list(zip(*(row for row in rows if len(row) == width), strict=True))
     counts = [sum(map(names_an_image, column)) for column in columns]
     image = counts.index(max(counts))
-    above = takewhile(lambda row: not any(map(names_an_image, row)), rows)
-    has_unknown_header = any(sum(map(bool, row)) >= max(sum(map(any, columns)), 2) for row in above)
+    above = takewhile(lambda index: not any(map(names_an_image, grid[index])), range(len(grid)))
+    full = [index for index in above if sum(map(bool, grid[index])) >= max(sum(map(any, columns)), 2)]
+    if full and counts[image]:
+        index = max(reversed(full), key=lambda index: sum(map(bool, grid[index])))
+        if all(len(cell.split()) <= _MAX_WORDS_IN_NAME for cell in grid[index]):
+            return Header(_distinct(grid[index]), index + 1, counts[image])
     # One column is a list of URLs whatever else is in it.
     is_list = width == 1 and any(_ADDRESS.match(cell) for cell in columns[0])
-    if not is_list and (width == 1 or 2 * counts[image] <= len(rows) or has_unknown_header):
+    if not is_list and (width == 1 or 2 * counts[image] <= len(rows) or full):
         return None
     names = [f"column{position}" for position in range(1, width + 1)]
     names[image] = "url" if is_list or any(WEB_URL.match(cell) for cell in columns[image]) else "image"
@@ -72,9 +81,11 @@ def inferred_header(grid: Grid) -> Header | None:
     return Header(names, 0, counts[image])
 
 
-def required_header(header: Header | None, grid: Grid, where: str) -> Header:
+def required_header(header: Header | None, grid: Grid, file: SourceFile) -> Header:
     if header is None:
-        raise no_image_column(max(grid, key=lambda row: sum(map(bool, row)), default=[]), where)
+        raise NoImageColumn(max(grid, key=lambda row: sum(map(bool, row)), default=[]), file)
+    if not header.skip and len(header.names) > 1:
+        file.notes.add("headerless_tables", file.name)
     return header
 
 

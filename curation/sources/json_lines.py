@@ -6,8 +6,9 @@ from itertools import islice
 from typing import Any
 
 from pairloom.curation.core.errors import RowFailure
-from pairloom.curation.sources.columns import checked_columns
+from pairloom.curation.sources.columns import missing_columns
 from pairloom.curation.sources.files import NotASource
+from pairloom.curation.sources.guessing import checked_columns
 from pairloom.curation.sources.lines import Lines, file_encoding, opened, pieces
 from pairloom.curation.sources.records import MAX_ROW_LENGTH, row_too_long
 from pairloom.curation.sources.rows import Row, content_stamp
@@ -19,13 +20,13 @@ _SAMPLE_ROWS = 200
 def plan(file: SourceFile) -> Iterator[Piece]:
     encoding = file_encoding(file)
     with opened(file, encoding) as lines:
-        first = islice(_filled(lines), _SAMPLE_ROWS)
-        sample = [list(cells) if isinstance(cells, dict) else None for cells in map(parsed, first)]
-    if sample.count(None) == len(sample):
+        sample = list(map(parsed, islice(_filled(lines), _SAMPLE_ROWS)))
+    if not (objects := [cells for cells in sample if isinstance(cells, dict)]):
         raise NotASource(f"{file.url} {'does not have a JSON object on each line' if sample else 'is empty'}")
-    columns = checked_columns(dict.fromkeys(name for names in sample for name in names or ()), file.url, file.settings)
+    columns = checked_columns((name for cells in objects for name in cells), objects, file)
     with opened(file, encoding) as lines:
-        yield from pieces(lines, _filled(lines), {"encoding": encoding}, holds_images=bool(columns.image))
+        walk = _watched(_filled(lines), file)
+        yield from pieces(file, lines, walk, {"encoding": encoding}, holds_images=columns.holds_images)
 
 
 def stamp(file: SourceFile, address: dict[str, Any]) -> str:
@@ -49,6 +50,17 @@ def parsed(text: str) -> dict[str, Any] | RowFailure:
 
 def as_cells(value: Any) -> dict[str, Any] | RowFailure:
     return value if isinstance(value, dict) else RowFailure("malformed_row", "not a JSON object")
+
+
+def _watched(lines: Iterator[str], file: SourceFile) -> Iterator[str]:
+    """A key that a setting names may be missing from the first rows."""
+    missing = [name for _, name in missing_columns(file.settings, file.survey.all_names)]
+    for line in lines if missing else ():
+        for name in missing:
+            if f'"{name}"' in line and isinstance(cells := parsed(line), dict) and name in cells:
+                file.survey.names[name] = None
+        yield line
+    yield from lines
 
 
 def _filled(lines: Lines) -> Iterator[str]:

@@ -1,21 +1,22 @@
 """A text file as numbered lines, and its rows cut into splits that each start with a seek."""
 
-import gzip
 import io
-import logging
 from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from itertools import islice
 from typing import Any
 
 from pairloom.curation.sources.encoding import BYTE_ORDER_MARK, encoding_of
 from pairloom.curation.sources.records import MAX_ROW_LENGTH
-from pairloom.curation.sources.splitting import Piece, SourceFile, rows_per_split
+from pairloom.curation.sources.splitting import QUICK_ROWS, Piece, SourceFile, rows_per_split
+from pairloom.curation.sources.unpacking import is_packed
 
 # A line counts as one more row for each so many characters, which bounds the memory that a split takes.
 _CHARACTERS_PER_ROW = 4096
 _SAMPLE_BYTES = 1 << 16
-# A split of a gzip file unzips all that comes before it, so the total work grows with their number.
+_QUICK_BYTES = 4 << 20
+# A split of a compressed file unpacks all that comes before it, so the total work grows with their number.
 MAX_GZIP_SPLITS = 128
 
 
@@ -59,11 +60,11 @@ def file_encoding(file: SourceFile) -> str:
     with file.volume.open(file.path) as stream:
         # ASCII says nothing, so the sample starts where it ends.
         while (sample := stream.read(_SAMPLE_BYTES)) and sample.isascii():
-            pass
+            if file.survey.is_quick and stream.tell() > _QUICK_BYTES:
+                break
         encoding = encoding_of(sample + stream.read(_SAMPLE_BYTES))
     if not encoding.startswith("utf"):
-        advice = "if its letters come out wrong, set source.encoding"
-        logging.getLogger(__name__).warning("%s is not UTF-8 and is read as %s; %s", file.url, encoding, advice)
+        file.notes.add("encodings", encoding)
     return encoding
 
 
@@ -75,17 +76,20 @@ def opened(file: SourceFile, encoding: str, mark: list[Any] | None = None) -> It
         yield Lines(text, number)
 
 
-def pieces(lines: Lines, rows: Iterable[object], layout: dict[str, Any], *, holds_images: bool) -> Iterator[Piece]:
+def pieces(
+    file: SourceFile, lines: Lines, rows: Iterable[object], layout: dict[str, Any], *, holds_images: bool
+) -> Iterator[Piece]:
     """Walks `rows`, which reads from `lines`: only the parser itself knows where a quoted value ends."""
-    is_gzip = isinstance(lines.stream.buffer, gzip.GzipFile)
+    packed = is_packed(lines.stream.buffer)
     size = due = rows_per_split(0, holds_images=holds_images)
     marks, count = [(0, 0, lines.mark())], 0
-    for count, _ in enumerate(rows, 1):
+    for count, _ in enumerate(islice(rows, QUICK_ROWS) if file.survey.is_quick else rows, 1):
         if (weight := count + lines.bulk) >= due and (mark := lines.mark()):
             marks.append((weight, count, mark))
-            if rows_per_split(weight, holds_images=holds_images) > size or (is_gzip and len(marks) > MAX_GZIP_SPLITS):
+            if rows_per_split(weight, holds_images=holds_images) > size or (packed and len(marks) > MAX_GZIP_SPLITS):
                 marks, size = marks[::2], size * 2
             due = marks[-1][0] + size
+    file.survey.is_whole &= not file.survey.is_quick or count < QUICK_ROWS
     for (_, start, mark), (_, stop, _) in zip(marks, [*marks[1:], (0, count, None)], strict=True):
         if stop > start:
-            yield Piece(stop - start, layout | {"mark": mark, "rows": stop - start})
+            yield Piece(stop - start, layout | {"mark": mark, "rows": stop - start, "is_packed": packed})

@@ -2,16 +2,19 @@
 
 import json
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import islice
+from typing import NamedTuple
 from urllib.parse import urldefrag, urljoin
 
 from selectolax.lexbor import LexborDocumentOptions, LexborHTMLParser, LexborNode
 from w3lib.encoding import html_to_unicode
 
 from pairloom.curation.core.errors import RowFailure
+from pairloom.curation.sources.image_cells import WEB_URL
+from pairloom.curation.sources.opt_outs import page_opt_out
 from pairloom.curation.sources.records import Record
-from pairloom.curation.sources.rows import WEB_URL, link_to, shown
+from pairloom.curation.sources.rows import link_to, shown
 from pairloom.curation.text.captions import Caption
 
 MAX_PAGE_BYTES = 16 << 20
@@ -30,7 +33,20 @@ _FORMATTING = r"(?=(?:a|b|big|code|em|font|i|nobr|s|small|strike|strong|tt|u)[\s
 _PREFIX = "x\ufdd0"
 _OPENING, _CLOSING = (re.compile(start + _FORMATTING, re.IGNORECASE) for start in ("<", "</"))
 _WITHIN_WORDS = frozenset({"sub", "sup", "wbr", *(_PREFIX + tag for tag in ("a", "b", "i", "u", "em", "strong"))})
-OPT_OUT = re.compile(r"\bno(image)?ai\b", re.IGNORECASE)
+
+
+class Page(NamedTuple):
+    url: str | None
+    base: str
+    lang: str | None
+    opt_out: str | None
+
+
+class PageImage(NamedTuple):
+    number: int
+    link: str
+    captions: Iterable[Caption]
+    is_tracker: bool = False
 
 
 def page_records(
@@ -50,24 +66,31 @@ def _records(content: bytes, source: str, url: str | None, headers: Mapping[str,
     renamed = _CLOSING.sub(f"</{_PREFIX}", _OPENING.sub(f"<{_PREFIX}", text))
     page = LexborHTMLParser(renamed, options=LexborDocumentOptions.WO_EVENTS)
     url = url or _own_address(page, text)
-    base = _joined(url or "", _attribute(page, "base[href]", "href"))
-    lang = _language(page, headers)
-    robots = [headers.get("x-robots-tag"), *(meta.attrs.get("content") for meta in page.css("meta[name=robots i]"))]
-    opted_out = any(OPT_OUT.search(directives or "") for directives in robots)
-    extra = json.dumps({"page_url": url}, ensure_ascii=False) if url else None
-    by_link: dict[str, Record] = {}
+    base = joined(url or "", _attribute(page, "base[href]", "href"))
+    metas = ((_meta_name(meta), meta.attrs.get("content") or "") for meta in page.css("meta"))
     figures: dict[int, str] = {}
+    images = (
+        PageImage(number, _best_link(image), _captions(image, figures), _is_tracker(image))
+        for number, image in enumerate(page.css("img"), 1)
+    )
+    return image_records(images, Page(url, base, _language(page, headers), page_opt_out(headers, metas)), source)
+
+
+def image_records(images: Iterable[PageImage], page: Page, source: str) -> list[Record]:
+    """One for each distinct link. RowFailure if the page is too large."""
+    extra, lang = json.dumps({"page_url": page.url}, ensure_ascii=False) if page.url else None, page.lang
+    by_link: dict[str, Record] = {}
     seen, length = set(), 0
-    for number, image in enumerate(page.css("img"), 1):
-        place = f"{source}{'/' if '#' in source else '#'}img{number}"
-        link = _joined(base, link) if (link := _best_link(image)) else ""
+    for image in images:
+        place = f"{source}{'/' if '#' in source else '#'}img{image.number}"
+        link = image.link and joined(page.base, image.link)
         if (record := by_link.get(key := link if WEB_URL.match(link) else place)) is None:
             record = by_link[key] = Record(source=place, origin=place, page_lang=lang, extra=extra)
             try:
-                _attach_link(record, link, image, opted_out=opted_out)
+                _attach_link(record, link, image, page)
             except RowFailure as failure:
                 record.url, record.failure = None, failure
-        for caption in _captions(image, figures):
+        for caption in image.captions:
             if (key, caption.text) not in seen:
                 seen.add((key, caption.text))
                 record.captions.append(caption)
@@ -78,7 +101,7 @@ def _records(content: bytes, source: str, url: str | None, headers: Mapping[str,
     return list(by_link.values())
 
 
-def _attach_link(record: Record, link: str, image: LexborNode, *, opted_out: bool) -> None:
+def _attach_link(record: Record, link: str, image: PageImage, page: Page) -> None:
     if not link:
         raise RowFailure("no_image", "the tag has no link")
     if link[:5].lower() == "data:":
@@ -87,16 +110,21 @@ def _attach_link(record: Record, link: str, image: LexborNode, *, opted_out: boo
         record.origin = shown(link)
         raise RowFailure("relative_link", "the page does not say where it came from")
     link_to(record, link)
-    if opted_out:
-        raise RowFailure("opted_out", "the page is marked noai or noimageai")
+    if page.opt_out:
+        raise RowFailure("opted_out", f"the page is marked {page.opt_out}")
     if link.partition("?")[0].lower().endswith(".svg"):
         raise RowFailure("vector_image")
-    if {image.attrs.get("width"), image.attrs.get("height")} <= {"0", "1"} and not _is_lazy(image):
+    if image.is_tracker:
         raise RowFailure("tracking_pixel")
 
 
-def _is_lazy(image: LexborNode) -> bool:
-    return any(name in image.attrs for name in _LAZY_SETS + _LAZY_LINKS)
+def _meta_name(meta: LexborNode) -> str:
+    return (meta.attrs.get("name") or meta.attrs.get("http-equiv") or meta.attrs.get("property") or "").strip().lower()
+
+
+def _is_tracker(image: LexborNode) -> bool:
+    is_tiny = {image.attrs.get("width"), image.attrs.get("height")} <= {"0", "1"}
+    return is_tiny and not any(name in image.attrs for name in _LAZY_SETS + _LAZY_LINKS)
 
 
 def _best_link(image: LexborNode) -> str:
@@ -123,7 +151,7 @@ def _largest(srcset: str) -> str:
 
 def _captions(image: LexborNode, figures: dict[int, str]) -> Iterator[Caption]:
     for kind in ("alt", "title"):
-        if text := _tidied(image.attrs.get(kind) or ""):
+        if text := tidied(image.attrs.get(kind) or ""):
             yield Caption(text, None, kind)
     if figure := _figure_around(image):
         # A gallery is one figure with many images.
@@ -150,10 +178,10 @@ def _visible_text(node: LexborNode) -> str:
             pieces.append("" if part.tag in _WITHIN_WORDS else " ")
         elif part.parent and part.parent.tag not in ("script", "style"):
             pieces.append(part.text_content or "")
-    return _tidied("".join(pieces))
+    return tidied("".join(pieces))
 
 
-def _tidied(text: str) -> str:
+def tidied(text: str) -> str:
     return " ".join(text.replace(_PREFIX, "").split())
 
 
@@ -165,7 +193,7 @@ def _own_address(page: LexborHTMLParser, text: str) -> str | None:
         _attribute(page, "link[rel=canonical i]", "href"),
         _attribute(page, "meta[property='og:url']", "content"),
     )
-    return next((url for claim in claims if WEB_URL.match(url := _joined("", claim))), None)
+    return next((url for claim in claims if WEB_URL.match(url := joined("", claim))), None)
 
 
 def _language(page: LexborHTMLParser, headers: Mapping[str, str]) -> str | None:
@@ -183,7 +211,7 @@ def _attribute(page: LexborHTMLParser, selector: str, name: str) -> str:
     return ((node and node.attrs.get(name)) or "").strip()
 
 
-def _joined(base: str, link: str) -> str:
+def joined(base: str, link: str) -> str:
     try:
         link = urldefrag(urljoin(base, link)).url
     except ValueError:

@@ -4,17 +4,21 @@ import json
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from itertools import islice
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from pairloom.curation.core.errors import PairloomError
-from pairloom.curation.sources.columns import checked_columns, columns_of
-from pairloom.curation.sources.rows import Row, image_paths
-from pairloom.curation.sources.splitting import Piece, SourceFile, row_ranges
+from pairloom.curation.sources.guessing import JUDGED_TEXTS, checked_columns, spread
+from pairloom.curation.sources.rows import Row, path_stamps
+from pairloom.curation.sources.splitting import QUICK_ROWS, Piece, SourceFile, row_ranges
 
 _BATCH_BYTES = 8 << 20
+# Texts are sampled from this many rows, shared among this many row groups.
+_SAMPLED_ROWS, _SAMPLED_GROUPS = 1 << 16, 4
+_FIRST_ROWS = 32
 
 
 def plan(file: SourceFile) -> Iterator[Piece]:
@@ -24,17 +28,43 @@ def plan(file: SourceFile) -> Iterator[Piece]:
             raise PairloomError(f"{file.url} has several columns called {repeated[0]!r}: rename them")
         if facts.num_rows != sum(facts.row_group(group).num_rows for group in range(facts.num_row_groups)):
             raise pa.ArrowInvalid("its row groups do not add up to its rows")
-        columns = checked_columns(names, file.url, file.settings)
-        return row_ranges(table.metadata.num_rows, holds_images=bool(columns.image))
+        first_rows = (cells for _, cells in _rows(table, 0, min(_FIRST_ROWS, facts.num_rows), None))
+        columns = checked_columns(names, first_rows, file)
+        file.survey.is_whole &= not file.survey.is_quick or facts.num_rows <= QUICK_ROWS
+        count = min(facts.num_rows, QUICK_ROWS) if file.survey.is_quick else facts.num_rows
+        return row_ranges(count, holds_images=columns.holds_images)
+
+
+def sample(file: SourceFile) -> Iterator[dict[str, Any]]:
+    """The texts of rows from all over the file, read without its images."""
+    columns = file.columns(file.survey.tables[file.path])
+    with _opened(file) as table:
+        wanted = [name for name in table.schema_arrow.names if name in (*columns.text_names, columns.lang)]
+        groups = spread(range(table.metadata.num_row_groups), _SAMPLED_GROUPS) if wanted else []
+        class_names = _class_names(table.schema_arrow)
+        for group in groups:
+            facts = table.metadata.row_group(group)
+            chunks = map(facts.column, range(facts.num_columns))
+            size = sum(
+                chunk.total_uncompressed_size for chunk in chunks if chunk.path_in_schema.split(".")[0] in wanted
+            )
+            count = min(_SAMPLED_ROWS, _BATCH_BYTES * facts.num_rows // max(size, 1)) // len(groups) + 1
+            for batch in islice(table.iter_batches(count, [group], wanted, use_threads=False), 1):
+                for row in spread(range(len(batch)), JUDGED_TEXTS // len(groups)):
+                    yield _with_class_names(next(_as_dicts(batch[row : row + 1])), class_names)
 
 
 def stamp(file: SourceFile, address: list[int]) -> Any:
     start, stop = address
     with _opened(file) as table:
-        image = columns_of(tuple(table.schema_arrow.names), file.settings).image
-        may_name_files = image and any(_lacks_bytes(table, group, image) for group, _ in _groups(table, start, stop))
-        paths = image_paths(_rows(table, start, stop, [image]), file) if image and may_name_files else ()
-        return file.volume.stamp(file.path), [file.volume.stamp(path) for path in paths]
+        columns = file.columns(tuple(table.schema_arrow.names))
+        images = [column.name for column in columns.images if not column.is_url]
+        may_name_files = any(
+            _lacks_bytes(table, group, name) for group, _ in _groups(table, start, stop) for name in images
+        )
+        wanted = list(filter(None, [*(column.name for column in columns.images), columns.url]))
+        paths = path_stamps(_rows(table, start, stop, wanted), file) if may_name_files else []
+        return file.volume.stamp(file.path), paths
 
 
 def rows(file: SourceFile, address: list[int]) -> Iterator[Row]:
@@ -73,15 +103,16 @@ def _rows(table: pq.ParquetFile, start: int, stop: int, columns: list[str] | Non
             skipped = max(start - first, 0)
             wanted = batch[skipped : stop - first] if skipped < len(batch) else batch[:0]
             for number, cells in enumerate(_as_dicts(wanted), first + skipped + 1):
-                for name, names in class_names.items():
-                    if name in cells:
-                        cells[name] = names.get(cells[name])
-                yield Row(number, cells)
+                yield Row(number, _with_class_names(cells, class_names) if class_names else cells)
             first += len(batch)
             if first >= stop:
                 break
         if first < end:
             raise pa.ArrowInvalid(f"it has no row {first + 1:,}")
+
+
+def _with_class_names(cells: dict[str, Any], class_names: dict[str, dict[int, str]]) -> dict[str, Any]:
+    return cells | {name: names.get(cells[name]) for name, names in class_names.items() if name in cells}
 
 
 def _as_dicts(batch: pa.RecordBatch) -> Iterator[dict[str, Any]]:

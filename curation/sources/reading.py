@@ -2,7 +2,10 @@
 
 import glob
 import posixpath
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import asdict
 
 from pairloom.curation.core.blobs import digest
 from pairloom.curation.core.credentials import without_password
@@ -10,20 +13,23 @@ from pairloom.curation.core.errors import PairloomError, RowFailure
 from pairloom.curation.core.store import Store
 from pairloom.curation.dataset.manifest import versions
 from pairloom.curation.sources import rows
-from pairloom.curation.sources.files import Volume, is_clutter
+from pairloom.curation.sources.clutter import is_clutter, is_in_job_folder, sort_of
+from pairloom.curation.sources.columns import missing_columns, named_columns, require_named_columns
+from pairloom.curation.sources.files import NotASource, Volume
 from pairloom.curation.sources.folders import planned_folder
-from pairloom.curation.sources.kinds import TABLE_KINDS, Planned, planned, reader_of
+from pairloom.curation.sources.kinds import TABLE_KINDS, Planned, kind_by_name, planned, reader_of
 from pairloom.curation.sources.notes import Notes
 from pairloom.curation.sources.records import MAX_ROW_LENGTH, Record, Split, row_too_long
 from pairloom.curation.sources.settings import SourceSettings
-from pairloom.curation.sources.splitting import SourceFile
+from pairloom.curation.sources.splitting import Guesses, SourceFile, Survey
+from pairloom.curation.sources.table_logs import require_outside_tables
 
 # Part of the name of staged records. Raise it when a reader gives other records for the same file and settings.
-READING_VERSION = 2
+READING_VERSION = 3
 _DETAIL_SHOWN = 1000
 
 
-def locate(arguments: Sequence[str]) -> list[str]:
+def locate(arguments: Sequence[str], notes: Notes | None = None) -> list[str]:
     """Absolute locations without repeats, in the order given; the matches of a glob are sorted."""
     locations: dict[str, None] = {}
     for argument in arguments:
@@ -31,43 +37,89 @@ def locate(arguments: Sequence[str]) -> list[str]:
             raise PairloomError("a source is an empty string")
         volume = Volume(argument)
         with volume.errors_named(volume.path):
-            paths = [volume.path] if volume.fs.exists(volume.path) else _matches(volume, argument)
+            paths = [volume.path] if volume.fs.exists(volume.path) else _matches(volume, argument, notes or Notes())
         for path in paths:
             locations[volume.url(posixpath.normpath(path) if volume.is_local else path)] = None
     return list(locations)
 
 
-def plan(location: str, settings: SourceSettings, notes: Notes | None = None) -> list[Split]:
+def check_settings(locations: Sequence[str], settings: SourceSettings) -> None:
+    """UsageError if a setting names a column that none of these sources has. Their starts mostly suffice to tell."""
+    if not (locations and named_columns(settings)):
+        return
+    names: list[str] = []
+    for is_quick in (True, False):
+        for location in locations:
+            survey = Survey(is_quick)
+            with suppress(NotASource):
+                surveyed_splits(location, settings, Notes(), survey)
+            if not missing_columns(settings, names := list(dict.fromkeys(names + survey.all_names))):
+                return
+    require_named_columns(settings, names)
+
+
+def plan(location: str, settings: SourceSettings, notes: Notes | None = None, *, checked: bool = False) -> list[Split]:
+    """UsageError if a setting names a column that this source lacks, unless the settings are `checked` already."""
+    survey = Survey()
+    try:
+        splits = surveyed_splits(location, settings, notes or Notes(), survey)
+    except NotASource:
+        if survey.all_names and not checked:
+            require_named_columns(settings, survey.all_names)
+        raise
+    if not checked:
+        require_named_columns(settings, survey.all_names)
+    return splits
+
+
+def surveyed_splits(location: str, settings: SourceSettings, notes: Notes, survey: Survey) -> list[Split]:
     volume = Volume(location)
-    file = SourceFile(volume, volume.path, settings)
+    file = SourceFile(volume, volume.path, settings, notes=notes, survey=survey)
     with volume.errors_named(volume.path):
-        plans = _planned_directory(file) if not volume.is_web and volume.fs.isdir(file.path) else list(planned(file))
+        is_folder = not volume.is_web and volume.fs.isdir(file.path)
+        plans = _planned_directory(file) if is_folder else planned(file)
+        if not is_folder and any(each.kind == "parquet" for each in plans):
+            require_outside_tables(volume, posixpath.dirname(file.path))
+    notes.update({"languages": {lang: 1 for each in plans for lang in each.guesses.hints.values()}})
+    parts = ({"path": each.path, "address": each.address, "guesses": asdict(each.guesses)} for each in plans)
     return [
-        Split(location=location, kind=kind, rows=count, part={"path": path, "address": address})
-        for kind, path, count, address in plans
+        Split(location=location, kind=each.kind, rows=each.rows, part=part, token=survey.token)
+        for each, part in zip(plans, parts, strict=True)
     ]
 
 
 def stamp(split: Split, settings: SourceSettings) -> str:
     """Changes whenever anything that `read` would open changes."""
-    file = _file_of(split, settings)
+    file = _file_of(split, settings, Notes(), Survey(token=split.token))
     with file.volume.errors_named(file.path):
         return digest(reader_of(split.kind).stamp(file, split.part["address"]))
 
 
 def read(split: Split, settings: SourceSettings, notes: Notes | None = None) -> Iterator[Record]:
     """A bad row is a record with a failure; a source that cannot be read to its end raises PairloomError."""
-    file, reader, address = _file_of(split, settings), reader_of(split.kind), split.part["address"]
+    return surveyed_records(split, settings, notes or Notes(), Survey(token=split.token))
+
+
+def surveyed_records(
+    split: Split, settings: SourceSettings, notes: Notes, survey: Survey
+) -> Generator[Record, None, None]:
+    file, reader, address = _file_of(split, settings, notes, survey), reader_of(split.kind), split.part["address"]
     is_table = split.kind in TABLE_KINDS
     with file.volume.errors_named(file.path):
         records = rows.records(reader.rows(file, address), file) if is_table else reader.read(file, address)
         yield from map(_storable, map(_within_limit, records))
 
 
-def _matches(volume: Volume, argument: str) -> list[str]:
+def _matches(volume: Volume, argument: str, notes: Notes) -> list[str]:
     if volume.is_web or not glob.has_magic(volume.path):
         raise PairloomError(f"the source {argument} does not exist{' or cannot be reached' * volume.is_web}")
-    paths = sorted(path for path in volume.fs.glob(volume.path) if not is_clutter(posixpath.basename(path)))
+    # What the user spelled out is meant, whatever it is called.
+    start, paths = len(posixpath.join(posixpath.dirname(re.split(r"[*?[]", volume.path)[0]), "")), []
+    for path in sorted(volume.fs.glob(volume.path)):
+        if is_clutter(name := path[start:]) or (is_in_job_folder(name) and kind_by_name(name) in TABLE_KINDS):
+            notes.add("unused_files", sort_of(name))
+        else:
+            paths.append(path)
     if not paths:
         raise PairloomError(f"the source {argument} matches no file")
     return paths
@@ -75,12 +127,13 @@ def _matches(volume: Volume, argument: str) -> list[str]:
 
 def _planned_directory(folder: SourceFile) -> list[Planned]:
     if versions(Store(folder.url)):
-        return [Planned("published", folder.path, *piece) for piece in reader_of("published").plan(folder)]
+        return [Planned("published", folder.path, *piece, Guesses()) for piece in reader_of("published").plan(folder)]
     return planned_folder(folder)
 
 
-def _file_of(split: Split, settings: SourceSettings) -> SourceFile:
-    return SourceFile(Volume(split.location), split.part["path"], settings)
+def _file_of(split: Split, settings: SourceSettings, notes: Notes, survey: Survey) -> SourceFile:
+    guesses = Guesses(**split.part["guesses"])
+    return SourceFile(Volume(split.location), split.part["path"], settings, notes=notes, guesses=guesses, survey=survey)
 
 
 def _within_limit(record: Record) -> Record:

@@ -46,3 +46,5 @@ class Split:
     """An estimate, for progress."""
     part: Any
     """A JSON value that tells the reader of `kind` which part this is."""
+    token: str = field(default="", compare=False)
+    """The same for the splits of one plan, which may share the listing of a folder. It says nothing about the data."""

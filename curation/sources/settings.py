@@ -1,15 +1,21 @@
+import re
+
 from pydantic import PositiveInt, field_validator
 
 from pairloom.curation.core.config import Section
 
+TEMPLATE_FIELD = re.compile(r"\{([^{}]+)\}")
+
 
 class SourceSettings(Section):
     url_column: str | None = None
-    """The column with the image's HTTP or HTTPS address, if it has none of the usual names."""
+    """The column with the image's HTTP or HTTPS address, if it has none of the usual names. List several as `a,b`."""
     image_column: str | None = None
-    """The column with the image's bytes, path or address, if it has none of the usual names."""
+    """The column with the image's bytes, path or address, if it has none of the usual names. List several as `a,b`."""
     text_columns: tuple[str, ...] = ()
     """The columns with texts, if they have none of the usual names. Each gives a caption."""
+    text_template: str | None = None
+    """A text made from several columns, such as `{brand} {title}`. It replaces the columns with the usual names."""
     lang_column: str | None = None
     """The column with the texts' language, if it is not `lang` or `language`."""
     id_column: str | None = None
@@ -20,6 +26,15 @@ class SourceSettings(Section):
     """An image with no text beside it takes the name of its sub-folder as its text."""
     max_image_bytes: PositiveInt = 64 << 20
     """Larger image files and tar members fail as `too_large` without being read."""
+
+    @field_validator("text_template")
+    @classmethod
+    def _names_a_column(cls, template: str | None) -> str | None:
+        if template is not None and (
+            not TEMPLATE_FIELD.search(template) or set("{}") & set(TEMPLATE_FIELD.sub("", template))
+        ):
+            raise ValueError("put each column's name in one pair of braces, as in {brand} {title}")
+        return template
 
     @field_validator("encoding")
     @classmethod

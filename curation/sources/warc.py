@@ -1,4 +1,4 @@
-"""WARC files: the images that their pages link to, taken from the archive itself when it has them."""
+"""WARC and WAT files: the images that their pages link to, taken from the archive itself when it has them."""
 
 import io
 import sys
@@ -16,12 +16,15 @@ from warcio.limitreader import LimitReader
 from warcio.recordloader import ArcWarcRecord
 
 from pairloom.curation.core.errors import PairloomError, RowFailure
-from pairloom.curation.sources.markup import OPT_OUT, page_records
+from pairloom.curation.sources.markup import MAX_PAGE_BYTES, page_records
+from pairloom.curation.sources.opt_outs import page_opt_out
 from pairloom.curation.sources.records import Record
-from pairloom.curation.sources.splitting import Piece, SourceFile, archive_shares
+from pairloom.curation.sources.splitting import QUICK_ROWS, Piece, SourceFile, archive_shares
+from pairloom.curation.sources.wat import summary_records
 
 MAX_HEADER_BYTES = 1 << 20
 _TYPICAL_BYTES_PER_LINK = 2000
+_SUMMARY = "a WAT summary"
 _WARCIO_CODECS = {"gzip": "gzip", "x-gzip": "gzip", "deflate": "deflate"}
 _ARROW_CODECS = {"br": "brotli", "zstd": "zstd"}
 
@@ -43,7 +46,7 @@ class _Rationed(LimitReader):
 
 def plan(file: SourceFile) -> Iterator[Piece]:
     next(_captures(file), None)
-    size = file.volume.size(file.path)
+    size = 0 if file.survey.is_quick else file.volume.size(file.path)
     shares = archive_shares(size)
     return (Piece(size // shares // _TYPICAL_BYTES_PER_LINK + 1, [share, shares]) for share in range(shares))
 
@@ -59,11 +62,14 @@ def read(file: SourceFile, address: list[int]) -> Iterator[Record]:
     for capture in _captures(file):
         if capture.media_type.startswith("image/"):
             stored.add(capture.url)
-        elif "html" in capture.media_type:
-            if pages % shares == share:
-                source = f"{file.url}#{capture.number}"
+        elif capture.media_type == _SUMMARY or "html" in capture.media_type:
+            source, is_ours = f"{file.url}#{capture.number}", pages % shares == share
+            if is_ours and capture.media_type == _SUMMARY:
+                records += summary_records(_body(capture, MAX_PAGE_BYTES + 1), source, capture.url, file.notes)
+            elif is_ours:
                 records += page_records(partial(_body, capture), source, capture.url, capture.headers)
             pages += 1
+    file.notes.add("unused_files", "WARC files without pages", share == 0 and not pages)
     waiting = defaultdict(list)
     for record in records:
         if record.url in stored:
@@ -85,8 +91,8 @@ def _with_stored_images(waiting: dict[Any, list[Record]], file: SourceFile) -> I
 
 
 def _image(capture: Capture, limit: int) -> bytes:
-    if OPT_OUT.search(capture.headers.get("x-robots-tag", "")):
-        raise RowFailure("opted_out", "the image is marked noai or noimageai")
+    if mark := page_opt_out(capture.headers):
+        raise RowFailure("opted_out", f"the image is marked {mark}")
     if len(content := _body(capture, limit + 1)) > limit:
         raise RowFailure("too_large", f"over {limit:,} bytes")
     return content
@@ -108,11 +114,12 @@ def _body(capture: Capture, size: int) -> bytes:
 
 def _headers(entry: ArcWarcRecord) -> dict[str, str]:
     lines = [(name.lower(), value) for name, value in (entry.http_headers or entry.rec_headers).headers]
-    return dict(lines) | {"x-robots-tag": ",".join(value for name, value in lines if name == "x-robots-tag")}
+    marks = ("x-robots-tag", "tdm-reservation")
+    return dict(lines) | {mark: "\n".join(value for name, value in lines if name == mark) for mark in marks}
 
 
 def _captures(file: SourceFile) -> Iterator[Capture]:
-    """The successful responses, numbered among all of the archive's records."""
+    """The successful responses and the summaries of pages, numbered among all of the archive's records."""
     with file.volume.open(file.path) as stream:
         try:
             entries = WARCIterator(rationed := _Rationed(stream, MAX_HEADER_BYTES))
@@ -120,13 +127,19 @@ def _captures(file: SourceFile) -> Iterator[Capture]:
             for number, entry in enumerate(entries, 1):
                 if not rationed.limit:
                     raise ArchiveLoadFailed(f"record {number} has over {MAX_HEADER_BYTES:,} bytes of headers")
+                if file.survey.is_quick and number > QUICK_ROWS:
+                    file.survey.is_whole = False
+                    return
                 response, rationed.limit = entry.http_headers, sys.maxsize
+                url = entry.rec_headers.get_header("WARC-Target-URI")
+                if entry.rec_type == "metadata" and "json" in (entry.content_type or ""):
+                    yield Capture(number, url, _SUMMARY, {}, entry)
                 if entry.rec_type == "resource" or (
                     entry.rec_type == "response" and response and response.get_statuscode() == "200"
                 ):
                     headers = _headers(entry)
                     media_type = headers.get("content-type", "text/html").lower()
-                    yield Capture(number, entry.rec_headers.get_header("WARC-Target-URI"), media_type, headers, entry)
+                    yield Capture(number, url, media_type, headers, entry)
                 # warcio takes a record that stops early, and a gzip stream that does, for the end of the archive.
                 while entry.raw_stream.read(1 << 20):
                     pass

@@ -35,7 +35,8 @@ def _is_wrapped(lines: list[str]) -> bool:
     is_filled = all(full) and (is_closed or (len(breaks) > 1 and width >= _USUAL_WIDTH))
     is_prose = is_closed or lines[0][0].isupper()
     inside = sum(
-        not _SENTENCE_END.search(line) and bool(is_filled or _DANGLING.search(line) or (is_prose and below[0].islower()))
+        not _SENTENCE_END.search(line)
+        and bool(is_filled or _DANGLING.search(line) or (is_prose and below[0].islower()))
         for line, below in breaks
     )
     return 2 * inside > len(breaks) or (inside > 0 and (len(breaks) <= 2 or is_filled))

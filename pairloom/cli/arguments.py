@@ -10,6 +10,7 @@ from pairloom.cli import (
     doctor,
     evaluation,
     export,
+    inspect,
     review,
     service,
     settings,
@@ -51,6 +52,7 @@ def parser() -> ArgumentParser:
     root = _Parser(prog="pairloom", description=about, epilog=_EPILOG)
     root.add_argument("--version", action=_ShowVersion, nargs=0, dest="release", help="print the release and exit")
     commands = root.add_subparsers(title="commands", required=True, metavar="COMMAND")
-    for subject in (demo, datasets, review, takedown, upkeep, training, evaluation, export, service, doctor, settings):
+    curating = (demo, inspect, datasets, review, takedown, upkeep)
+    for subject in (*curating, training, evaluation, export, service, doctor, settings):
         subject.add_commands(commands)
     return root

@@ -40,7 +40,7 @@ HARMLESS = {
     "refresh_every resource scorers screen uncaptioned",
     "self_distillation": "head_width local_side local_views loss masked_share masked_weight momentum prototypes start"
     " weight",
-    "source": "encoding folder_labels id_column image_column lang_column text_columns url_column",
+    "source": "encoding folder_labels id_column image_column lang_column text_columns text_template url_column",
     "text": "drop_boilerplate mask_contacts max_length min_length",
 }
 # Guards, which a job may only tighten.
