@@ -155,14 +155,15 @@ def _usual_images(
 ) -> tuple[tuple[ImageColumn, ...], str | None]:
     worded = {name: meaning for name in names if (meaning := image_name(name))}
     ranked = sorted(worded, key=worded.__getitem__)
-    file = spellings.first(*known.IMAGE_NAMES, *(name for name in ranked if not worded[name].is_url))
-    url = spellings.first(*known.URL_NAMES, *(name for name in ranked if worded[name].is_url), *known.ANY_URL_NAMES)
-    if file in worded and url in worded and worded[file][:2] > worded[url][:2]:
-        file = None  # `Variant Image` is not the file that `Image Src` is the address of.
+    firsts = [name for name in ranked if not worded[name].is_further and worded[name].number < 2]
+    file = spellings.first(*known.IMAGE_NAMES, *(name for name in firsts if not worded[name].is_url))
+    url = spellings.first(*known.URL_NAMES, *(name for name in firsts if worded[name].is_url), *known.ANY_URL_NAMES)
     if found and found.name in names:
         first, url = found, None
     elif file or url:
         first, url = _image_column(file or url or "", not file), url if file else None
+    elif ranked:
+        first = _image_column(ranked[0], worded[ranked[0]].is_url)
     else:
         return (), None
     # Without a number or a word such as "additional", a second name is another way to the same image.

@@ -27,13 +27,21 @@ from pairloom.curation.sources.pairing import SIDECAR_SUFFIXES, paired
 from pairloom.curation.sources.rows import image_paths, records
 from pairloom.curation.sources.sidecars import SIDECARS
 from pairloom.curation.sources.splitting import (
+    QUICK_ROWS,
     TYPICAL_IMAGES_IN_PAGE,
     Guesses,
     SourceFile,
     rows_per_split,
     runs_of_names,
 )
-from pairloom.curation.sources.table_logs import DELTA, delta_files, logged_tables, refusal, require_outside_tables
+from pairloom.curation.sources.table_logs import (
+    DELTA,
+    delta_files,
+    is_delta_table,
+    logged_tables,
+    refusal,
+    require_outside_tables,
+)
 from pairloom.curation.sources.unpacking import DAMAGE, PACKED_SUFFIX, unpacked
 
 # What marks a pairloom dataset, from the moment that its first job writes to it.
@@ -89,9 +97,11 @@ class _FolderPlan:
     def _logged_tables(self, names: list[str], clutter: list[str]) -> tuple[list[Planned], list[str], list[str]]:
         """The splits of the Delta tables, and the files that are left."""
         folder, plans = self._folder, []
-        for start, kind in logged_tables(
-            [*clutter, *(name for name in names if suffix_of(name) not in IMAGE_SUFFIXES)]
-        ).items():
+        tables = logged_tables([*clutter, *(name for name in names if suffix_of(name) not in IMAGE_SUFFIXES)])
+        # A quick look may not have come as far as the log.
+        if is_delta_table(folder.volume, folder.path):
+            tables[""] = DELTA
+        for start, kind in tables.items():
             table = self._inside(start.rstrip("/"))
             if kind != DELTA:
                 raise refusal(table.url, kind)
@@ -118,6 +128,13 @@ class _FolderPlan:
         for name in self._opened(tables):
             table, named, has_texts = self._table(name, listed, _may_look_outside(name, tables, images))
             plans += table
+            if (
+                self._is_quick
+                and named
+                and (len(tables) > _QUICK_OPENED or sum(plan.rows for plan in table) >= QUICK_ROWS)
+            ):
+                # The rows that a quick look does not reach are likely to name the other images.
+                named = set(listed)
             self._unused -= {listed[path] for path in named & listed.keys()}
             for path in named & loose.keys():
                 # A table of sizes or splits must not cost an image its sidecar or its class.

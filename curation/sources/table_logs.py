@@ -13,6 +13,7 @@ from urllib.parse import unquote
 import pyarrow as pa
 
 from pairloom.curation.core.errors import PairloomError, RowFailure
+from pairloom.curation.sources.clutter import is_clutter
 from pairloom.curation.sources.files import Volume
 from pairloom.curation.sources.guessing import partition_values
 
@@ -39,18 +40,23 @@ def logged_tables(names: Iterable[str]) -> dict[str, str]:
     for match in matches:
         group = match.lastindex or 1
         tables.setdefault(match.string[: match.start(group)], list(_LOGS)[group - 1])
-    return tables
+    # A table in a bin is no more data than anything else there.
+    return {start: name for start, name in tables.items() if not is_clutter(start)}
 
 
 def refusal(url: str, name: str) -> PairloomError:
     return PairloomError(f"{url} is a table in the {name} format, whose files may hold deleted rows: {_EXPORT}")
 
 
+def is_delta_table(volume: Volume, folder: str) -> bool:
+    return _is_folder(volume, folder, "_delta_log")
+
+
 def require_outside_tables(volume: Volume, folder: str) -> None:
     """For a folder of Parquet files that may be only a part of a table, as a glob or a partition's folder is."""
     for _ in partition_values(posixpath.join(folder, "")):
         folder = posixpath.dirname(folder)
-    if _is_folder(volume, folder, "_delta_log"):
+    if is_delta_table(volume, folder):
         advice = "name the table's own folder, so that only its current rows are read"
         raise PairloomError(f"the source is a part of the Delta table {volume.url(folder)}: {advice}")
     if _is_folder(volume, folder, ".hoodie"):

@@ -6,13 +6,18 @@ import tarfile
 from dataclasses import asdict
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 from PIL import Image
 from warcio.statusandheaders import StatusAndHeaders
 from warcio.warcwriter import WARCWriter
 
 from pairloom.curation.sources import reading
+from pairloom.curation.sources.notes import Notes
 from pairloom.curation.sources.records import Split
 from pairloom.curation.sources.settings import SourceSettings
+from pairloom.curation.text.cleaning import clean
+from pairloom.curation.text.settings import TextSettings
 
 
 def picture(seed=0, format="JPEG", side=48):
@@ -30,6 +35,19 @@ def write(path, content):
 
 def json_lines(rows):
     return "".join(json.dumps(row) + "\n" for row in rows)
+
+
+def parquet(path, table, **options):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    pq.write_table(pa.table(table), path, **options)
+    return path
+
+
+def folder_of(folder, files):
+    """A number stands for the picture with that seed."""
+    for name, content in files.items():
+        write(folder / name, picture(content) if isinstance(content, int) else content)
+    return folder
 
 
 def tar_of(members):
@@ -69,6 +87,21 @@ def records_of(source, **settings):
     for record in records:
         assert [record.image, record.url, record.failure].count(None) == 2
     return records
+
+
+def notes_of(source, **settings):
+    """Summed over the plan and its splits, as a job does."""
+    (location,) = reading.locate([str(source)])
+    all_notes = [Notes()]
+    for split in reading.plan(location, SourceSettings(**settings), all_notes[0]):
+        all_notes.append(Notes())
+        list(reading.read(split, SourceSettings(**settings), all_notes[-1]))
+    return Notes.summed(notes.as_json() for notes in all_notes).as_json()
+
+
+def cleaned_of(source, **settings):
+    records = records_of(source, **settings)
+    return [clean(caption, record.page_lang, TextSettings())[:2] for record in records for caption in record.captions]
 
 
 def texts(record):

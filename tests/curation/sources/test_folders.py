@@ -4,7 +4,16 @@ import os
 import pytest
 
 from pairloom.curation.core.errors import PairloomError
-from tests.curation.sources.making import json_lines, pairs_of, picture, records_of, splits_of, stamps_of, write
+from tests.curation.sources.making import (
+    json_lines,
+    notes_of,
+    pairs_of,
+    picture,
+    records_of,
+    splits_of,
+    stamps_of,
+    write,
+)
 
 
 def test_sidecars_class_folders_and_bare_images(tmp_path):
@@ -57,18 +66,19 @@ def test_a_table_is_not_a_note_for_starting_like_one(tmp_path):
     assert pairs_of(tmp_path) == [("http://a.test/license_plates.csv",)]
 
 
-def test_a_list_of_urls_among_images_is_not_fetched_unasked(tmp_path, caplog):
+def test_a_list_of_urls_among_images_is_not_fetched_unasked(tmp_path):
     write(tmp_path / "a.jpg", picture())
     write(tmp_path / "found.csv", "url\nhttp://a.test/a.jpg\n")
     assert pairs_of(tmp_path) == [(picture(),)]
-    assert "found.csv lists URLs" in caplog.text
+    assert notes_of(tmp_path) == {"unfetched_lists": {"found.csv": 1}, "unused_files": {".csv": 1}}
+    assert pairs_of(tmp_path, url_column="url") == [("http://a.test/a.jpg",), (picture(),)]
 
 
-def test_a_folder_of_tables_passes_over_others_but_not_over_damage(tmp_path, caplog):
+def test_a_folder_of_tables_passes_over_others_but_not_over_damage(tmp_path):
     write(tmp_path / "a.csv", "url\nhttp://a.test/a.jpg\n")
     write(tmp_path / "prices.csv", "item,price\nnail,3\n")
     assert pairs_of(tmp_path) == [("http://a.test/a.jpg",)]
-    assert "prices.csv has no image column" in caplog.text
+    assert notes_of(tmp_path)["tables_without_images"] == {"prices.csv": 1}
     write(tmp_path / "b.parquet", b"PAR1 cut")
     with pytest.raises(PairloomError, match=r"b\.parquet"):
         splits_of(tmp_path)

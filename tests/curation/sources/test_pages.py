@@ -1,13 +1,15 @@
 import gzip
+import io
 import json
 import random
 
 import pyarrow as pa
 import pytest
+from warcio.warcwriter import WARCWriter
 
 from pairloom.curation.core.errors import PairloomError
 from pairloom.curation.sources import markup, warc
-from tests.curation.sources.making import pairs_of, picture, records_of, splits_of, warc_of, write
+from tests.curation.sources.making import notes_of, pairs_of, picture, records_of, splits_of, warc_of, write
 
 PAGE = "http://a.test/news/today/page.html"
 
@@ -37,6 +39,11 @@ def crawled(tmp_path, html, encoding="utf-8", **headers):
         ('<img src="/t.gif" width="1" height="1">', "tracking_pixel"),
         ('<meta name="Robots" content="index, noimageai"><img src="/a.jpg">', "opted_out"),
         ('<meta name=robots content=index><meta name=robots content=noai><img src="/a.jpg">', "opted_out"),
+        ('<meta name=robots content="noindex, noimageindex"><img src="/a.jpg">', "opted_out"),
+        ('<meta name=robots content="noindex,NONE"><img src="/a.jpg">', "opted_out"),
+        ('<meta name="TDM-Reservation" content="1"><img src="/a.jpg">', "opted_out"),
+        ('<meta name="tdm-reservation" content="0"><img src="/a.jpg">', "http://a.test/a.jpg"),
+        ('<meta name=robots content="noindex, max-image-preview: none"><img src="/a.jpg">', "http://a.test/a.jpg"),
     ],
 )
 def test_each_link_is_resolved_or_skipped_with_a_reason(tmp_path, html, expected):
@@ -104,6 +111,55 @@ def test_a_body_that_cannot_be_unpacked_and_each_opt_out_header_are_in_the_ledge
         (PAGE, {"X-Robots-Tag": "noai", "x-robots-tag": "all"}, page),
     ]
     assert pairs_of(write(tmp_path / "a.warc.gz", warc_of(responses))) == [("corrupt_body",), ("opted_out",)]
+
+
+@pytest.mark.parametrize(
+    "header", [{"TDM-Reservation": "1"}, {"X-Robots-Tag": "none"}, {"X-Robots-Tag": "noimageindex"}]
+)
+def test_an_opt_out_header_holds_for_a_page_a_stored_image_and_a_summary(tmp_path, header):
+    page = b'<img src="/a.jpg">'
+    stored = [(PAGE, {}, page), ("http://a.test/a.jpg", {"Content-Type": "image/jpeg"} | header, picture())]
+    summary = wat_of([summary_of([{"path": "IMG@/src", "url": "/a.jpg", "alt": "a"}], headers=header)])
+    for content in (warc_of([(PAGE, header, page)]), warc_of(stored), summary):
+        assert [pair[0] for pair in pairs_of(write(tmp_path / "a.warc.gz", content))] == ["opted_out"]
+
+
+def summary_of(links, head=None, headers=None, status="200"):
+    html = {"Head": head or {}, "Links": links}
+    response = {"Response-Message": {"Status": status}, "Headers": headers or {}, "HTML-Metadata": html}
+    target = {"WARC-Type": "response", "WARC-Target-URI": PAGE}
+    envelope = {"WARC-Header-Metadata": target, "Payload-Metadata": {"HTTP-Response-Metadata": response}}
+    return json.dumps({"Envelope": envelope}).encode()
+
+
+def wat_of(summaries, zipped=True):
+    writer = WARCWriter(buffer := io.BytesIO(), gzip=zipped)
+    for body in summaries:
+        options = {"length": len(body), "warc_content_type": "application/json"}
+        writer.write_record(writer.create_warc_record(PAGE, "metadata", io.BytesIO(body), **options))
+    return buffer.getvalue()
+
+
+@pytest.mark.parametrize("name", ["a.warc.wat", "a.warc.wat.gz"])
+def test_a_wat_file_gives_the_image_links_that_have_a_text(tmp_path, name):
+    links = [
+        {"path": "A@/href", "url": "/other.html", "text": "a link"},
+        {"path": "IMG@/src", "url": "../a.jpg?w=1&amp;h=2", "alt": "Rathaus"},
+        {"path": "IMG@/src", "url": "/bare.jpg"},
+    ]
+    summaries = [
+        b'{"Envelope": {"WARC-Header-Metadata": {"WARC-Type": "request"}}}',
+        summary_of(links, {"Metas": [{"name": "HTML@/lang", "content": "de"}]}),
+        summary_of(links[:2], {"Base": "//cdn.test/x/y/"}),
+        summary_of(links[:2], {"Metas": [{"name": "robots", "content": "noai"}]}),
+        summary_of(links, status="404"),
+        summary_of(links)[:-9],
+    ]
+    path = write(tmp_path / name, wat_of(summaries, name.endswith(".gz")))
+    links = ["http://a.test/news/a.jpg?w=1&h=2", "http://cdn.test/x/a.jpg?w=1&h=2", "opted_out"]
+    assert pairs_of(path) == pairs_of(tmp_path) == [*((link, "Rathaus") for link in links), ("malformed_row",)]
+    assert records_of(path)[0].page_lang == "de"
+    assert notes_of(path) == {"links_without_text": {"links": 1}}
 
 
 def test_a_gzip_stream_cut_inside_a_long_page_is_named(tmp_path):

@@ -4,19 +4,22 @@ import os
 
 import openpyxl
 import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
 
 from pairloom.curation.core.errors import PairloomError
 from pairloom.curation.sources import documents
-from tests.curation.sources.making import json_lines, pairs_of, picture, records_of, splits_of, stamps_of, write
+from tests.curation.sources.making import (
+    json_lines,
+    pairs_of,
+    parquet,
+    picture,
+    records_of,
+    splits_of,
+    stamps_of,
+    write,
+)
 
 URL = "http://a.test/a.jpg"
-
-
-def parquet(path, table, **options):
-    pq.write_table(pa.table(table), path, **options)
-    return path
 
 
 @pytest.mark.parametrize("row_group_size", [7, 1000, 100_000])

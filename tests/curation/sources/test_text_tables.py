@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from pairloom.curation.core.errors import PairloomError
 from pairloom.curation.sources import lines
-from tests.curation.sources.making import json_lines, pairs_of, records_of, splits_of, stamps_of, write
+from tests.curation.sources.making import json_lines, notes_of, pairs_of, records_of, splits_of, stamps_of, write
 
 PAIRS = [
     ("http://a.test/w_1,h_2/1.jpg", 'Ein Mädchen, das „läuft“; 5" groß'),
@@ -132,14 +132,16 @@ def test_utf16_without_a_mark_asks_for_the_setting(tmp_path):
     assert pairs_of(path, encoding="utf-16-le") == PAIRS
 
 
-def test_unknown_columns_are_listed_and_can_be_mapped(tmp_path, caplog):
+def test_unknown_columns_are_listed_and_can_be_mapped(tmp_path):
+    with pytest.raises(PairloomError, match=r"'Nr', 'Preis'.*source\.url_column"):
+        splits_of(write(tmp_path / "list.csv", "Nr,Preis\n7,3\n"))
     path = write(tmp_path / "list.csv", f"Nr,Adresse,Deutsch,Englisch,Preis\n7.0,{A},Hund,dog,3\n8,{B},Katze,,4\n")
-    with pytest.raises(PairloomError, match=r"'Adresse', 'Deutsch'.*source\.url_column"):
-        splits_of(path)
-    with pytest.raises(PairloomError, match="text_columns=Dutsch"):
-        splits_of(path, url_column="adresse", text_columns=["Dutsch"])
-    assert pairs_of(path, url_column="adresse") == [(A,), (B,)]
-    assert "no text column among 'Nr', 'Deutsch', 'Englisch', 'Preis'" in caplog.text
+    assert pairs_of(path) == [(A,), (B,)]
+    assert notes_of(path) == {
+        "found_columns": {"Adresse": 1},
+        "no_text_column": {"list.csv": 1},
+        "unused_columns": dict.fromkeys(["Deutsch", "Englisch", "Nr", "Preis"], 2),
+    }
     mapping = {"url_column": "adresse", "text_columns": ["Deutsch", "Englisch"], "id_column": "nr"}
     assert pairs_of(path, **mapping) == [(A, "Hund", "dog"), (B, "Katze")]
     first = records_of(path, **mapping)[0]
