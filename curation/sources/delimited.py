@@ -182,19 +182,22 @@ def _parsed_row(
         cells = line.split(delimiter)
         return image < len(cells) and names_an_image(cells[image]) and (len(cells) > 1 or width == 1)
 
+    # The quote opens in the image cell, which may have an image on each line.
+    lists_images = first.count('"') % 2 == 1 and first.rpartition('"')[0].count(delimiter) == image and has_image(first)
+
     def row_lines() -> Iterator[str]:
         # To a strict parser, spaces after the closing quote are an error.
         yield first if first.count('"') % 2 else first.rstrip(" \n")
         while len(taken) < MAX_LINES_IN_ROW:
             taken.append(line := lines.read())
             # A stray quote must not swallow the rows below it.
-            if not line or (has_image(first) and has_image(line)):
+            if not line or (has_image(first) and has_image(line) and not lists_images):
                 return
             yield spell(line)
 
     try:
         cells = next(csv.reader(row_lines(), delimiter=delimiter, skipinitialspace=True, strict=True))
-        if _fits(cells, width, image):
+        if len(cells) == width or (_fits(cells, width, image) and not lists_images):
             return cells
     except csv.Error:
         pass

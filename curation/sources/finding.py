@@ -10,7 +10,7 @@ from typing import NamedTuple
 from urllib.parse import unquote
 
 from pairloom.curation.core.errors import PairloomError
-from pairloom.curation.sources.column_names import IMAGE_WORDS
+from pairloom.curation.sources.column_names import ANNOTATION_WORDS, IMAGE_WORDS
 from pairloom.curation.sources.files import IMAGE_SUFFIXES, Volume, suffix_of
 from pairloom.curation.sources.splitting import SourceFile
 
@@ -44,13 +44,15 @@ def found_file(reference: str, path: str, file: SourceFile) -> FoundFile | None:
     given = reference.replace("\\", "/")
     parts = [caseless(part) for part in posixpath.dirname(given).split("/") if part not in ("", ".")]
     is_absolute = bool(_ABSOLUTE.match(given))
-    # The folder is there, so the file was deleted from it, and a namesake elsewhere is another picture.
-    if namesakes or ".." in parts or (is_absolute and file.volume.stamp(folder)):
+    if namesakes or ".." in parts:
         return None
+    # If its folder is there, the file was deleted from it, and a namesake outside is another picture.
+    start = posixpath.join(folder, "") if parts and file.volume.stamp(folder) else ""
     root = posixpath.dirname(file.path) if file.guesses.image_root is None else file.guesses.image_root
     fits = defaultdict(list)
     for candidate in _named(_index(file, root, is_deep=True), name):
-        if (shared := _shared_folders(parts, candidate, root, is_absolute=is_absolute)) is not None:
+        shared = _shared_folders(parts, candidate, root, is_absolute=is_absolute)
+        if shared is not None and posixpath.join(root, candidate).startswith(start):
             fits[shared].append(candidate)
     best = fits[max(fits)] if fits else []
     return FoundFile(posixpath.join(root, best[0]), "in another folder") if len(best) == 1 else None
@@ -59,6 +61,8 @@ def found_file(reference: str, path: str, file: SourceFile) -> FoundFile | None:
 def _shared_folders(given: list[str], candidate: str, root: str, *, is_absolute: bool) -> int | None:
     """One path must end with the other: `train/1.jpg` is never `test/1.jpg`."""
     own = caseless(candidate).split("/")[:-1]
+    if ANNOTATION_WORDS.intersection(own).difference(given):
+        return None
     if own[max(len(own) - len(given), 0) :] == given:
         return len(given)
     if given[len(given) - len(own) :] == own and (

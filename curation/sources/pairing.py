@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from pairloom.curation.sources.column_names import ANNOTATION_WORDS, folded, text_name, text_rank, words_of
+from pairloom.curation.sources.column_names import ANNOTATION_WORDS, IMAGE_WORDS, folded, text_name, text_rank, words_of
 from pairloom.curation.sources.columns import named_columns
 from pairloom.curation.sources.files import suffix_of
 from pairloom.curation.sources.finding import caseless
@@ -14,6 +14,7 @@ from pairloom.curation.sources.settings import SourceSettings
 
 SIDECAR_SUFFIXES = (".json", ".txt", ".caption")
 _BREAK = re.compile(r"[._ -]")
+_TEXT_FOLDERS = frozenset({"caption", "captions", "text", "texts", "txt", "prompts", "descriptions"})
 _SIDECAR_WORDS = ("", "cap", "tags", "meta", "metadata", "info")
 
 
@@ -26,6 +27,7 @@ class Pairing(NamedTuple):
 
 def ending_of(name: str, image: str) -> str:
     """`de.txt` for `7.de.txt` beside `7.jpg`."""
+    name, image = posixpath.basename(name), posixpath.basename(image)
     return name[len(posixpath.commonprefix([caseless(name), caseless(posixpath.splitext(image)[0])])) + 1 :]
 
 
@@ -48,6 +50,7 @@ def paired(images: Sequence[str], others: Iterable[str], settings: SourceSetting
         if image not in parts:
             keys[caseless(_key(image))].append(image)
     sidecars: dict[str, list[str]] = {image: [] for image in images if image not in parts}
+    strays = []
     for name in others:
         for start, ending in _cuts(name):
             if owners := whole_names.get(start) or stems.get(start) or keys.get(start):
@@ -58,6 +61,10 @@ def paired(images: Sequence[str], others: Iterable[str], settings: SourceSetting
                         if image in sidecars:
                             sidecars[image].append(name)
                 break
+        else:
+            strays.append(name)
+    for name, image in _in_parallel_folders(strays, sidecars):
+        sidecars[image].append(name)
     if chosen := [image for image in images if _is_named(parts.get(image) or _field(image), wanted["image_column"])]:
         sidecars = _for_chosen(chosen, parts, sidecars)
     for names in sidecars.values():
@@ -87,6 +94,22 @@ def _cuts(name: str) -> Iterator[tuple[str, str]]:
         yield name[:cut], name[cut + 1 :]
         for match in reversed(list(_BREAK.finditer(name, start + 1, cut))):
             yield name[: match.start()], name[match.end() :]
+
+
+def _in_parallel_folders(names: list[str], images: Iterable[str]) -> Iterator[tuple[str, str]]:
+    """`captions/7.txt` describes `images/7.jpg`."""
+
+    def place(name: str) -> tuple[str, ...]:
+        *folders, stem = caseless(_stem(name)).split("/")
+        return (*(folder for folder in folders if folder not in IMAGE_WORDS and folder not in _TEXT_FOLDERS), stem)
+
+    names = [name for name in names if _TEXT_FOLDERS.intersection(name.lower().split("/")[:-1])]
+    by_place = defaultdict(list)
+    for image in images if names else ():
+        by_place[place(image)].append(image)
+    for name in names:
+        if suffix_of(name) in SIDECAR_SUFFIXES and len(owners := by_place[place(name)]) == 1:
+            yield name, owners[0]
 
 
 def _is_named(ending: str, names: set[str]) -> bool:

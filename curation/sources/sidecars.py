@@ -25,7 +25,7 @@ SAMPLED_SIDECARS = 64
 SIDECARS = "sidecars"
 # A class and its box or outline, as detectors are trained on: `0 0.5 0.5 0.4 0.3`, or `Car 0.00 0 -1.58 587.01 ...`.
 _NUMBER = r"[-+]?\d[\d.]*+(?:e[-+]?\d+)?"
-_BOX = re.compile(rf"{_NUMBER}(?:[ ,\t]+{_NUMBER})*|(?:[\w-]+ )?(?:{_NUMBER}[ ,]){{7,}}+[\w.-]+(?: \d)?")
+_BOX = re.compile(rf"{_NUMBER}(?:[ ,\t]+{_NUMBER}){{3,}}|(?:[\w-]+ )?(?:{_NUMBER}[ ,]){{7,}}+[\w.-]+(?: \d)?")
 
 Sidecars = Iterable[tuple[str, bytes]]
 

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from functools import lru_cache
 
@@ -34,6 +34,7 @@ _SHORT_WORDS = 3
 # With fewer words than this to go on, a column in ASCII leans to English as a single text does.
 _FEW_WORDS = 12
 _FEW_TEXTS = 7
+_MOST = 0.6
 _MAX_POOLED_WORDS = 2000
 # A column is mixed if one other language has this share of its texts, or all others together have the second.
 _MIXED_SHARE, _MIXED_TOTAL_SHARE = 0.06, 0.25
@@ -85,6 +86,15 @@ def usual_language(texts: Iterable[str]) -> str | None:
     """The language of a column, from a sample of its texts. None if it has several, or only one text."""
     distinct = [text for text in dict.fromkeys(texts) if _WORD.search(text)]
     usual = _pooled_language(distinct) if len(distinct) > 1 else UNDETERMINED
+    if usual == "en":
+        # CLD2 finds English in anything that it is unsure of, so the texts that do not look English are heard apart.
+        guesses = {text: guess for text in distinct if (guess := _detect(text, bestEffort=True)) != "en"}
+        if len(guesses) > max(_MIXED_TOTAL_SHARE * len(distinct), _FEW_TEXTS):
+            other = _pooled_language(list(guesses))
+            if len(guesses) > _MOST * len(distinct):
+                usual = other
+            elif other != "en" and list(guesses.values()).count(other) > max(_MIXED_SHARE * len(distinct), 2):
+                return None
     return None if usual == UNDETERMINED or _is_mixed(distinct, usual) else usual
 
 
@@ -99,14 +109,12 @@ def _pooled_language(texts: list[str]) -> str:
 
 def _is_mixed(texts: list[str], usual: str) -> bool:
     short = {text for text in texts if _LATIN.fullmatch(text) and _is_short(text)}
-    # Short texts in Latin letters say little one by one. Among those of another alphabet, a few are brands.
     if usual in _NOT_IN_LATIN:
-        doubtful, texts = short, [text for text in texts if text not in short]
-    else:
-        doubtful = {text for text in short if usual == "en" and _detect(text, bestEffort=True) != "en"}
-    if len(doubtful) > max(_MIXED_TOTAL_SHARE * len(texts), _FEW_TEXTS) and _pooled_language(sorted(doubtful)) != usual:
-        return True
-    others: Counter[str] = Counter()
+        # Among the texts of another alphabet, a few short ones in Latin letters are brands.
+        texts = [text for text in texts if text not in short]
+        if len(short) > max(_MIXED_TOTAL_SHARE * len(texts), _FEW_TEXTS):
+            return True
+    others: dict[str, float] = defaultdict(float)
     evidence: Counter[str] = Counter()
     for text in texts:
         if text in short:
@@ -114,7 +122,8 @@ def _is_mixed(texts: list[str], usual: str) -> bool:
         else:
             found = _of_han(text) if _is_han(text) and not _is_short(text) else identify(text, usual)
         if found not in (usual, UNDETERMINED):
-            others[found] += 1
+            # Every shop has some English words among its titles.
+            others[found] += 0.5 if found == "en" and text in short else 1
             evidence[found] += 1 if text in short else _SHORT_WORDS
     # One or two short texts prove nothing, however small the table.
     counts = [count for lang, count in others.items() if evidence[lang] >= _SHORT_WORDS]
@@ -133,7 +142,7 @@ def _in_column(text: str, usual: str) -> str | None:
     # Letters that English lacks are evidence against it even in a short text.
     if found != usual and _is_short(text) and _shares_latin(text, usual) and (usual != "en" or text.isascii()):
         found = None
-    return found or (usual if _WORD.search(text) else None)
+    return (found or usual) if any(map(str.isalpha, text)) else None
 
 
 def _is_short(text: str) -> bool:

@@ -40,9 +40,11 @@ from tests.curation.sources.making import (
     picture,
     records_of,
     stamps_of,
+    summary_of,
     tar_of,
     texts,
     warc_of,
+    wat_of,
     write,
 )
 
@@ -147,6 +149,11 @@ WHOLE_FILES = {
     "a.xlsx": lambda: zip_of(workbook_members()),
     "a.tar": lambda: tar_of(samples() | {"long" * 40 + ".jpg": b"x"}),
     "a.warc": lambda: crawl(zipped=False),
+    "a.wat": lambda: wat_of(
+        [summary_of([{"path": "IMG@/src", "url": url, "alt": text}]) for url, text in PAIRS], False
+    ),
+    "a.csv.zst": lambda: pa.compress(WHOLE_FILES["a.csv"]().encode(), "zstd", asbytes=True),
+    "lists.csv": lambda: "Bild,title_de\n" + "".join(f'"{{{url},{url}}}","\\"{text}\\""\n' for url, text in PAIRS),
     "a.html": lambda: '<base href=//a.test><figure><picture><source srcset="a 2x"><img alt=a></picture><figcaption>b',
 }
 
@@ -214,11 +221,12 @@ def test_a_damaged_response_costs_no_other_in_its_archive(tmp_path):
         assert pairs(read(write(tmp_path / "a.warc.gz", content)))[-3:] == PAIRS[:3]
 
 
-def test_any_json_values_give_one_record_for_each_row(tmp_path):
+def test_any_json_values_give_records_for_each_row(tmp_path):
     for rng in rounds(40):
         rows = [ROWS[0], *(any_object(rng) for _ in range(8)), any_value(rng), ROWS[1]]
         lines, array = (pairs(read(write(tmp_path / f"a.{kind}", spell(rows)))) for kind, spell in JSON_FORMS)
-        assert lines == array and (lines[0], lines[-1], len(lines)) == (*PAIRS[:2], len(rows))
+        places = {record.source.partition("#")[2].partition("/")[0] for record in read(tmp_path / "a.jsonl")}
+        assert lines == array and (lines[0], lines[-1], len(places)) == (*PAIRS[:2], len(rows))
         annotations = [{"image_id": any_value(rng), "caption": any_value(rng)} for _ in range(4)] + rows
         coco = json.dumps({"images": rows, "annotations": annotations})
         assert len(read(write(tmp_path / "coco.json", coco))) >= len(rows)

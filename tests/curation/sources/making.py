@@ -19,6 +19,8 @@ from pairloom.curation.sources.settings import SourceSettings
 from pairloom.curation.text.cleaning import clean
 from pairloom.curation.text.settings import TextSettings
 
+PAGE = "http://a.test/news/today/page.html"
+
 
 def picture(seed=0, format="JPEG", side=48):
     pixels = np.random.default_rng(seed).integers(0, 256, (6, 6, 3), dtype=np.uint8)
@@ -68,6 +70,22 @@ def warc_of(responses, *, zipped=True):
         http = StatusAndHeaders("200 OK", list(headers.items()), protocol="HTTP/1.1")
         options = {"http_headers": http, "warc_headers_dict": fixed}
         writer.write_record(writer.create_warc_record(url, "response", io.BytesIO(body), len(body), **options))
+    return buffer.getvalue()
+
+
+def summary_of(links, head=None, headers=None, status="200"):
+    html = {"Head": head or {}, "Links": links}
+    response = {"Response-Message": {"Status": status}, "Headers": headers or {}, "HTML-Metadata": html}
+    target = {"WARC-Type": "response", "WARC-Target-URI": PAGE}
+    envelope = {"WARC-Header-Metadata": target, "Payload-Metadata": {"HTTP-Response-Metadata": response}}
+    return json.dumps({"Envelope": envelope}).encode()
+
+
+def wat_of(summaries, zipped=True):
+    writer = WARCWriter(buffer := io.BytesIO(), gzip=zipped)
+    for body in summaries:
+        options = {"length": len(body), "warc_content_type": "application/json"}
+        writer.write_record(writer.create_warc_record(PAGE, "metadata", io.BytesIO(body), **options))
     return buffer.getvalue()
 
 

@@ -1,17 +1,24 @@
 import gzip
-import io
 import json
 import random
 
 import pyarrow as pa
 import pytest
-from warcio.warcwriter import WARCWriter
 
 from pairloom.curation.core.errors import PairloomError
 from pairloom.curation.sources import markup, warc
-from tests.curation.sources.making import notes_of, pairs_of, picture, records_of, splits_of, warc_of, write
-
-PAGE = "http://a.test/news/today/page.html"
+from tests.curation.sources.making import (
+    PAGE,
+    notes_of,
+    pairs_of,
+    picture,
+    records_of,
+    splits_of,
+    summary_of,
+    warc_of,
+    wat_of,
+    write,
+)
 
 
 def crawled(tmp_path, html, encoding="utf-8", **headers):
@@ -122,22 +129,6 @@ def test_an_opt_out_header_holds_for_a_page_a_stored_image_and_a_summary(tmp_pat
     summary = wat_of([summary_of([{"path": "IMG@/src", "url": "/a.jpg", "alt": "a"}], headers=header)])
     for content in (warc_of([(PAGE, header, page)]), warc_of(stored), summary):
         assert [pair[0] for pair in pairs_of(write(tmp_path / "a.warc.gz", content))] == ["opted_out"]
-
-
-def summary_of(links, head=None, headers=None, status="200"):
-    html = {"Head": head or {}, "Links": links}
-    response = {"Response-Message": {"Status": status}, "Headers": headers or {}, "HTML-Metadata": html}
-    target = {"WARC-Type": "response", "WARC-Target-URI": PAGE}
-    envelope = {"WARC-Header-Metadata": target, "Payload-Metadata": {"HTTP-Response-Metadata": response}}
-    return json.dumps({"Envelope": envelope}).encode()
-
-
-def wat_of(summaries, zipped=True):
-    writer = WARCWriter(buffer := io.BytesIO(), gzip=zipped)
-    for body in summaries:
-        options = {"length": len(body), "warc_content_type": "application/json"}
-        writer.write_record(writer.create_warc_record(PAGE, "metadata", io.BytesIO(body), **options))
-    return buffer.getvalue()
 
 
 @pytest.mark.parametrize("name", ["a.warc.wat", "a.warc.wat.gz"])

@@ -120,6 +120,17 @@ def test_a_name_finds_its_file_where_exactly_one_fits(tmp_path):
     assert stamps_of(path) != before and pairs_of(path)[0] == ("file_missing",)
 
 
+def test_a_deleted_file_is_not_replaced_by_its_mask_or_an_older_copy(tmp_path):
+    folder_of(tmp_path, {"masks/a.jpg": 0, "img/b.jpg": 1, "old/img/c.jpg": 2, "img/img/d.jpg": 3})
+    path = write(tmp_path / "list.csv", "image\na.jpg\nimg/c.jpg\nimg/d.jpg\n")
+    assert pairs_of(path) == [("file_missing",), ("file_missing",), (picture(3),)]
+
+
+def test_sidecars_may_lie_in_a_folder_of_their_own(tmp_path):
+    for source in both(tmp_path, {"images/train/1.jpg": 0, "images/val/1.jpg": 1, "captions/val/1.txt": "one"}):
+        assert pairs_of(source) == [(picture(0),), (picture(1), "one")]
+
+
 def test_captions_find_their_images_in_a_folder_beside_their_own(tmp_path):
     lines = "".join(f"{n}_ab.jpg#{k}\ttext {n}{k} .\n" for n in range(2) for k in range(2))
     folder_of(tmp_path, {"text/token.txt": lines, "Flicker8k_Dataset/0_ab.jpg": 0, "Flicker8k_Dataset/1_ab.jpg": 1})
