@@ -159,8 +159,13 @@ def _usual_images(
     file = spellings.first(*known.IMAGE_NAMES, *(name for name in firsts if not worded[name].is_url))
     url = spellings.first(*known.URL_NAMES, *(name for name in firsts if worded[name].is_url), *known.ANY_URL_NAMES)
     if found and found.name in names:
-        first, url = found, None
-    elif file or url:
+        # `Foto 2` goes with `Foto 1`.
+        stem = known.text_name(found.name).stem
+        numbered = (
+            name for name in names if (parts := known.text_name(name)).stem == stem and parts.number is not None
+        )
+        return tuple(_image_column(name, found.is_url) for name in dict.fromkeys([found.name, *numbered])), None
+    if file or url:
         first, url = _image_column(file or url or "", not file), url if file else None
     elif ranked:
         first = _image_column(ranked[0], worded[ranked[0]].is_url)

@@ -111,7 +111,8 @@ def _is_plain_list(sample: list[str], path: str) -> bool:
 
 
 def _grid(sample: list[str], delimiter: str) -> list[list[str]]:
-    return [[cell.strip() for cell in row] for row in csv.reader(sample, delimiter=delimiter, skipinitialspace=True)]
+    parsed = csv.reader(map(_as_standard, sample), delimiter=delimiter, skipinitialspace=True)
+    return [[cell.strip() for cell in row] for row in parsed]
 
 
 def _split_rows(

@@ -75,7 +75,7 @@ def inferred_header(grid: Grid) -> Header | None:
         return None
     names = [f"column{position}" for position in range(1, width + 1)]
     names[image] = "url" if is_list or any(WEB_URL.match(cell) for cell in columns[image]) else "image"
-    letters = {position: sum(map(str.isalpha, "".join(columns[position]))) for position in range(width)}
+    letters = {position: sum(map(str.isalpha, "".join(columns[position]))) for position in range(width) if width > 1}
     if texts := [position for position in letters if letters[position] and 2 * counts[position] <= len(rows)]:
         names[max(texts, key=letters.__getitem__)] = "text"
     return Header(names, 0, counts[image])

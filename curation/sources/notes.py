@@ -11,7 +11,7 @@ OTHERS = "(others)"
 _NAME_LENGTH = 48
 _NAMES_SHOWN = 6
 # A key of a JSON object, or a cell that was taken for a header, can be anything.
-_PRIVATE = re.compile(r"://|\w@\w|^[/\\]|^[A-Za-z]:[/\\]")
+_PRIVATE = re.compile(r"://|\w@\w|^/|^\\\\|^[A-Za-z]:[/\\]")
 
 # {total} is the sum of a topic's counts. {counts} lists its names with their counts, and {names} without.
 _SENTENCES = {

@@ -56,6 +56,8 @@ def csv_of(tmp_path, *rows):
             [(A, "Kettle"), (B, "Kettle")],
         ),
         ([("url", "extra_images", "text"), (A, B, "one")], [(A, "one"), (B, "one")]),
+        ([("Titel", "Foto 1", "Foto 2"), ("Vase", A, B)], [(A, "Vase"), (B, "Vase")]),
+        ([("Bild",), (A,)], [("invalid_url",), (A,)]),
         ([("Titel", "Bild"), ("Vase", A)], [(A, "Vase")]),
         ([("title", "link", "thumb", "media"), ("Vase", "http://a.test/vase", B, A)], [(A, "Vase")]),
         ([("image_1", "caption_1", "image_2", "caption_2"), (A, "one", B, "two")], [(A, "one"), (B, "two")]),
@@ -130,6 +132,7 @@ def test_quotes_that_are_escaped_with_a_backslash(tmp_path):
     lines = [f'{A},"' + caption.replace('"', '\\"') + '"\n' for caption in captions]
     path = write(tmp_path / "part-0.csv", "url,caption\n" + f"{B},plain\n" * 60 + "".join(lines) + f'{C},"C:\\dir\\"\n')
     assert pairs_of(path)[60:] == [*((A, caption) for caption in captions), (C, "C:\\dir\\")]
+    assert pairs_of(write(path, f"{lines[1]}{B},plain\n")) == [(A, captions[1]), (B, "plain")]
 
 
 @pytest.mark.parametrize("nothing", ["\\N", "NULL", "NaN", "NA", "None", "<NA>", "#N/A"])
@@ -137,6 +140,7 @@ def test_spellings_of_no_value(tmp_path, nothing):
     rows = [("url", "caption", "title", "lang", "id"), (A, nothing, "A red vase", nothing, nothing), [nothing] * 5]
     path = csv_of(tmp_path, *rows)
     assert pairs_of(path) == [(A, "A red vase"), ("no_image",)]
+    assert notes_of(path)["no_value"] == {nothing: 8}
     assert (cleaned_of(path), records_of(path)[0].id) == ([("A red vase", "en")], None)
 
 
