@@ -8,15 +8,16 @@ from typing import Any, TypeVar
 from urllib.parse import unquote
 
 from pairloom.curation.core.errors import RowFailure
+from pairloom.curation.fetching.urls import MAX_URL_LENGTH
 from pairloom.curation.sources.column_names import ANNOTATION_WORDS, IMAGE_WORDS, folded, words_of
 from pairloom.curation.sources.columns import Columns, ImageColumn, listed, missing_columns
-from pairloom.curation.sources.files import NotASource
+from pairloom.curation.sources.files import SIGNATURE_BYTES, NotASource
 from pairloom.curation.sources.image_cells import WEB_URL, CellImage, cell_images, looks_like_image
 from pairloom.curation.sources.records import Record
 from pairloom.curation.sources.row_texts import RowTexts
 from pairloom.curation.sources.splitting import SourceFile
 from pairloom.curation.text.captions import Caption
-from pairloom.curation.text.cleaning import language_hint
+from pairloom.curation.text.cleaning import JUDGED_LENGTH, language_hint
 
 JUDGED_TEXTS = 256
 _PARTITION = re.compile(r"([^=]+)=(.*)")
@@ -80,8 +81,13 @@ def is_in_doubt(columns: Columns, file: SourceFile) -> bool:
 
 
 def found_image_column(names: Sequence[str], sample: Iterable[Cells], file: SourceFile) -> ImageColumn | None:
-    rows = [cells for cells in sample if not isinstance(cells, RowFailure)]
-    firsts = {name: [image for cells in rows for image in cell_images(cells.get(name))[:1] if image] for name in names}
+    firsts: dict[str, list[CellImage]] = {name: [] for name in names}
+    for cells in (cells for cells in sample if not isinstance(cells, RowFailure)):
+        for name in firsts.keys() & cells.keys():
+            for content, reference, _ in filter(None, cell_images(cells[name])[:1]):
+                firsts[name].append(
+                    CellImage(content and content[:SIGNATURE_BYTES], reference and reference[:MAX_URL_LENGTH])
+                )
     addresses = [name for name in names if _mostly(WEB_URL.match(image.reference or "") for image in firsts[name])]
     candidates = [name for name in names if _mostly(map(_is_only_an_image, firsts[name]))]
     if usual := file.columns(tuple(names)).reference:
@@ -97,15 +103,15 @@ def found_image_column(names: Sequence[str], sample: Iterable[Cells], file: Sour
     return None if best is None else ImageColumn(best, best in addresses)
 
 
-def language_hints(sample: Sequence[Cells], file: SourceFile) -> dict[str, str]:
+def language_hints(sample: Iterable[Cells], file: SourceFile) -> dict[str, str]:
     """By column. A column with few texts goes by all the others."""
     captions = defaultdict(list)
-    for cells in spread(sample, JUDGED_TEXTS):
+    for cells in sample:
         if not isinstance(cells, RowFailure):
             cells = {**file.guesses.constants, **cells}
             found = RowTexts(file.columns(tuple(cells)), {}).describe(Record(source="", origin=""), cells)
             for name, own in found.items():
-                captions[name] += own[:16]
+                captions[name] += [caption._replace(text=caption.text[:JUDGED_LENGTH]) for caption in own[:16]]
     everything = [caption for own in captions.values() for caption in own]
     # Columns that the sample found empty may have texts further down.
     names = [*captions, *file.columns(file.survey.tables[file.path]).text_names]

@@ -19,11 +19,12 @@ _SAMPLE_ROWS = 200
 
 def plan(file: SourceFile) -> Iterator[Piece]:
     encoding = file_encoding(file)
-    with opened(file, encoding) as lines:
-        sample = list(map(parsed, islice(_filled(lines), _SAMPLE_ROWS)))
-    if not (objects := [cells for cells in sample if isinstance(cells, dict)]):
-        raise NotASource(f"{file.url} {'does not have a JSON object on each line' if sample else 'is empty'}")
-    columns = checked_columns((name for cells in objects for name in cells), objects, file)
+    first_rows = {"encoding": encoding, "mark": None, "rows": _SAMPLE_ROWS}
+    names = [list(cells) if isinstance(cells, dict) else None for _, cells in rows(file, first_rows)]
+    if names.count(None) == len(names):
+        raise NotASource(f"{file.url} {'does not have a JSON object on each line' if names else 'is empty'}")
+    sample = (cells for _, cells in rows(file, first_rows))
+    columns = checked_columns((name for own in names for name in own or ()), sample, file)
     with opened(file, encoding) as lines:
         walk = _watched(_filled(lines), file)
         yield from pieces(file, lines, walk, {"encoding": encoding}, holds_images=columns.holds_images)

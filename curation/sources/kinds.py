@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from pairloom.curation.sources.columns import columns_of
 from pairloom.curation.sources.encoding import decoded
 from pairloom.curation.sources.files import IMAGE_SIGNATURE, IMAGE_SUFFIXES, NotASource, suffix_of
-from pairloom.curation.sources.guessing import Cells, language_hints, partition_values, spread
+from pairloom.curation.sources.guessing import JUDGED_TEXTS, Cells, language_hints, partition_values, spread
 from pairloom.curation.sources.image_cells import has_image_suffix
 from pairloom.curation.sources.notes import Notes
 from pairloom.curation.sources.splitting import Guesses, Piece, SourceFile
@@ -86,7 +86,7 @@ def _planned_table(kind: str, file: SourceFile) -> list[Planned]:
     file = replace(file, guesses=replace(file.guesses, constants=constants))
     if pieces := list(reader_of(kind).plan(file)):
         if (columns := file.columns(file.survey.tables[file.path])).text_names:
-            file.guesses.hints = language_hints(list(_sample(kind, pieces, file.noting(Notes()))), file)
+            file.guesses.hints = language_hints(_sample(kind, pieces, file.noting(Notes())), file)
         elif columns.extra:
             file.notes.add("no_text_column", file.name)
     return [Planned(kind, file.path, *piece, file.guesses) for piece in pieces]
@@ -98,8 +98,11 @@ def _sample(kind: str, pieces: list[Piece], file: SourceFile) -> Iterator[Cells]
         yield from reader_of(kind).sample(file)
         return
     is_packed = kind != "documents" and pieces[0].address["is_packed"]
-    for piece in spread(pieces, _SAMPLED_PACKED_SPLITS if is_packed else _SAMPLED_SPLITS):
-        yield from (cells for _, cells in islice(reader_of(kind).rows(file, piece.address), _SAMPLED_ROWS))
+    pieces = spread(pieces, _SAMPLED_PACKED_SPLITS if is_packed else _SAMPLED_SPLITS)
+    for piece in pieces:
+        wanted = set(spread(range(min(piece.rows, _SAMPLED_ROWS)), JUDGED_TEXTS // len(pieces)))
+        first_rows = islice(reader_of(kind).rows(file, piece.address), _SAMPLED_ROWS)
+        yield from (cells for index, (_, cells) in enumerate(first_rows) if index in wanted)
 
 
 def _kind_of(file: SourceFile) -> str:

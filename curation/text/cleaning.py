@@ -13,7 +13,7 @@ from pairloom.curation.text.settings import TextSettings
 
 # Markup and entities can make a text this many times longer than what it says.
 _MAX_INFLATION = 10
-_JUDGED_LENGTH = 300
+JUDGED_LENGTH = 300
 _LETTER = re.compile(r"[^\W\d_]")
 # Where a language model is to see the image, or the end of a part: `<image>`, `<|eoc|>`, `<__dj__image>`.
 _MODEL_TOKEN = re.compile(r"<\|[\w-]{1,40}\|>|</?__\w{1,40}>|</?image(?:[_ -]?\d{1,3})?>")
@@ -46,7 +46,7 @@ def clean(caption: Caption, page_lang: str | None, settings: TextSettings) -> Cl
 
 def language_hint(captions: Iterable[Caption]) -> str | None:
     """For `Caption.lang_hint`: what these captions are written in, judged by those that state no language."""
-    texts = (mend(caption.text[:_JUDGED_LENGTH]) for caption in captions if not language_code(caption.lang))
+    texts = (mend(caption.text[:JUDGED_LENGTH]) for caption in captions if not language_code(caption.lang))
     return usual_language(text for text in texts if not emptiness(text))
 
 

@@ -1,5 +1,6 @@
 """The command that shows how sources will be read."""
 
+import sys
 from argparse import Namespace
 from collections.abc import Iterator
 from typing import Any
@@ -28,8 +29,9 @@ def inspect(arguments: Namespace) -> None:
     if more := result["sources_not_shown"]:
         blocks.append(f"Not shown: {counted(more, 'more source')}.")
     text = "\n\n".join(blocks + Notes.summed([result["notes"]]).lines())
-    # A file's name need not be valid Unicode.
-    show(result, text.encode(errors="backslashreplace").decode(), arguments.json)
+    encoding = sys.stdout.encoding or "utf-8"
+    # A terminal may lack a caption's letters, and a file's name need not be valid Unicode.
+    show(result, text.encode(encoding, "backslashreplace").decode(encoding), arguments.json)
 
 
 def _source_lines(source: dict[str, Any]) -> Iterator[str]:
