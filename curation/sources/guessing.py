@@ -105,7 +105,7 @@ def found_image_column(names: Sequence[str], sample: Iterable[Cells], file: Sour
 
 def language_hints(sample: Iterable[Cells], file: SourceFile) -> dict[str, str]:
     """By column. A column with few texts goes by all the others."""
-    captions = defaultdict(list)
+    captions: dict[str, list[Caption]] = defaultdict(list)
     for cells in sample:
         if not isinstance(cells, RowFailure):
             cells = {**file.guesses.constants, **cells}

@@ -73,7 +73,7 @@ def planned(file: SourceFile) -> list[Planned]:
         return _planned_table(kind, file)
     # Images and pages are read by their names in a folder, however many there are.
     path = posixpath.dirname(file.path) if kind in ("images", "pages") else file.path
-    return [Planned(kind, path, *piece, Guesses()) for piece in reader_of(kind).plan(file)]
+    return [Planned(kind, path, piece.rows, piece.address, Guesses()) for piece in reader_of(kind).plan(file)]
 
 
 def kind_by_content(head: bytes) -> str | None:
@@ -89,7 +89,7 @@ def _planned_table(kind: str, file: SourceFile) -> list[Planned]:
             file.guesses.hints = language_hints(_sample(kind, pieces, file.noting(Notes())), file)
         elif columns.extra:
             file.notes.add("no_text_column", file.name)
-    return [Planned(kind, file.path, *piece, file.guesses) for piece in pieces]
+    return [Planned(kind, file.path, piece.rows, piece.address, file.guesses) for piece in pieces]
 
 
 def _sample(kind: str, pieces: list[Piece], file: SourceFile) -> Iterator[Cells]:

@@ -93,7 +93,8 @@ def _roles(names: tuple[str, ...], columns: Columns, hints: dict[str, str]) -> l
 
 
 def _pairs(record: Record, settings: TextSettings) -> list[dict[str, str | None]]:
-    image = {"source": record.source, "origin": record.origin, "reason": record.failure and record.failure.reason}
+    reason = record.failure.reason if record.failure else None
+    image = {"source": record.source, "origin": record.origin, "reason": reason}
     texts = [clean(caption, record.page_lang, settings) for caption in record.captions]
     found = [image | {"text": text, "lang": lang, "text_issue": issue} for text, lang, issue in texts]
     return found or [image | {"text": None, "lang": None, "text_issue": None}]

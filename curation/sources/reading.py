@@ -127,7 +127,10 @@ def _matches(volume: Volume, argument: str, notes: Notes) -> list[str]:
 
 def _planned_directory(folder: SourceFile) -> list[Planned]:
     if versions(Store(folder.url)):
-        return [Planned("published", folder.path, *piece, Guesses()) for piece in reader_of("published").plan(folder)]
+        return [
+            Planned("published", folder.path, piece.rows, piece.address, Guesses())
+            for piece in reader_of("published").plan(folder)
+        ]
     return planned_folder(folder)
 
 

@@ -70,7 +70,7 @@ class _Lent(io.RawIOBase):
     """Arrow closes what it is given."""
 
     def __init__(self, file: IO[bytes]) -> None:
-        self.read = file.read  # type: ignore[method-assign, assignment]
+        self.read = file.read  # type: ignore[method-assign]
 
     def readable(self) -> bool:
         return True
