@@ -113,7 +113,7 @@ def _evaluation_images(engine: Engine, job: JobContext, source: Source) -> list[
 def _next_version(prepared: Prepared, engine: Engine) -> Manifest:
     store, previous, (content, summaries) = engine.store, prepared.previous, stage_version(engine, prepared)
     unread = [at for wanted in (prepared.sources, prepared.excluded) for at in wanted.kept if at not in wanted.named]
-    notes = notes_of(content, previous, vanished_sources(unread))
+    notes = notes_of(content, previous, vanished_sources(unread), prepared.skipped)
     earlier = store.read_json(previous.report.path) if previous else None
     if previous and earlier and content.same_as(previous) and same_doubts(store, content.matches, previous.matches):
         for line in notes["notes"]:

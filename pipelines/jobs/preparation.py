@@ -14,7 +14,8 @@ from pairloom.curation.models.reference import pin_reference
 from pairloom.curation.regions.preparation import category_names, pin_detector
 from pairloom.curation.settings import CurateSettings
 from pairloom.curation.sources.lists import lines_of
-from pairloom.curation.sources.reading import locate
+from pairloom.curation.sources.notes import Notes
+from pairloom.curation.sources.reading import check_settings, locate
 from pairloom.curation.sources.settings import SourceSettings
 from pairloom.curation.takedown.removals import Takedowns
 from pairloom.pipelines.jobs.request import Request, remembered
@@ -33,6 +34,8 @@ class Prepared:
     previous: Manifest | None
     sources: SourceList
     excluded: SourceList
+    skipped: Notes
+    """The files that a glob matched, but that are no sources."""
     rules_changed: bool
     """Whether a pair that the previous version turned away might now be let in."""
     allow_loss: bool
@@ -59,12 +62,15 @@ class Prepared:
         earlier_sources, earlier_excluded = (previous.sources, previous.excluded) if previous else ([], [])
         locations = [source.location for source in (*earlier_sources, *earlier_excluded)]
         places = kept_sources(locations, request.moved, request.removed)
+        named = locate(request.sources, skipped := Notes())
+        check_settings(named, settings.source)
         return cls(
             job=job,
             previous=previous,
             blocklists=Blocklists.read(settings.filter),
             concepts=concepts,
-            sources=source_list(earlier_sources, places, locate(request.sources), settings.source),
+            sources=source_list(earlier_sources, places, named, settings.source),
+            skipped=skipped,
             excluded=source_list(earlier_excluded, places, locate(request.excluded), SourceSettings()),
             rules_changed=bool(previous and _rules_changed(store, settings, previous)),
             allow_loss=request.allow_loss,

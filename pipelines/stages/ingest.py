@@ -43,7 +43,7 @@ def plan(sources: Mapping[str, SourceSettings]) -> list[SourcePlan]:
     plans = []
     for location, settings in sources.items():
         notes = Notes()
-        plans.append(SourcePlan(location, settings, reading.plan(location, settings, notes), notes))
+        plans.append(SourcePlan(location, settings, reading.plan(location, settings, notes, checked=True), notes))
     return plans
 
 

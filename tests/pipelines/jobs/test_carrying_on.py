@@ -172,3 +172,15 @@ def test_a_web_source_whose_name_held_a_secret_is_carried_on_without_it():
     assert "hunter2" not in new
     assert not wanted.named
     assert wanted.carried_over({old: source})[new].location == new
+
+
+def test_a_column_setting_must_fit_one_source_and_a_glob_counts_what_it_skips(tmp_path):
+    (folder := tmp_path / "in").mkdir()
+    write_table(folder / "a.parquet", [{"image": jpeg(1), "blurb": caption(1)}])
+    write_table(folder / "b.parquet", [{"image": jpeg(2)}])
+    (folder / "Thumbs.db").write_bytes(b"\0")
+    with pytest.raises(pairloom.UsageError, match="captoins"):
+        curate(f"{folder}/*", tmp_path / "out", {"source.text_columns": ["captoins"]})
+    assert not (tmp_path / "out/staging").exists()
+    report = curate(f"{folder}/*", tmp_path / "out", {"source.text_columns": ["blurb"]}).report()
+    assert (report["samples"], report["samples_without_text"], sum(report["unused_files"].values())) == (2, 1, 1)
