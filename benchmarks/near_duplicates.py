@@ -4,6 +4,9 @@ python -m benchmarks.near_duplicates DATA WORK {speed,hashes,recall,look_alikes}
 
 DATA holds flickr8k/, photos/, coco/, products/ and receipts/. Thresholds were tuned on the first three Flickr8k
 files and on every other native-size photo; edits are made only of the rest.
+
+imagededup's CNN runs with substituted weights (timm's, not torchvision's), which its default threshold of 0.9 was not
+chosen for. So `speed` also reports it at the two thresholds that suit this very set best.
 """
 
 import argparse
@@ -17,6 +20,7 @@ from itertools import combinations, islice
 from pathlib import Path
 from random import Random
 
+import numpy as np
 import pyarrow.parquet as pq
 from PIL import Image
 
@@ -29,6 +33,7 @@ Pairs = set[frozenset[str]]
 COPIES_PER_EDIT_IN_MIXED_SET = 60
 SOURCES_FOR_RECALL = 300
 PAIRS_PER_LOOK_ALIKE = 100
+LOWEST_THRESHOLD = 0.7
 # Flickr8k has these twice, as a repeat and as a crop (model-labelled); merging them is no error.
 REAL_COPIES = {("2851198725-37b6027625", "3050606344-af711c726c"), ("3640417354-b0b3e4aec9", "3656225270-cdf89e3240")}
 
@@ -104,26 +109,49 @@ def run_pairloom(folder: Path) -> tuple[Pairs, Cost]:
     return {frozenset(pair) for names in samples.values() for pair in combinations(names, 2)}, cost
 
 
-def run_peer(python: str, peer: str, folder: Path) -> tuple[Pairs, Cost]:
+def run_peer(python: str, peer: str, folder: Path, *outputs: Path) -> tuple[Pairs, Cost]:
     result = folder.with_name(f"{folder.name}-{peer}.json")
-    command = [python, "-m", "benchmarks.near_duplicates_peers", peer, str(folder), str(result)]
+    command = [python, "-m", "benchmarks.near_duplicates_peers", peer, *map(str, (folder, result, *outputs))]
     cost = measure(command, result.with_suffix(".log"))
     found = json.loads(result.read_text())
     return {frozenset((Path(name).stem, Path(other).stem)) for name in found for other in found[name]}, cost
+
+
+def photos_of(pair: Iterable[str]) -> tuple[str, ...]:
+    return tuple(sorted({name.split("_")[0] for name in pair}))
+
+
+def false_merges(pairs: Iterable[frozenset[str]]) -> list[tuple[str, ...]]:
+    return sorted({photos for photos in map(photos_of, pairs) if len(photos) == 2} - REAL_COPIES)
+
+
+def best_thresholds(embeddings: Path) -> dict[str, Pairs]:
+    """Tries every cosine as the threshold. A false merge counts once for each pair of photos, as in `report`."""
+    stored = np.load(embeddings)
+    names = [Path(name).stem for name in stored["names"]]
+    vectors = stored["vectors"] / np.linalg.norm(stored["vectors"], axis=1, keepdims=True)
+    cosines = np.triu(vectors @ vectors.T, 1)
+    near = sorted(zip(*np.nonzero(cosines >= LOWEST_THRESHOLD), strict=True), key=lambda pair: -cosines[pair])
+    pairs = [frozenset((names[first], names[second])) for first, second in near]
+    copies, found, wrong, scores, clean = sum("_" in name for name in names), 0, set(), [], 0
+    for pair in pairs:
+        found += len(photos := photos_of(pair)) == 1 and photos[0] in pair
+        wrong.update(false_merges([pair]))
+        scores.append(2 * found / (copies + found + len(wrong)))
+        clean += not wrong
+    counts = {f"its best F1, {max(scores):.3f}": int(np.argmax(scores)) + 1, "its lowest with no false merge": clean}
+    return {f"{cosines[near[count - 1]]:.4f} ({title})": set(pairs[:count]) for title, count in counts.items()}
 
 
 def report(tool: str, folder: Path, pairs: Pairs, cost: Cost) -> None:
     names = [file.stem for file in folder.iterdir()]
     copies = [name.split("_", 1) for name in names if "_" in name]
     found = Counter(edit for photo, edit in copies if frozenset((photo, f"{photo}_{edit}")) in pairs)
-    made = Counter(edit for _, edit in copies)
-    wrong = sorted(
-        {photos for pair in pairs if len(photos := tuple(sorted({name.split("_")[0] for name in pair}))) == 2}
-    )
-    wrong = [pair for pair in wrong if pair not in REAL_COPIES]
+    made, wrong = Counter(edit for _, edit in copies), false_merges(pairs)
     products = sum(all(name.startswith("product") for name in pair) for pair in wrong)
     print(f"{tool} on {len(names):,} images: {cost}; {1000 * cost.cpu / len(names):.1f} CPU-ms an image")
     print(f"  recall {found.total() / made.total():.3f}:", ", ".join(f"{e} {found[e] / made[e]:.3f}" for e in EDITS))
+    print(f"  F1 {2 * found.total() / (made.total() + found.total() + len(wrong)):.3f}")
     print(
         f"  {len(wrong)} pairs of other photos merged, {products} of them products or receipts: {wrong[:8]}", flush=True
     )
@@ -139,9 +167,11 @@ def main() -> None:
     data, work, parts = arguments.data, arguments.work, arguments.parts
     if "speed" in parts:
         folder = written(work / "mixed", mixed_set(data))
-        ours, theirs = run_pairloom(folder), run_peer(arguments.peers, "cnn", folder)
+        ours, theirs = run_pairloom(folder), run_peer(arguments.peers, "cnn", folder, work / "cnn.npz")
         report("pairloom", folder, *ours)
-        report("imagededup CNN", folder, *theirs)
+        report("imagededup CNN, timm's weights, threshold 0.9 (its default)", folder, *theirs)
+        for threshold, pairs in best_thresholds(work / "cnn.npz").items():
+            report(f"imagededup CNN, timm's weights, threshold {threshold}", folder, pairs, theirs[1])
         print(
             f"ratio: {theirs[1].cpu / ours[1].cpu:.2f}x in CPU time, {theirs[1].wall / ours[1].wall:.2f}x in wall time"
         )

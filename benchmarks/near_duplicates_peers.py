@@ -1,6 +1,6 @@
 """Runs one peer over a folder as its users would, and writes the pairs of file names that it calls duplicates.
 
-python -m benchmarks.near_duplicates_peers {cnn,phash,pdq} FOLDER PAIRS.json
+python -m benchmarks.near_duplicates_peers {cnn,phash,pdq} FOLDER PAIRS.json [EMBEDDINGS.npz]
 
 Needs imagededup and pdqhash, which are best kept in an environment of their own.
 """
@@ -16,8 +16,8 @@ from PIL import Image
 Duplicates = dict[str, list[str]]
 
 
-def cnn(folder: Path) -> Duplicates:
-    """imagededup's network and preprocessing, with timm's weights in place of torchvision's."""
+def cnn(folder: Path, embeddings: Path | None = None) -> Duplicates:
+    """imagededup's network, preprocessing and default threshold, with timm's weights in place of torchvision's."""
     import timm
     import torch
     from imagededup.methods import CNN
@@ -28,7 +28,11 @@ def cnn(folder: Path) -> Duplicates:
         network.conv_stem, network.bn1, network.blocks, network.global_pool, torch.nn.Flatten()
     )
     model = CustomModel(name="timm_mobilenet_v3_small", model=features, transform=MobilenetV3.transform)
-    return CNN(verbose=False, model_config=model).find_duplicates(image_dir=folder)
+    encoder = CNN(verbose=False, model_config=model)
+    encodings = encoder.encode_images(image_dir=folder)
+    if embeddings:
+        np.savez(embeddings, names=list(encodings), vectors=np.array(list(encodings.values())))
+    return encoder.find_duplicates(encoding_map=encodings)
 
 
 def phash(folder: Path) -> Duplicates:
@@ -54,8 +58,8 @@ def pdq(folder: Path) -> Duplicates:
     }
 
 
-PEERS: dict[str, Callable[[Path], Duplicates]] = {"cnn": cnn, "phash": phash, "pdq": pdq}
+PEERS: dict[str, Callable[..., Duplicates]] = {"cnn": cnn, "phash": phash, "pdq": pdq}
 
 if __name__ == "__main__":
-    peer, folder, pairs = sys.argv[1:]
-    Path(pairs).write_text(json.dumps(PEERS[peer](Path(folder))))
+    peer, folder, pairs, *embeddings = sys.argv[1:]
+    Path(pairs).write_text(json.dumps(PEERS[peer](*map(Path, [folder, *embeddings]))))
