@@ -1,42 +1,43 @@
-"""The near-duplicate index at a million descriptors, and the cost of adding 1% to a dataset.
+"""The near-duplicate index at a million descriptors and more, and the cost of adding 1% to a dataset.
 
-python -m benchmarks.near_duplicates_scale DATA WORK {million,probes,incremental}...
+python -m benchmarks.near_duplicates_scale DATA WORK {search,ceiling,plan,incremental}... [--sizes N...]
 """
 
 import argparse
-import hashlib
-import json
 import shutil
 import sys
-from collections.abc import Iterator
-from functools import partial
+from collections.abc import Iterable, Iterator
 from itertools import islice
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+from faiss import knn_hamming
 
 from benchmarks.drawn_photos import drawn_photo
 from benchmarks.image_edits import EDITS
-from benchmarks.ingest import measure
 from benchmarks.near_duplicates import as_jpeg, curate, edited, flickr_photos, held_out_photos
+from benchmarks.near_duplicates_codes import add_segments, key_of, stored_segment
+from benchmarks.timing import measure
 from pairloom.curation.core.store import Store
-from pairloom.curation.dataset.schemas import IMAGES
+from pairloom.curation.dedup.cells import Layout, fit_axes, visits_of
 from pairloom.curation.dedup.descriptor import CODE_BITS, describe
-from pairloom.curation.dedup.entries import CODES, shortlists
-from pairloom.curation.dedup.index import RADIUS, Layout, centres_of, hamming, scanned
+from pairloom.curation.dedup.index import RADIUS, hamming
+from pairloom.curation.dedup.partitions import IN_CELLS
 from pairloom.curation.dedup.picture import Picture
+from pairloom.curation.dedup.plan import IMAGES_PER_SEGMENT, plan_search
+from pairloom.curation.dedup.runs import FOLDER, StoredIndex
 from pairloom.curation.images.prepare import prepare
 from pairloom.curation.settings import CurateSettings
+from pairloom.curation.takedown.removals import Takedowns
 from pairloom.pipelines.engine.engine import Engine, Runner
 from pairloom.pipelines.stages.context import JobContext
 from pairloom.pipelines.stages.near_duplicates.describe import Described
-from pairloom.pipelines.stages.near_duplicates.search import index_images, search
 
 SETTINGS = CurateSettings()
-MILLION, SEGMENT_SIZE = 1_000_000, 8192
 PLANTED = 200 * len(EDITS)
+ADDED = 12 * len(EDITS)
 INCREMENTAL_IMAGES = 30_000
 
 
@@ -44,14 +45,18 @@ def code_of(file: bytes) -> np.ndarray:
     return np.frombuffer(describe(Picture(prepare(file, SETTINGS.image).jpeg))[0], np.uint8)
 
 
-def planted_codes(data: Path, work: Path) -> tuple[np.ndarray, np.ndarray]:
-    """Real photos, and an edited copy of each; the edits take turns."""
-    if not (file := work / "planted.npy").exists():
-        photos = list(islice(held_out_photos(data).values(), PLANTED))
+def edited_codes(file: Path, photos: Iterable[bytes]) -> tuple[np.ndarray, np.ndarray]:
+    """Of real photos, and of an edited copy of each; the edits take turns."""
+    if not file.exists():
+        photos = list(islice(photos, PLANTED))
         copies = (edited(photo, list(EDITS)[n % len(EDITS)], str(n)) for n, photo in enumerate(photos))
         np.save(file, [list(map(code_of, photos)), list(map(code_of, copies))])
     originals, copies = np.load(file)
     return originals, copies
+
+
+def planted_codes(data: Path, work: Path) -> tuple[np.ndarray, np.ndarray]:
+    return edited_codes(work / "planted.npy", held_out_photos(data).values())
 
 
 def imitations(real: np.ndarray, count: int) -> Iterator[np.ndarray]:
@@ -60,8 +65,8 @@ def imitations(real: np.ndarray, count: int) -> Iterator[np.ndarray]:
     mean = signs.mean(axis=0)
     axes = np.linalg.eigh(np.cov(signs.T))[1][:, -128:].T.astype(np.float32)
     loadings = (signs - mean) @ axes.T
-    for start in range(0, count, SEGMENT_SIZE):
-        rows = min(SEGMENT_SIZE, count - start)
+    for start in range(0, count, IMAGES_PER_SEGMENT):
+        rows = min(IMAGES_PER_SEGMENT, count - start)
         # A real photo's loadings with random signs keep the heavy tails without copying the photo.
         shared = (
             loadings[random.integers(len(real), size=rows)] * random.choice(np.float32([-1, 1]), (rows, 128))
@@ -73,53 +78,25 @@ def chance_pairs(codes: np.ndarray) -> float:
     return float(np.mean([(hamming(np.delete(codes, n, 0), codes[[n]]) <= RADIUS).mean() for n in range(500)]))
 
 
-def key_of(row: int) -> str:
-    return hashlib.sha256(str(row).encode()).hexdigest()[:24]
-
-
-def write_million(data: Path, work: Path) -> None:
-    originals, copies = planted_codes(data, work)
-    codes = np.concatenate([originals, copies, *imitations(originals, MILLION - 2 * len(originals))])
+def write_codes(store: Store, originals: np.ndarray, copies: np.ndarray, size: int) -> None:
+    """Row n is an original and row PLANTED + n its copy. The first copies come again later, as rows from `size` on."""
+    codes = np.concatenate([originals, copies, *imitations(originals, size - 2 * PLANTED)])
     print(f"pairs within the radius: {chance_pairs(originals):.5f} real, {chance_pairs(codes[-4000:]):.5f} imitated")
-    store, segments = Store(work / "million"), []
-    for number, rows in enumerate(
-        np.array_split(np.random.default_rng(1).permutation(MILLION), MILLION // SEGMENT_SIZE)
-    ):
-        keys, segment = list(map(key_of, rows)), key_of(-1 - number)
-        facts = {"home": segment, "pack": segment, "published": False, "width": 400, "height": 300, "length": 30_000}
-        tables = (
-            pa.Table.from_pylist([facts | {"key": key, "offset": 30_000 * n} for n, key in enumerate(keys)], IMAGES),
-            pa.table([keys, np.ones(len(keys)), [code.tobytes() for code in codes[rows]]], schema=CODES),
-            pa.table({"key": keys}),
-        )
-        segments.append([segment, *(store.put_table("tables", table).path for table in tables), ""])
-    store.write_json("homes.json", segments)
+    pieces = np.array_split(np.random.default_rng(1).permutation(size), size // IMAGES_PER_SEGMENT)
+    store.write_json("first.json", [stored_segment(store, rows.tolist(), codes[rows]) for rows in pieces])
+    store.write_json("later.json", [stored_segment(store, range(size, size + ADDED), copies[:ADDED])])
 
 
-def planted_candidates(
-    store: Store, entries: dict[str, str], planted: set[str], segment: str, tables: dict[str, pa.Table]
-) -> list[tuple[str, str]]:
-    """Takes the place of verification, since these descriptors have no pixels."""
-    to_verify = shortlists(store.read_table(entries[segment]), tables["candidates"])
-    return [(image.key, other.key) for image, others in to_verify.items() if image.key in planted for other in others]
-
-
-def search_million(work: Path) -> None:
-    """The job's own indexing and search stages."""
-    store, count = Store(work / "million"), np.load(work / "planted.npy").shape[1]
-    job, layout = JobContext(store, SETTINGS), Layout.for_size(MILLION, SETTINGS.dedup.scan)
+def search_stored(folder: str, size: int, later: bool) -> None:
+    store = Store(folder)
+    first, added = (list(map(Described.from_json, store.read_json(f"{name}.json"))) for name in ("first", "later"))
+    old, new, copies = (first, added, range(size, size + ADDED)) if later else ([], first, range(PLANTED, 2 * PLANTED))
+    index = StoredIndex.named_in(store.read_json("found.json")) if later else None
     with Engine(store, Runner(), preload=__name__) as engine:
-        indexed = index_images(
-            engine, job, [Described(*segment) for segment in store.read_json("homes.json")], {}, layout
-        )
-        then = partial(
-            planted_candidates,
-            store,
-            {segment.name: segment.entries for segment in indexed},
-            set(map(key_of, range(2 * count))),
-        )
-        pairs = {frozenset(pair) for segment in search(engine, job, indexed, layout, then) for pair in segment}
-    store.write_json("found.json", [frozenset((key_of(n), key_of(count + n))) in pairs for n in range(count)])
+        job, wanted = JobContext(store, SETTINGS, Takedowns(store)), set(map(key_of, [*range(PLANTED), *copies]))
+        pairs, index = add_segments(engine, job, old, new, index, wanted)
+    found = [frozenset(map(key_of, pair)) in pairs for pair in enumerate(copies)]
+    store.write_json("found.json", {"found": found, "seconds": engine.seconds, "index": index and index.model_dump()})
 
 
 def by_edit(found: np.ndarray) -> str:
@@ -127,22 +104,51 @@ def by_edit(found: np.ndarray) -> str:
     return f"{found.mean():.3f} of {len(found):,} planted pairs ({shares})"
 
 
-def million(data: Path, work: Path) -> None:
-    if not (work / "million/homes.json").exists():
-        write_million(data, work)
-    shutil.rmtree(work / "million/staging", ignore_errors=True)
-    program = f"from {__spec__.name} import Path, search_million; search_million(Path({str(work)!r}))"
-    cost = measure([sys.executable, "-c", program], work / "million.log")
-    print(f"million: {cost}; found {by_edit(np.array(json.loads((work / 'million/found.json').read_text())))}")
+def search(data: Path, work: Path, size: int) -> None:
+    """The job's own search and the storing of its index, and then the same for a few more images."""
+    if not (store := Store(work / f"codes-{size}")).exists("later.json"):
+        write_codes(store, *planted_codes(data, work), size)
+    store.remove(FOLDER)
+    for title, later in ((f"{size:,} descriptors", False), (f"{ADDED} more", True)):
+        program = f"from {__spec__.name} import search_stored; search_stored({store.url()!r}, {size}, {later})"
+        cost, result = measure([sys.executable, "-c", program], work / "search.log"), store.read_json("found.json")
+        print(f"{title}: {cost}; index of {sum(store.sizes(FOLDER).values()) / 1e9:.2f} GB; {result['seconds']}")
+        print(f"  found {by_edit(np.array(result['found']))}", flush=True)
 
 
-def probes(data: Path, work: Path) -> None:
-    """How often a copy visits its original's cell: the ceiling on recall when a small share of the index is scanned."""
-    originals, copies = planted_codes(data, work)
-    for images, scan in ((10**8, 6 * 10**5), (10**10, 10**7), (10**10, 10**8)):
-        layout = Layout.for_size(images, scan)
-        centres = centres_of(layout.cells)[layout.place(originals)[0]]
-        print(f"{images:,} images, {layout}: {by_edit(hamming(scanned(copies), centres) <= layout.place(copies)[1])}")
+def cell_numbers(layout: Layout, axes: str, codes: np.ndarray, mask: str) -> np.ndarray:
+    """A row for each code."""
+    visits = visits_of(layout, axes, codes)
+    row, cell = np.nonzero(np.unpackbits(getattr(visits, mask), axis=1))
+    return (visits.partition[row] * layout.cells + cell).reshape(len(codes), -1)
+
+
+def ceiling(data: Path, work: Path) -> None:
+    """How often a copy probes a cell of its original. Each set of photos is placed on axes fitted to the other."""
+    sets = {
+        "the photos that the cells were tuned on": planted_codes(data, work),
+        "other photos": edited_codes(work / "other.npy", flickr_photos(data, slice(3)).values()),
+    }
+    for (title, (originals, copies)), (fitted, _) in zip(sets.items(), reversed(sets.values()), strict=True):
+        print(title)
+        for images in (10**6, 5 * 10**6, 10**8, 10**9):
+            layout, axes = Layout.for_size(images, SETTINGS.dedup.scan), fit_axes(fitted)
+            members = cell_numbers(layout, axes, originals, "memberships")
+            probes = cell_numbers(layout, axes, copies, "probes")
+            shared = (members[:, :, None] == probes[:, None]).sum(axis=(1, 2))
+            others = np.bincount(members.ravel(), minlength=layout.partitions * layout.cells)[probes].sum(1) - shared
+            print(f"  {images:,} images, {layout}: {others.mean() / (len(copies) - 1) * images:,.0f} comparisons each")
+            print(f"    {by_edit(shared > 0)}")
+        distances, rows = knn_hamming(IN_CELLS.of(copies), IN_CELLS.of(originals), 8)
+        chance = np.sort(distances[rows != np.arange(len(rows))[:, None]])[round(len(rows) ** 2 / 10**6)]
+        nearer = hamming(IN_CELLS.of(copies), IN_CELLS.of(originals)) < chance
+        print(f"  nearer than all but one in a million unrelated pairs: {by_edit(nearer)}")
+
+
+def plan() -> None:
+    for images in (10**6, 10**7, 10**8, 10**9):
+        for new in (images, images // 100, 200):
+            print(f"{images:,} images, {new:,} new, 64 workers: {plan_search(images, new, 64)}")
 
 
 def incremental(data: Path, work: Path) -> None:
@@ -167,8 +173,15 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("work", type=Path)
-    parser.add_argument("parts", nargs="+", choices=["million", "probes", "incremental"])
+    parser.add_argument("parts", nargs="+", choices=["search", "ceiling", "plan", "incremental"])
+    parser.add_argument("--sizes", nargs="+", type=int, default=[10**6], help="how many descriptors to search")
     arguments = parser.parse_args()
     arguments.work.mkdir(parents=True, exist_ok=True)
-    for part in arguments.parts:
-        {"million": million, "probes": probes, "incremental": incremental}[part](arguments.data, arguments.work)
+    for size in arguments.sizes if "search" in arguments.parts else []:
+        search(arguments.data, arguments.work, size)
+    if "ceiling" in arguments.parts:
+        ceiling(arguments.data, arguments.work)
+    if "plan" in arguments.parts:
+        plan()
+    if "incremental" in arguments.parts:
+        incremental(arguments.data, arguments.work)

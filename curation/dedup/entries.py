@@ -12,7 +12,7 @@ from pairloom.curation.core.tables import look_up, with_columns
 from pairloom.curation.dataset.packs import read_jpegs
 from pairloom.curation.dedup.descriptor import CODE_BYTES, describe
 from pairloom.curation.dedup.groups import PICTURES_IN_MEMORY, Image, Judge, Standing, rank_of
-from pairloom.curation.dedup.index import RADII, Layout, Partition, worth_verifying
+from pairloom.curation.dedup.index import RADII, RADIUS, Members, Neighbours, Scan, hamming, tags_of, worth_verifying
 from pairloom.curation.dedup.picture import Picture
 from pairloom.curation.dedup.settings import DedupSettings
 
@@ -42,8 +42,8 @@ def codes_of(store: Store, images: pa.Table, advance: Callable[[int], None]) -> 
     return pa.Table.from_pylist(rows, CODES)
 
 
-def entries_of(images: pa.Table, codes: pa.Table, layout: Layout, settled: pa.ChunkedArray | None = None) -> pa.Table:
-    """One row for each code of the images: the fields of Image, `code`, `cell`, `reach` and `is_query`."""
+def entries_of(images: pa.Table, codes: pa.Table, scan: Scan, settled: pa.ChunkedArray | None = None) -> pa.Table:
+    """One row for each code of the images: the fields of Image, `code`, its `scanned` bytes and `is_query`."""
     codes = with_keys(codes, images["key"])
     images = look_up(codes["key"], images, "key")
     pixels = images["width"].to_numpy().astype(np.int64) * images["height"].to_numpy()
@@ -52,34 +52,42 @@ def entries_of(images: pa.Table, codes: pa.Table, layout: Layout, settled: pa.Ch
         standings[pc.is_in(codes["key"], settled.combine_chunks()).to_numpy()] = Standing.SETTLED
     sizes = (pixels * codes["content"].to_numpy()).tolist()
     ranks = list(map(rank_of, standings.tolist(), sizes, codes["key"].to_pylist()))
-    cells, reach = layout.place(_matrix(codes["code"]))
+    scanned = binary_column(scan.of(byte_matrix(codes["code"])))
     entries = with_columns(images, pixels=pa.array(pixels), rank=pa.array(ranks, pa.int64())).select(Image._fields)
     is_query = pa.array(standings != Standing.SETTLED)
-    return with_columns(entries, code=codes["code"], cell=pa.array(cells), reach=pa.array(reach), is_query=is_query)
+    return with_columns(entries, code=codes["code"], scanned=scanned, is_query=is_query)
 
 
 class Index:
-    """One partition's entries, ready to be searched."""
+    """Entries that fit in memory, ready to be compared with every query."""
 
-    def __init__(self, layout: Layout, entries: Iterable[pa.Table], partition: int = 0) -> None:
-        members = pa.concat_tables(
-            table.filter(table["cell"].to_numpy() % layout.partitions == partition) for table in entries
-        ).combine_chunks()
-        self._images = members.select(Image._fields)
-        self.keys = members["key"].combine_chunks()
-        ranks, cells = members["rank"].to_numpy(), members["cell"].to_numpy()
-        self._partition = Partition(layout, _matrix(members["code"]), ranks, cells)
+    def __init__(self, scan: Scan, entries: Iterable[pa.Table]) -> None:
+        members = pa.concat_tables(entries).combine_chunks()
+        self._images, self._codes = members.select(Image._fields), byte_matrix(members["code"])
+        self.keys, self._ranks = members["key"].combine_chunks(), members["rank"].to_numpy()
+        self._members = Members(scan, byte_matrix(members["scanned"]), self._ranks)
 
     def candidates(self, queries: pa.Table) -> pa.Table:
         """The members worth verifying, with their `distance`, and the `query` key, `query_home` and `query_code`."""
-        found = self._partition.search(
-            _matrix(queries["code"]), queries["rank"].to_numpy(), queries["reach"].to_numpy()
-        )
-        asked = queries.select(["key", "home", "code"]).take(found.query)
-        # Enough of the code to tell an image's two apart.
-        tags = _matrix(asked["code"]).view(np.int64)[:, 0]
-        about = {"query": asked["key"], "query_home": asked["home"], "query_code": pa.array(tags)}
-        return with_columns(self._images.take(found.member), distance=pa.array(found.distance), **about)
+        codes, pieces = byte_matrix(queries["code"]), []
+        for pairs in self._members.shortlists(byte_matrix(queries["scanned"]), queries["rank"].to_numpy()):
+            distances = hamming(codes[pairs.query], self._codes[pairs.member])
+            pieces.append(pairs._replace(distance=distances).where(distances <= RADIUS))
+        found = Neighbours.joined(pieces)
+        found = found.where(worth_verifying(found.query, found.distance, self._ranks[found.member]))
+        return candidates_table(queries, self._images, found)
+
+
+def candidates_table(queries: pa.Table, members: pa.Table, found: Neighbours) -> pa.Table:
+    asked, tags = queries.select(["key", "home"]).take(found.query), tags_of(byte_matrix(queries["scanned"]))
+    about = {"query": asked["key"], "query_home": asked["home"], "query_code": pa.array(tags[found.query])}
+    return with_columns(members.take(found.member), distance=pa.array(found.distance), **about)
+
+
+def query_numbers(rows: np.ndarray, candidates: pa.Table) -> np.ndarray:
+    """Numbers the codes that asked, given a number for each candidate's query image."""
+    _, tags = np.unique(candidates["query_code"].to_numpy(), return_inverse=True)
+    return rows.astype(np.int64) * len(candidates) + tags
 
 
 def query_batches(entries: Iterable[pa.Table]) -> Iterator[pa.Table]:
@@ -95,9 +103,9 @@ def query_batches(entries: Iterable[pa.Table]) -> Iterator[pa.Table]:
 
 
 def shortlists(entries: pa.Table, candidates: pa.Table) -> dict[Image, list[Image]]:
-    """For each image, the best candidates of all partitions, nearest first. Images are in pack order."""
+    """For each image, its best candidates, nearest first. Images are in pack order."""
     rows = pc.index_in(candidates["query"], entries["key"].combine_chunks()).to_numpy()
-    _, queries = np.unique(np.stack([rows, candidates["query_code"].to_numpy()]), axis=1, return_inverse=True)
+    queries = query_numbers(rows, candidates)
     distances, ranks = candidates["distance"].to_numpy(), candidates["rank"].to_numpy()
     kept = worth_verifying(queries, distances, ranks)
     # An image's two codes take turns, because the layout codes of look-alikes are all near.
@@ -123,9 +131,15 @@ def _images(table: pa.Table) -> Iterator[Image]:
     return map(Image._make, zip(*(table[name].to_pylist() for name in Image._fields), strict=True))
 
 
-def _matrix(codes: pa.ChunkedArray) -> np.ndarray:
-    if not len(codes):
-        return np.zeros((0, CODE_BYTES), np.uint8)
-    array = codes.chunk(0) if codes.num_chunks == 1 else codes.combine_chunks()
-    matrix = np.frombuffer(array.buffers()[1], np.uint8, len(array) * CODE_BYTES, array.offset * CODE_BYTES)
-    return matrix.reshape(-1, CODE_BYTES)
+def byte_matrix(column: pa.ChunkedArray) -> np.ndarray:
+    """A column of binary values of one size, with a row for each."""
+    width = column.type.byte_width
+    if not len(column):
+        return np.zeros((0, width), np.uint8)
+    array = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+    return np.frombuffer(array.buffers()[1], np.uint8, len(array) * width, array.offset * width).reshape(-1, width)
+
+
+def binary_column(matrix: np.ndarray) -> pa.Array:
+    content = pa.py_buffer(np.ascontiguousarray(matrix).ravel())
+    return pa.Array.from_buffers(pa.binary(matrix.shape[1]), len(matrix), [None, content])

@@ -1,8 +1,8 @@
 """Describes each image once, and takes out the copies of evaluation images."""
 
 from collections.abc import Mapping, Sequence
-from functools import lru_cache, partial
-from typing import Any, NamedTuple
+from functools import cache, lru_cache, partial
+from typing import Any, NamedTuple, Self
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -12,14 +12,42 @@ from pairloom.curation.core.store import Store
 from pairloom.curation.core.tables import with_columns
 from pairloom.curation.dataset.manifest import Manifest
 from pairloom.curation.dedup.descriptor import DESCRIPTOR
-from pairloom.curation.dedup.entries import CODES, Index, codes_of, entries_of, judge_of, shortlists, without_keys
+from pairloom.curation.dedup.entries import (
+    CODES,
+    Index,
+    codes_of,
+    entries_of,
+    judge_of,
+    shortlists,
+    with_keys,
+    without_keys,
+)
 from pairloom.curation.dedup.groups import first_links
-from pairloom.curation.dedup.index import EXHAUSTIVE, LAST_RANK
+from pairloom.curation.dedup.index import EXHAUSTIVE, LAST_RANK, Scan
 from pairloom.curation.dedup.matches import evidence, match_row, matches_table
 from pairloom.pipelines.engine.engine import Engine
 from pairloom.pipelines.engine.steps import advance
 from pairloom.pipelines.stages.context import JobContext
 from pairloom.pipelines.stages.segments import Segment
+
+# The staged entries of each evaluation source.
+HeldOut = Mapping[str, tuple[str, ...]]
+
+
+class Decided(NamedTuple):
+    """What a version stores for one segment: the keys that were compared, and their MATCHES."""
+
+    compared: str
+    matches: str
+
+
+class Earlier(NamedTuple):
+    """A segment in the previous version."""
+
+    images: str | None
+    """None if they were checked against other evaluation images."""
+    codes: str
+    decided: Decided
 
 
 class Described(NamedTuple):
@@ -27,47 +55,79 @@ class Described(NamedTuple):
 
     name: str
     images: str
+    size: int
     codes: str
     compared: str
     """The keys of the images that stay, to be compared with one another."""
-    overlaps: str
-    """MATCHES rows for the images that do not."""
+    undecided: int
+    """How many of them are to be searched for."""
+    overlaps: str | None = None
+    """MATCHES rows for the images that do not stay."""
+    carried: str | None = None
+    """The previous version's matches that still hold."""
+    settled: Decided | None = None
+    """The previous version's decisions, without the images that have left."""
+    has_lost: bool = False
+
+    @classmethod
+    def from_json(cls, fields: Sequence[Any]) -> Self:
+        segment = cls(*fields)
+        return segment._replace(settled=segment.settled and Decided(*segment.settled))
+
+    def entries(self, store: Store, scan: Scan) -> pa.Table:
+        """Of its images that are not known to be copies."""
+        read = cache(store.read_table)
+        keys = _unmerged(read(self.compared), read(self.carried)) if self.carried else read(self.compared)
+        settled = _unmerged(*map(read, self.settled))["key"] if self.settled else None
+        return entries_of(with_keys(read(self.images), keys["key"]), read(self.codes), scan, settled)
+
+
+def survivors_of(store: Store, decided: Decided | None) -> pa.Table:
+    return _unmerged(*map(store.read_table, decided)) if decided else CODES.empty_table().select(["key"])
+
+
+def _unmerged(keys: pa.Table, matches: pa.Table) -> pa.Table:
+    return without_keys(keys, matches["key"].filter(pc.equal(matches["verdict"], "merged")))
+
+
+def describe_evaluation(engine: Engine, job: JobContext, evaluation: Mapping[str, Sequence[Segment]]) -> HeldOut:
+    def entries(segments: Sequence[Segment]) -> tuple[str, ...]:
+        step, total = partial(_evaluation_entries, job), sum(segment.images for segment in segments)
+        return tuple(engine.run("Describing evaluation images", segments, step, total=total, unit="images"))
+
+    return {location: entries(segments) for location, segments in evaluation.items() if segments}
 
 
 def describe_images(
     engine: Engine,
     job: JobContext,
     segments: Sequence[Segment],
-    evaluation: Mapping[str, Sequence[Segment]],
+    held_out: HeldOut,
     codes: Mapping[str, str],
+    earlier: Mapping[str, Earlier],
 ) -> list[Described]:
-    """`codes` has the tables of an earlier version, by segment."""
-    held_out = {
-        location: tuple(
-            _run(engine, "Describing evaluation images", partial(_evaluation_entries, job), its_segments, {})
-        )
-        for location, its_segments in evaluation.items()
-        if its_segments
-    }
-    step = partial(_describe_segment, job, held_out)
-    return [Described(*segment) for segment in _run(engine, "Describing images", step, segments, codes)]
+    """`codes` has the tables of an earlier version, by segment, also when its decisions no longer hold."""
+    tasks = [(segment, codes.get(segment.name), earlier.get(segment.name)) for segment in segments]
+    step, total = partial(_describe_segment, job, held_out), sum(segment.images for segment in segments)
+    return list(map(Described.from_json, engine.run("Describing images", tasks, step, total=total, unit="images")))
 
 
-def _run(engine: Engine, title: str, step: Any, segments: Sequence[Segment], codes: Mapping[str, str]) -> list[Any]:
-    tasks = [(segment, codes.get(segment.name)) for segment in segments]
-    return engine.run(title, tasks, step, total=sum(segment.images for segment in segments), unit="images")
-
-
-def _evaluation_entries(job: JobContext, task: tuple[Segment, str | None]) -> str:
-    images = job.store.read_table(task[0].table)
+def _evaluation_entries(job: JobContext, segment: Segment) -> str:
+    images = job.store.read_table(segment.table)
     codes = job.store.read_table(segment_codes(job, images, None))
     return job.stage_table("entries", entries_of(images, codes, EXHAUSTIVE))
 
 
 def _describe_segment(
-    job: JobContext, held_out: Mapping[str, tuple[str, ...]], task: tuple[Segment, str | None]
+    job: JobContext, held_out: HeldOut, task: tuple[Segment, str | None, Earlier | None]
 ) -> Described:
-    store, (segment, earlier_codes) = job.store, task
+    store, (segment, earlier_codes, earlier) = job.store, task
+    described = partial(Described, segment.name, segment.table, segment.images)
+    if earlier and earlier.images == segment.table and store.exists(earlier.codes):
+        advance(segment.images)
+        decided = earlier.decided
+        return described(earlier.codes, decided.compared, 0, carried=decided.matches, settled=decided)
+
     images = store.read_table(segment.table)
     codes = segment_codes(job, images, earlier_codes)
     dropped: dict[str, dict[str, Any]] = {}
@@ -78,8 +138,23 @@ def _describe_segment(
         )
         dropped = {row["key"]: row for row in store.read_table(found).to_pylist()} | dropped
     overlaps = matches_table(dropped.values())
-    compared = store.put_table("dedup/compared", without_keys(images.select(["key"]), overlaps["key"])).path
-    return Described(segment.name, segment.table, codes, compared, job.stage_table("overlaps", overlaps))
+    keys = without_keys(images.select(["key"]), overlaps["key"])
+    compared = store.put_table("dedup/compared", keys).path
+    fresh = described(codes, compared, len(keys), job.stage_table("overlaps", overlaps) if overlaps else None)
+    return _with_decisions(job, fresh, keys, earlier.decided) if earlier else fresh
+
+
+def _with_decisions(job: JobContext, segment: Described, keys: pa.Table, decided: Decided) -> Described:
+    before, matches = map(job.store.read_table, decided)
+    staying = with_keys(before, keys["key"])
+    has_lost = len(staying) < len(before)
+    carried = with_keys(matches.filter(pc.field("verdict") != "dropped"), keys["key"])
+    return segment._replace(
+        undecided=len(keys) - len(staying),
+        carried=job.stage_table("matches", carried) if len(carried) < len(matches) else decided.matches,
+        settled=decided._replace(compared=job.stage_table("compared", staying)) if has_lost else decided,
+        has_lost=has_lost,
+    )
 
 
 def _named(images: pa.Table) -> str:

@@ -1,125 +1,110 @@
-"""Searches the index for the images that are still undecided, and verifies what it finds."""
+"""Searches for the images that are still undecided, and verifies what it finds."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pairloom.curation.dedup.entries import (
-    Index,
-    entries_of,
-    judge_of,
-    query_batches,
-    shortlists,
-    with_keys,
-    without_keys,
-)
+from pairloom.curation.core.store import Store
+from pairloom.curation.core.tables import look_up, with_columns
+from pairloom.curation.dedup.cells import VISITS, Layout
+from pairloom.curation.dedup.entries import Index, judge_of, query_batches, shortlists
 from pairloom.curation.dedup.groups import Link, first_links
-from pairloom.curation.dedup.index import Layout
-from pairloom.curation.dedup.matches import links_table, matches_table
+from pairloom.curation.dedup.index import EXHAUSTIVE
+from pairloom.curation.dedup.matches import links_table
+from pairloom.curation.dedup.partitions import IN_CELLS, best_candidates, probed_cells, routed, search_partition
+from pairloom.curation.dedup.plan import SearchPlan
+from pairloom.curation.dedup.runs import DamagedRunError, IndexRun, StoredIndex, read_cells
 from pairloom.pipelines.engine.engine import Engine
-from pairloom.pipelines.engine.steps import Block, advance, by_value
+from pairloom.pipelines.engine.steps import Block, advance, by_hash, by_value
 from pairloom.pipelines.stages.context import JobContext
 from pairloom.pipelines.stages.near_duplicates.describe import Described
+from pairloom.pipelines.stages.near_duplicates.listing import Listing, SegmentListing, batched
+from pairloom.pipelines.stages.near_duplicates.stored_index import Damage
 from pairloom.pipelines.stages.segments import Segment
 
-# Each task loads a whole partition, so it should have enough queries to be worth that.
-_QUERIES_PER_TASK = 2**17
-
-
-class Decided(NamedTuple):
-    """What the previous version stored for one segment."""
-
-    compared: str
-    matches: str
-
-
-class Indexed(NamedTuple):
-    name: str
-    entries: str
-    queries: int
-    carried: str
-    """The previous version's matches that still hold."""
-
-
-def index_images(
-    engine: Engine, job: JobContext, segments: Sequence[Described], earlier: Mapping[str, Decided], layout: Layout
-) -> list[Indexed]:
-    now = {segment.name: segment.compared for segment in segments}
-    changed = {name: now.get(name) for name, decided in earlier.items() if now.get(name) != decided.compared}
-    tasks = [(segment, earlier.get(segment.name)) for segment in segments]
-    step = partial(_index_segment, job, layout, changed)
-    return [Indexed(*segment) for segment in engine.run("Indexing", tasks, step, total=len(tasks), unit="tables")]
-
-
-def _index_segment(
-    job: JobContext, layout: Layout, changed: Mapping[str, str | None], task: tuple[Described, Decided | None]
-) -> Indexed:
-    """Earlier decisions stand, except that the copies of a survivor that has left are decided again."""
-    store, (segment, decided) = job.store, task
-    keys = store.read_table(segment.compared)
-    images, carried, settled = with_keys(store.read_table(segment.images), keys["key"]), matches_table([]), None
-    if decided:
-        matches = store.read_table(decided.matches).filter(pc.field("verdict") != "dropped")
-        merged = matches.filter(pc.field("verdict") == "merged")
-        settled = without_keys(store.read_table(decided.compared), merged["key"])["key"]
-        carried = with_keys(matches, keys["key"])
-        for name in changed.keys() & set(carried["other_home"].to_pylist()):
-            remaining = store.read_table(table)["key"].to_pylist() if (table := changed[name]) else []
-            carried = carried.filter(
-                (pc.field("other_home") != name) | pc.field("other").isin(pa.array(remaining, pa.string()))
-            )
-        images = without_keys(images, carried.filter(pc.field("verdict") == "merged")["key"])
-    entries = entries_of(images, store.read_table(segment.codes), layout, settled)
-    advance(1)
-    queries = len(entries.filter(entries["is_query"]))
-    return Indexed(segment.name, job.stage_table("entries", entries), queries, job.stage_table("matches", carried))
-
-
-def find_links(engine: Engine, job: JobContext, segments: Sequence[Indexed], layout: Layout) -> list[Segment]:
-    """A LINKS table for each segment that has any: each image's link to one that ranks ahead of it."""
-    links = search(
-        engine,
-        job,
-        segments,
-        layout,
-        partial(_link_segment, job, {segment.name: segment.entries for segment in segments}),
-    )
-    return [segment for segment in map(Segment._make, links) if segment.rows]
+# Takes a segment and its candidates, and gives a small JSON value.
+Verifier = Callable[[Described, pa.Table], Any]
 
 
 def search(
-    engine: Engine,
-    job: JobContext,
-    segments: Sequence[Indexed],
-    layout: Layout,
-    then: Callable[[str, dict[str, pa.Table]], Any],
-) -> list[Any]:
-    """Calls `then` with each segment's name and candidates."""
-    asking = [segment.entries for segment in segments if segment.queries]
-    queries = sum(segment.queries for segment in segments)
-    shares = min(len(asking), max(engine.workers, queries // _QUERIES_PER_TASK // engine.workers * engine.workers))
-    tasks = [(partition, asking[share::shares]) for partition in range(layout.partitions) for share in range(shares)]
-    step = partial(_search_partition, job, layout, [segment.entries for segment in segments])
-    return engine.run("Finding near copies", tasks, step, then, total=queries * (layout.partitions + 1), unit="steps")
+    engine: Engine, segments: Sequence[Described], plan: SearchPlan, index: StoredIndex | None, verify: Verifier
+) -> list[Any] | None:
+    """What `verify` gives for each segment that has candidates, or None if the index proves damaged."""
+    store, damage = engine.store, Damage.watched_by(engine)
+    listing = SegmentListing.of(engine, segments, plan.segment_buckets)
+    tasks = batched((at for at in segments if at.undecided), lambda at: at.undecided, plan.batch_images)
+    steps: list[Callable[..., Any]] = [partial(_search_all, store, listing)]
+    if index:
+        steps = [
+            partial(_route, store, index.layout, index.axes),
+            partial(_search_partition, damage, Listing.of(engine, index.runs), plan.query_buckets),
+            partial(_keep_best, listing.buckets),
+            partial(_address, store, listing),
+        ]
+    total = sum(segment.undecided for segment in segments) * (VISITS + 1 if index else 2)
+    results = engine.run(
+        "Finding near copies", tasks, *steps, partial(_verify, listing, verify), total=total, unit="steps"
+    )
+    return None if index and damage.was_found() else results
 
 
-def _search_partition(
-    job: JobContext, layout: Layout, entries: list[str], task: tuple[int, list[str]]
-) -> Iterator[Block]:
-    partition, asking = task
-    index = Index(layout, map(job.store.read_table, entries), partition)
-    for queries in query_batches(map(job.store.read_table, asking)):
+def _search_all(store: Store, listing: SegmentListing, asking: Sequence[Described]) -> Iterator[Block]:
+    segments = {name: at for bucket in range(listing.buckets) for name, at in listing.bucket(bucket).items()}
+    entries = {name: segments[name].entries(store, EXHAUSTIVE) for name in sorted(segments)}
+    index = Index(EXHAUSTIVE, entries.values())
+    entries = {segment.name: entries[segment.name] for segment in asking}
+    for queries in query_batches(entries.values()):
         yield from by_value(index.candidates(queries), "query_home", "candidates")
         advance(len(queries))
 
 
-def _link_segment(job: JobContext, entries: Mapping[str, str], segment: str, tables: dict[str, pa.Table]) -> Segment:
-    own = job.store.read_table(entries[segment])
-    to_verify = shortlists(own, tables["candidates"])
-    advance(len(own.filter(own["is_query"])) - len(to_verify))
+def _route(store: Store, layout: Layout, axes: str, asking: Sequence[Described]) -> Iterator[Block]:
+    entries = (segment.entries(store, IN_CELLS) for segment in asking)
+    queries = pa.concat_tables(table.filter(table["is_query"]) for table in entries)
+    for partition, rows in routed(layout, axes, queries, asking=True):
+        yield Block(f"{partition:06}", "rows", rows)
+
+
+def _search_partition(
+    damage: Damage, listing: Listing, buckets: int, partition: str, tables: dict[str, pa.Table]
+) -> Iterator[Block]:
+    rows, runs = tables["rows"], [IndexRun(*run) for run in listing.read(int(partition))]
+    try:
+        candidates = search_partition(rows, read_cells(damage.store, runs, probed_cells(rows)))
+    except DamagedRunError:
+        damage.report()
+        return
+    advance(len(rows))
+    yield from by_hash(candidates, "query", buckets, "candidates")
+
+
+def _keep_best(buckets: int, _: str, tables: dict[str, pa.Table]) -> Iterator[Block]:
+    return by_hash(best_candidates(tables["candidates"]), "home", buckets, "candidates")
+
+
+def _address(store: Store, listing: SegmentListing, bucket: str, tables: dict[str, pa.Table]) -> Iterator[Block]:
+    """The index does not say where an image's pixels are, because they can move."""
+    segments, addressed = listing.bucket(int(bucket)), []
+    for name, _, candidates in by_value(tables["candidates"], "home", "candidates"):
+        images = look_up(candidates["key"], store.read_table(segments[name].images), "key")
+        pixels = pc.multiply(images["width"].cast(pa.int64()), images["height"])
+        addresses = {column: images[column] for column in ("pack", "offset", "length")}
+        addressed.append(with_columns(candidates, pixels=pixels, **addresses))
+    # A takedown may have removed an image since it was found.
+    return by_value(pa.concat_tables(addressed).drop_null(), "query_home", "candidates")
+
+
+def _verify(listing: SegmentListing, verify: Verifier, name: str, tables: dict[str, pa.Table]) -> Any:
+    return verify(listing.named(name), tables["candidates"])
+
+
+def link_segment(job: JobContext, segment: Described, candidates: pa.Table) -> Segment:
+    """A LINKS table: each image's link to one that ranks ahead of it."""
+    to_verify = shortlists(segment.entries(job.store, EXHAUSTIVE), candidates)
+    advance(segment.undecided - len(to_verify))
 
     def verified() -> Iterator[Link]:
         for link in first_links(judge_of(job.store, job.settings.dedup), to_verify):
@@ -128,4 +113,4 @@ def _link_segment(job: JobContext, entries: Mapping[str, str], segment: str, tab
 
     path = job.table_once("links", [job.settings.dedup, list(to_verify.items())], lambda: links_table(verified()))
     count = len(job.store.read_table(path, ["key"]))
-    return Segment(segment, path, count, count)
+    return Segment(segment.name, path, count, count)

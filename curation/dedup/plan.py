@@ -1,0 +1,124 @@
+"""How a search is divided into tasks, and what it costs. The stage follows this plan, and a dry run can print it."""
+
+import math
+from dataclasses import dataclass
+
+from pairloom.curation.dedup.cells import MEMBERSHIPS, PROBES, Layout, mean_visits
+from pairloom.curation.dedup.descriptor import CODE_BYTES
+from pairloom.curation.dedup.index import RADII
+from pairloom.curation.dedup.partitions import IN_CELLS, SCANNED_BYTES
+from pairloom.curation.dedup.settings import DedupSettings
+
+IMAGES_PER_SEGMENT = 8192
+# Each exhaustive task loads every code, so it should have enough queries to be worth that.
+QUERIES_PER_SHARE = 2**17
+IMAGES_PER_BATCH = 2**16
+QUERIES_PER_BUCKET = 2**15
+IMAGES_PER_SEGMENT_BUCKET = 2**19
+
+# Bytes for each row: in memory and in a shuffle, and then in Parquet.
+_NAME = 28
+_MEMBER_ROW, _CANDIDATE_ROW = 2 * _NAME + 8 + SCANNED_BYTES, 4 * _NAME + 24
+_ENTRY_ROW = 3 * _NAME + 32 + CODE_BYTES + SCANNED_BYTES
+_STORED_KEY, _STORED_IMAGE = 14, 24
+_STORED_ENTRY, _STORED_MEMBER = _STORED_IMAGE + 2 * _STORED_KEY + CODE_BYTES, 2 * _STORED_KEY + SCANNED_BYTES
+# A task holds its input about three times over: as it arrived, as one table, and as what it makes of it.
+_COPIES = 3
+
+
+@dataclass(frozen=True, kw_only=True)
+class SearchPlan:
+    """The counts cover the search and the upkeep of the index, but not the reading of pixels.
+
+    They suppose one code for each image, cells of equal size, and one run in each partition of an earlier index.
+    """
+
+    layout: Layout | None
+    """None if every image is compared with all others."""
+    batch_images: int
+    """A task of the first step takes segments until it has this many images to search for."""
+    query_buckets: int = 1
+    segment_buckets: int
+    tasks: int
+    files_opened: int
+    bytes_read: int
+    bytes_shuffled: int = 0
+    """Of codes, before compression."""
+    max_candidate_bytes: int
+    """Candidates are shuffled too. How many there are depends on how alike the images are."""
+    bytes_written: int = 0
+    task_bytes: int
+    """The memory that the largest task needs for its rows."""
+    block_rows: int
+    """The codes that one task sends to one other."""
+
+
+def plan_search(
+    images: int,
+    new_images: int,
+    workers: int,
+    *,
+    scan: int = DedupSettings().scan,
+    images_per_segment: float = IMAGES_PER_SEGMENT,
+    layout: Layout | None = None,
+) -> SearchPlan:
+    """`images` includes the new ones. An earlier `layout` is kept for as long as it suits."""
+    segments, new_segments = (math.ceil(count / images_per_segment) for count in (images, new_images))
+    old, segment_buckets = images - new_images, max(1, math.ceil(images / IMAGES_PER_SEGMENT_BUCKET))
+    if images <= scan:
+        shares = max(workers, new_images // QUERIES_PER_SHARE // workers * workers)
+        batch, shares = max(1, math.ceil(new_images / shares)), min(shares, new_segments)
+        return SearchPlan(
+            layout=None,
+            batch_images=batch,
+            segment_buckets=segment_buckets,
+            tasks=shares + new_segments,
+            files_opened=shares * (4 * segments - new_segments) + 3 * new_segments,
+            bytes_read=(shares * images + new_images) * _STORED_ENTRY,
+            max_candidate_bytes=new_images * len(RADII) * _CANDIDATE_ROW,
+            task_bytes=_COPIES * images * _ENTRY_ROW,
+            block_rows=0,
+        )
+
+    layout = layout if layout and layout.suits(images) else Layout.for_size(images, scan)
+    (visits, memberships), mask = mean_visits(layout), math.ceil(layout.cells / 8)
+    batch = min(max(1, math.ceil(new_images / workers)), IMAGES_PER_BATCH)
+    batches, query_buckets = (
+        min(math.ceil(new_images / batch), new_segments),
+        math.ceil(new_images / QUERIES_PER_BUCKET),
+    )
+    visited, changed = (_hit(layout.partitions, new_images * count) for count in (visits, memberships))
+    cells = layout.partitions * layout.cells
+    stored_rows = old * MEMBERSHIPS * _hit(cells, new_images * PROBES) / cells
+    # The tables of the segments that hold candidates say where their pixels are.
+    looked_up = _hit(segments, new_images * len(RADII))
+    task_rows = (
+        (new_images * visits + old * MEMBERSHIPS) / layout.partitions * (_MEMBER_ROW + 2 * mask),
+        min(new_images, QUERIES_PER_BUCKET) * visits * IN_CELLS.shortlist * _CANDIDATE_ROW,
+        new_images / segment_buckets * len(RADII) * _CANDIDATE_ROW,
+    )
+    return SearchPlan(
+        layout=layout,
+        batch_images=batch,
+        query_buckets=query_buckets,
+        segment_buckets=segment_buckets,
+        tasks=2 * batches + visited + query_buckets + min(segment_buckets, looked_up) + new_segments + changed,
+        # Routing, verifying and storing each read a segment's images, keys and codes; the last also its matches.
+        files_opened=10 * new_segments + looked_up + (visited if old else 0),
+        bytes_read=round(
+            3 * new_images * _STORED_ENTRY
+            + stored_rows * _STORED_MEMBER
+            + min(images, looked_up * images_per_segment) * _STORED_IMAGE
+        ),
+        bytes_shuffled=round(new_images * (visits * (_MEMBER_ROW + 2 * mask) + memberships * (_MEMBER_ROW + mask))),
+        max_candidate_bytes=round(new_images * (visits * IN_CELLS.shortlist + 2 * len(RADII)) * _CANDIDATE_ROW),
+        bytes_written=new_images * MEMBERSHIPS * _STORED_MEMBER,
+        # Routing makes its rows one block at a time.
+        task_bytes=round(max(_COPIES * max(task_rows), 2 * batch * visits * (_MEMBER_ROW + 2 * mask))),
+        block_rows=round(new_images * visits / max(1, batches * visited)),
+    )
+
+
+def _hit(places: int, throws: float) -> int:
+    """How many places are hit at least once."""
+    return round(-places * math.expm1(-throws / places))
