@@ -15,7 +15,7 @@ from pairloom.curation.dedup.matches import matches_table
 from pairloom.curation.dedup.runs import StoredIndex
 from pairloom.pipelines.engine.engine import Engine
 from pairloom.pipelines.stages.context import JobContext
-from pairloom.pipelines.stages.near_duplicates.describe import Decided, Described, Earlier
+from pairloom.pipelines.stages.near_duplicates.describe import Decided, Described, EarlierSegment
 from pairloom.pipelines.stages.near_duplicates.matches import search_segments, with_survivors
 
 
@@ -54,7 +54,7 @@ def add_segments(
     """The pairs that would be verified for the wanted keys, and the index in which every image has survived."""
     no_matches = job.store.put_table("tables", matches_table([])).path
     decided = {at.name: Decided(at.compared, no_matches) for at in (*old, *new)}
-    earlier = {at.name: Earlier(at.images, at.codes, decided[at.name]) for at in old}
+    earlier = {at.name: EarlierSegment(at.images, at.codes, decided[at.name]) for at in old}
     segments = [*(at._replace(undecided=0, carried=no_matches, settled=decided[at.name]) for at in old), *new]
     found = search_segments(engine, job, segments, earlier, index, partial(candidates_of, job.store, wanted))
     pairs = {frozenset(pair) for segment in found.results for pair in segment}

@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from pydantic import BaseModel, ValidationError
 
+from pairloom.curation.core.errors import StoreUnavailable
 from pairloom.curation.core.store import Store
 from pairloom.curation.dataset.schemas import conformed
 from pairloom.curation.dedup.cells import Layout
@@ -118,8 +119,10 @@ def _write(store: Store, run: pa.Table) -> str:
 
 
 def _read(store: Store, path: str, cells: np.ndarray | None) -> pa.Table:
+    if not store.exists(path):
+        raise DamagedRunError(path)
+    size = store.fs.size(store.path(path))
     try:
-        size = store.fs.size(store.path(path))
         # The file, with only the parts that are needed filled in. The others take no memory.
         content = np.zeros(size, np.uint8)
 
@@ -139,7 +142,7 @@ def _read(store: Store, path: str, cells: np.ndarray | None) -> pa.Table:
         return file.read_row_groups(list(groups), use_threads=False).cast(RUN)
     except (ValueError, OSError, pa.ArrowNotImplementedError) as error:
         # A disk or a network that fails is no reason to build the index again. Arrow's own errors have no number.
-        if getattr(error, "errno", None) and not isinstance(error, FileNotFoundError):
+        if getattr(error, "errno", None) or isinstance(error, StoreUnavailable):
             raise
         raise DamagedRunError(path) from error
 

@@ -41,7 +41,7 @@ class Decided(NamedTuple):
     matches: str
 
 
-class Earlier(NamedTuple):
+class EarlierSegment(NamedTuple):
     """A segment in the previous version."""
 
     images: str | None
@@ -104,7 +104,7 @@ def describe_images(
     segments: Sequence[Segment],
     held_out: HeldOut,
     codes: Mapping[str, str],
-    earlier: Mapping[str, Earlier],
+    earlier: Mapping[str, EarlierSegment],
 ) -> list[Described]:
     """`codes` has the tables of an earlier version, by segment, also when its decisions no longer hold."""
     tasks = [(segment, codes.get(segment.name), earlier.get(segment.name)) for segment in segments]
@@ -119,7 +119,7 @@ def _evaluation_entries(job: JobContext, segment: Segment) -> str:
 
 
 def _describe_segment(
-    job: JobContext, held_out: HeldOut, task: tuple[Segment, str | None, Earlier | None]
+    job: JobContext, held_out: HeldOut, task: tuple[Segment, str | None, EarlierSegment | None]
 ) -> Described:
     store, (segment, earlier_codes, earlier) = job.store, task
     described = partial(Described, segment.name, segment.table, segment.images)

@@ -17,7 +17,7 @@ from pairloom.pipelines.stages.near_duplicates.departures import withdraw_matche
 from pairloom.pipelines.stages.near_duplicates.describe import (
     Decided,
     Described,
-    Earlier,
+    EarlierSegment,
     describe_evaluation,
     describe_images,
     stored_codes,
@@ -55,7 +55,9 @@ def find_matches(
     dedup = previous.dedup if previous and settings.near and previous.dedup.get("rules") == rules else {}
     excluded = digest(list(held_out.items()))
     earlier = {
-        name: Earlier(dedup["images"][name] if dedup.get("excluded") == excluded else None, codes[name], Decided(*at))
+        name: EarlierSegment(
+            dedup["images"][name] if dedup.get("excluded") == excluded else None, codes[name], Decided(*at)
+        )
         for name, at in dedup.get("decided", {}).items()
     }
     described: Sequence[Described] = []
@@ -87,7 +89,7 @@ def search_segments(
     engine: Engine,
     job: JobContext,
     segments: Sequence[Described],
-    earlier: Mapping[str, Earlier],
+    earlier: Mapping[str, EarlierSegment],
     index: StoredIndex | None,
     verify: Verifier,
 ) -> Searched:

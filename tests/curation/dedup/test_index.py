@@ -4,6 +4,7 @@ import pyarrow.compute as pc
 import pytest
 
 from pairloom.curation.core.blobs import parquet_bytes
+from pairloom.curation.core.errors import StoreUnavailable
 from pairloom.curation.core.store import Store
 from pairloom.curation.dedup import runs
 from pairloom.curation.dedup.cells import MEMBERSHIPS, PROBES, Layout, fit_axes, visits_of
@@ -157,6 +158,14 @@ def test_damage_to_a_run_is_noticed(tmp_path, damage):
     [run] = with_change(store, [], members((key, "a") for key in range(2000)), None)
     store.write(run.path, damage(store.read(run.path))) if damage else store.remove(run.path)
     with pytest.raises(DamagedRunError):
+        read_cells(store, [run], np.arange(8))
+
+
+def test_a_store_that_refuses_is_not_taken_for_damage(tmp_path, monkeypatch):
+    store = Store(f"memory:/{tmp_path}")
+    [run] = with_change(store, [], members([(1, "a")]), None)
+    monkeypatch.setattr(store.fs, "cat_ranges", lambda *_: [ValueError("the token has expired")])
+    with pytest.raises(StoreUnavailable, match="expired"):
         read_cells(store, [run], np.arange(8))
 
 
