@@ -19,7 +19,7 @@ from pairloom.curation.models.architecture import Architecture, Tower
 from pairloom.curation.models.devices import Device
 from pairloom.curation.models.encoder import Encoder
 from pairloom.curation.models.inputs import Preprocessor
-from pairloom.curation.models.siglip import Siglip, scaled_images
+from pairloom.curation.models.siglip import Siglip
 from pairloom.trainer.config.settings import TrainSettings
 from pairloom.trainer.loop.learner import Learner
 from pairloom.trainer.model.state import State
@@ -58,12 +58,12 @@ def main() -> None:
     @torch.no_grad()
     def run_peer() -> None:
         for batch in torch.from_numpy(pixels).split(BATCH):
-            peer.get_image_features(scaled_images(batch.cuda())).pooler_output.cpu()
+            peer.get_image_features(batch.cuda().permute(0, 3, 1, 2) / 127.5 - 1).pooler_output.cpu()
 
     results["transformers_float32_images_per_second"] = per_second(IMAGES, run_peer)
 
     def learner_on(device: Device, precision: str) -> Learner:
-        state = State(ModelSpec(B16, model.preprocessor), copy.deepcopy(model.towers.state_dict()))
+        state = State(ModelSpec(B16, model.preprocessor), copy.deepcopy(model.weights))
         return Learner(state, TrainSettings(precision=precision), device)
 
     few, batch = ({"pixels": pixels[:count], "tokens": tokens[:count]} for count in (16, BATCH))

@@ -93,7 +93,7 @@ def _box(mask: np.ndarray) -> list[float]:
 def trained(settings: TrainSettings, scenes: Scenes) -> State:
     pairs, rng = scenes.pairs(), np.random.default_rng(settings.seed)
     model = untrained_model(settings.model, iter(pairs["text"].to_pylist()), settings.seed)
-    state = State(ModelSpec(model.architecture, model.preprocessor), model.towers.state_dict())
+    state = State(ModelSpec(model.architecture, model.preprocessor), model.weights)
     for phase in phases_of(settings):
         learner = Learner(state.adapted(phase.settings), phase.settings, Device(settings.device))
         make_inputs = InputMaker(phase.settings, learner.student.spec, rank=0)

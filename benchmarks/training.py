@@ -40,12 +40,13 @@ def settings_for(arguments: argparse.Namespace, changes: dict[str, object]) -> T
 
 
 def write_peer_model(arguments: argparse.Namespace, folder: Path) -> None:
+    from pairloom.curation.models.siglip import Siglip
     from pairloom.trainer.export.formats import open_clip_files
     from pairloom.trainer.export.writing import write_files
-    from pairloom.trainer.model.initialization import initial_model
+    from pairloom.trainer.model.initialization import initial_weights
 
-    model = initial_model(settings_for(arguments, {}).model, pairloom.open_dataset(arguments.dataset), seed=0)
-    write_files(Store(folder), open_clip_files(model))
+    spec, weights = initial_weights(settings_for(arguments, {}), pairloom.open_dataset(arguments.dataset))
+    write_files(Store(folder), open_clip_files(Siglip(spec.architecture, spec.preprocessor, weights)))
 
 
 def peer_options(dataset: pairloom.Dataset, model: Path, batch: int, pairs: int) -> list[str]:

@@ -35,8 +35,11 @@ _BASE = {
 
 def described(folder: Path) -> tuple[Architecture, Preprocessor]:
     """For SigLIP and SigLIP 2 in Transformers' format, and for our own exports to open_clip."""
-    exported = (folder / OPEN_CLIP_CONFIG).exists() and _read(folder, OPEN_CLIP_CONFIG).get("pairloom")
-    architecture, resample, length = _from_export(exported) if exported else _from_transformers(folder)
+    if ours := (folder / OPEN_CLIP_CONFIG).exists() and _read(folder, OPEN_CLIP_CONFIG).get("pairloom"):
+        architecture = TypeAdapter(Architecture).validate_python(ours["architecture"])
+        resample, length = ours["resample"], ours["length"]
+    else:
+        architecture, resample, length = _from_transformers(folder)
     return architecture, Preprocessor(
         image_size=architecture.image_size,
         resample=resample,
@@ -50,10 +53,6 @@ def described(folder: Path) -> tuple[Architecture, Preprocessor]:
 def published_preprocessor(image_size: int) -> Preprocessor:
     """SigLIP 2's own, with Gemma's tokenizer."""
     return described(model_folder(DEFAULT_REFERENCE, weights=False))[1].at_size(image_size)
-
-
-def _from_export(exported: dict[str, Any]) -> tuple[Architecture, int, int | None]:
-    return TypeAdapter(Architecture).validate_python(exported["architecture"]), exported["resample"], exported["length"]
 
 
 def _from_transformers(folder: Path) -> tuple[Architecture, int, int | None]:

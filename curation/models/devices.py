@@ -30,10 +30,6 @@ def available_kind(kind: str) -> str:
     return kind
 
 
-def cpu_has_fast_int8() -> bool:
-    return torch.cpu._is_vnni_supported()
-
-
 class Device:
     def __init__(self, kind: str = "auto") -> None:
         self.kind = available_kind(kind)
@@ -49,6 +45,15 @@ class Device:
         if self._xla:
             return self._xla.runtime.device_type() == "TPU"
         return torch.cpu._is_avx512_bf16_supported()
+
+    @property
+    def gains_from_int8(self) -> bool:
+        """Without VNNI, these products are slow, and their sums may overflow."""
+        return self.kind == "cpu" and torch.cpu._is_vnni_supported()
+
+    def float_precision(self, setting: str = "auto") -> str:
+        """Turns `auto` into the faster of bfloat16 and float32."""
+        return setting if setting != "auto" else "bfloat16" if self.gains_from_bfloat16 else "float32"
 
     @property
     def batch_multiple(self) -> int:

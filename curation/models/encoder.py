@@ -3,21 +3,20 @@
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property, partial
-from typing import TypeVar
+from typing import Any
 
 import numpy as np
 import torch
 
 from pairloom.curation.core.errors import UsageError
-from pairloom.curation.models.arithmetic import Arithmetic, Function, float_precision
+from pairloom.curation.models.architecture import check_side
+from pairloom.curation.models.arithmetic import make_fast
 from pairloom.curation.models.devices import Device
-from pairloom.curation.models.frozen import BackboneTower, ImageTower, TextTower
-from pairloom.curation.models.int8 import ROTATED_WIDTH, has_int8
-from pairloom.curation.models.resolution import check_side
+from pairloom.curation.models.int8 import ROTATED_WIDTH
 from pairloom.curation.models.siglip import Siglip
 from pairloom.curation.models.vision import patch_count
 
-_Tower = TypeVar("_Tower", ImageTower, TextTower)
+Function = Callable[[torch.Tensor], torch.Tensor]
 # Values in one layer's input. On a CPU, batches of this size stay in its cache.
 _BATCH_VALUES = {"cpu": 400_000, "cuda": 40_000_000, "xla": 40_000_000}
 _LEAST_INT8_COSINE = 0.995
@@ -33,11 +32,11 @@ class Encoder:
     def __init__(self, model: Siglip, device: Device, precision: str = "auto", image_size: int | None = None) -> None:
         self.architecture, self.preprocessor = model.architecture, model.preprocessor
         if image_size:
-            check_side(image_size, self.architecture.patch_size)
+            check_side("image_size", image_size, self.architecture.patch_size)
             self.preprocessor = self.preprocessor.at_size(image_size)
         self.scale, self.bias = model.weights["logit_scale"].exp().item(), model.weights["logit_bias"].item()
-        self._model, self._may_use_int8 = model, precision in ("auto", "int8") and has_int8(device)
-        self._arithmetic = Arithmetic(device, float_precision(device) if precision in ("auto", "int8") else precision)
+        self._model, self._may_use_int8 = model, precision in ("auto", "int8") and device.gains_from_int8
+        self._device, self._precision = device, device.float_precision("auto" if precision == "int8" else precision)
         device.keep_freed_memory()
 
     def images(self, pixels: np.ndarray) -> np.ndarray:
@@ -52,8 +51,9 @@ class Encoder:
 
     def patches(self, pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each patch's features, in row order, and each image's. Neither is brought to unit length."""
-        if not isinstance(tower := self._image_tower, ImageTower):
+        if self.architecture.backbone:
             raise UsageError(f"this model's image tower is a {self.architecture.backbone}, which has no patches")
+        tower = self._image_tower
 
         def both(batch: torch.Tensor) -> torch.Tensor:
             patches = tower.patches(batch)
@@ -63,25 +63,26 @@ class Encoder:
         return features[:, :-1], features[:, -1]
 
     @cached_property
-    def _image_tower(self) -> ImageTower | BackboneTower:
+    def _image_tower(self) -> Any:
         if self.architecture.backbone:
-            return BackboneTower(self._model, self._arithmetic.device)
-        return self._tower(ImageTower, self.architecture.vision.width, lambda: self.preprocessor.prepared(_drawing()))
+            return self._model.towers().visual.eval().to(self._device.torch)
+        return self._tower("visual", self.architecture.vision.width, lambda: self.preprocessor.prepared(_drawing()))
 
     @cached_property
-    def _text_tower(self) -> TextTower:
-        return self._tower(TextTower, self.architecture.text.width, lambda: self.preprocessor.tokens(["a red box"])[0])
+    def _text_tower(self) -> Function:
+        return self._tower("text", self.architecture.text.width, lambda: self.preprocessor.tokens(["a red box"])[0])
 
-    def _tower(self, kind: type[_Tower], width: int, probe: Callable[[], np.ndarray]) -> _Tower:
+    @torch.no_grad()
+    def _tower(self, name: str, width: int, probe: Callable[[], np.ndarray]) -> Function:
         """In int8 only if that leaves a probe's embedding close to float32's: some weights do not bear rounding."""
-        with torch.no_grad():
-            if self._may_use_int8 and width % ROTATED_WIDTH == 0:
-                float32, inputs = Arithmetic(self._arithmetic.device, "float32"), torch.from_numpy(probe()[None])
-                exact, fast = kind(self._model, float32, int8=False), kind(self._model, self._arithmetic, int8=True)
-                [expected], [found] = _run(exact, float32, inputs), _run(fast, self._arithmetic, inputs)
-                if _unit(expected) @ _unit(found) >= _LEAST_INT8_COSINE:
-                    return fast
-            return kind(self._model, self._arithmetic, int8=False)
+        tower = self._model.towers().get_submodule(name)
+        if self._may_use_int8 and width % ROTATED_WIDTH == 0:
+            inputs = torch.from_numpy(probe()[None])
+            fast = make_fast(self._model.towers().get_submodule(name), self._device, self._precision, int8=True)
+            [expected], [found] = self._run(tower, "float32", inputs), self._run(fast, self._precision, inputs)
+            if _unit(expected) @ _unit(found) >= _LEAST_INT8_COSINE:
+                return fast
+        return make_fast(tower, self._device, self._precision, int8=False)
 
     def _image_values(self, pixels: np.ndarray) -> int:
         return patch_count(self.architecture, pixels.shape) * self.architecture.vision.width
@@ -92,9 +93,9 @@ class Encoder:
         return _unit(self._in_batches(tower(), inputs, values_each))
 
     def _in_batches(self, tower: Function, inputs: np.ndarray, values_each: int) -> np.ndarray:
-        kind, threads = self._arithmetic.device.kind, torch.get_num_threads()
+        kind, threads = self._device.kind, torch.get_num_threads()
         batches = torch.from_numpy(inputs).split(max(1, _BATCH_VALUES[kind] // values_each))
-        run = partial(_run, tower, self._arithmetic)
+        run = partial(self._run, tower, self._precision)
         if kind != "cpu" or not 1 < threads <= len(batches):
             return np.concatenate(list(map(run, batches)))
         # A batch for each core is quicker than all cores on each batch, where they wait for each other at every layer.
@@ -104,10 +105,9 @@ class Encoder:
         finally:
             torch.set_num_threads(threads)
 
-
-def _run(tower: Function, arithmetic: Arithmetic, batch: torch.Tensor) -> np.ndarray:
-    with torch.no_grad(), arithmetic.autocast():
-        return tower(batch.to(arithmetic.device.torch)).float().cpu().numpy()
+    def _run(self, tower: Function, precision: str, batch: torch.Tensor) -> np.ndarray:
+        with torch.no_grad(), self._device.autocast(precision):
+            return tower(batch.to(self._device.torch)).float().cpu().numpy()
 
 
 def _unit(vectors: np.ndarray) -> np.ndarray:

@@ -1,15 +1,27 @@
 """A SigLIP model together with the preprocessing that it was trained on."""
 
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any, Self
 
 import torch
+from torch import nn
 
-from pairloom.curation.models.architecture import Architecture
+from pairloom.curation.models.architecture import START_BIAS, START_LOG_SCALE, Architecture
 from pairloom.curation.models.inputs import Preprocessor
+from pairloom.curation.models.text import TextTower
+from pairloom.curation.models.vision import BackboneTower, ImageTower
 
 Weights = dict[str, torch.Tensor]
+
+
+class Towers(nn.Module):
+    """The one model that training, scoring, embedding and evaluation all run."""
+
+    def __init__(self, shape: Architecture) -> None:
+        super().__init__()
+        self.logit_scale, self.logit_bias = (nn.Parameter(torch.tensor(x)) for x in (START_LOG_SCALE, START_BIAS))
+        self.visual: Any = BackboneTower(shape.backbone, shape.vision.width) if shape.backbone else ImageTower(shape)
+        self.text = TextTower(shape)
 
 
 @dataclass(frozen=True)
@@ -21,25 +33,16 @@ class Siglip:
 
     @classmethod
     def untrained(cls, architecture: Architecture, preprocessor: Preprocessor) -> Self:
-        return cls(architecture, preprocessor, _new_towers(architecture, "cpu").state_dict())
+        towers = Towers(architecture)
+        for tower in (towers.text,) if architecture.backbone else (towers.visual, towers.text):
+            tower.initialize()
+        return cls(architecture, preprocessor, towers.state_dict())
 
-    @cached_property
-    def towers(self) -> Any:
-        """open_clip's modules around the same tensors. Embedding does without them, and without importing it."""
+    def towers(self) -> Towers:
+        """New modules around the same tensors."""
         # Skips the random initialisation, and leaves the large token table mapped from its file.
         # A backbone may have buffers that its weights do not hold.
-        towers = _new_towers(self.architecture, "cpu" if self.architecture.backbone else "meta")
+        with torch.device("cpu" if self.architecture.backbone else "meta"):
+            towers = Towers(self.architecture)
         towers.load_state_dict(self.weights, assign=True)
         return towers
-
-
-def _new_towers(architecture: Architecture, device: str) -> torch.nn.Module:
-    import open_clip
-
-    with torch.device(device):
-        return open_clip.CustomTextCLIP(**architecture.open_clip_config())
-
-
-def scaled_images(pixels: torch.Tensor) -> torch.Tensor:
-    """uint8 (images, size, size, 3) as the towers take them: channels first, from -1 to 1."""
-    return pixels.permute(0, 3, 1, 2).float() / 127.5 - 1

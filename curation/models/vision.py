@@ -1,4 +1,4 @@
-"""The image tower's forward pass, for squares of any side and for NaFlex inputs.
+"""The image tower, for squares of any side and for NaFlex inputs.
 
 One set of weights serves all of them. timm's own NaFlex tower reads each grid's shape back from the device, which
 would make XLA compile at every step; here no shape depends on a value.
@@ -7,18 +7,18 @@ N: images. S: patches. K: kept patches. P: values in a patch. G: learned positio
 """
 
 import math
+from collections import OrderedDict
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch import nn
-from torch.utils.checkpoint import checkpoint
 
-from pairloom.curation.models.architecture import Architecture
-from pairloom.curation.models.siglip import scaled_images
+from pairloom.curation.models.architecture import Architecture, Tower
+from pairloom.curation.models.attention import attention_of_one
+from pairloom.curation.models.layers import Block, layer_norm, mlp_layers
 
-# The values of the patches, their positions, and which of them are no padding.
-_Cut = tuple[torch.Tensor, torch.Tensor, torch.Tensor | None]
+_NAMES = ("norm1", "attn.qkv", "attn.proj", "norm2", "mlp.fc1", "mlp.fc2")
 
 
 class Patches(NamedTuple):
@@ -29,74 +29,90 @@ class Patches(NamedTuple):
 
     @property
     def attention_mask(self) -> torch.Tensor | None:
-        return _attention_mask(self.valid)
+        return None if self.valid is None else self.valid[:, None, None, :]
 
 
-class Stem(NamedTuple):
-    """The weights that come before the blocks."""
+class ImageTower(nn.Module):
+    """`pixels` run from 0 to 255, in the preprocessor's layout. No result is of unit length."""
 
-    kernel: torch.Tensor
-    """Shape (D, 3, side, side)."""
-    bias: torch.Tensor
-    positions_1GD: torch.Tensor
+    def __init__(self, architecture: Architecture) -> None:
+        super().__init__()
+        shape, side, width = architecture.vision, architecture.patch_size, architecture.vision.width
+        self.blocks = [Block(shape, _NAMES, nn.Linear(width, 3 * width)) for _ in range(shape.depth)]
+        self.trunk: Any = nn.Module()
+        self.trunk.pos_embed = nn.Parameter(torch.empty(1, architecture.patches, width))
+        self.trunk.patch_embed = nn.ModuleDict({"proj": nn.Conv2d(3, width, side, side)})
+        self.trunk.blocks, self.trunk.norm = nn.ModuleList(self.blocks), layer_norm(width)
+        self.trunk.attn_pool = _AttentionPool(shape)
 
-    def tokens(self, pixels: torch.Tensor) -> Patches:
-        values_NSP, positions, valid_NS = self.cut(pixels)
-        return Patches(self.projected(values_NSP) + positions, valid_NS)
+    def initialize(self) -> None:
+        """As timm starts a vision transformer."""
+        nn.init.normal_(self.trunk.pos_embed, std=0.02)
+        query = nn.init.trunc_normal_(self.trunk.attn_pool.latent)
+        query.data *= query.shape[2] ** -0.5
+        for layer in self.modules():
+            if isinstance(layer, nn.Linear):
+                nn.init.normal_(layer.weight, std=0.02)
+                nn.init.zeros_(layer.bias)
 
-    def cut(self, pixels: torch.Tensor) -> _Cut:
-        return (_naflex_patches if pixels.dim() == 3 else _square_patches)(self, pixels)
+    def forward(self, pixels: torch.Tensor, kept: torch.Tensor | None = None) -> torch.Tensor:
+        return self.pooled(self.patches(pixels, kept))
 
-    def projected(self, values_NSP: torch.Tensor) -> torch.Tensor:
-        kernel_DP = self.kernel.permute(0, 2, 3, 1).flatten(1)
-        return nn.functional.linear(values_NSP.float() / 127.5 - 1, kernel_DP, self.bias)
+    def patches(
+        self,
+        pixels: torch.Tensor,
+        kept: torch.Tensor | None = None,
+        masked: torch.Tensor | None = None,
+        mask_token: torch.Tensor | None = None,
+    ) -> Patches:
+        """The output before pooling.
 
-
-def has_patches(visual: Any) -> bool:
-    """False for a backbone of another family, whose classifier is the projection to embeddings."""
-    return not visual.trunk.num_classes
-
-
-def image_features(visual: Any, pixels: torch.Tensor, kept: torch.Tensor | None = None) -> torch.Tensor:
-    """`pixels` run from 0 to 255, in the preprocessor's layout. The result is not of unit length."""
-    if not has_patches(visual):
-        return visual(scaled_images(pixels))
-    return pooled(visual, patch_tokens(visual, pixels, kept=kept))
-
-
-def patch_tokens(
-    visual: Any,
-    pixels: torch.Tensor,
-    *,
-    kept: torch.Tensor | None = None,
-    masked: torch.Tensor | None = None,
-    mask_token: torch.Tensor | None = None,
-) -> Patches:
-    """The tower's output before pooling.
-
-    It sees only the patches whose indices are in `kept`, and `mask_token` in place of those where `masked` is true.
-    """
-    trunk = visual.trunk
-    stem = Stem(trunk.patch_embed.proj.weight, trunk.patch_embed.proj.bias, trunk.pos_embed)
-    values_NSP, positions, valid_NS = stem.cut(pixels)
-    if kept is not None:
-        values_NSP, positions = _picked(values_NSP, kept), _picked(positions, kept)
-        valid_NS, masked = (None if flags is None else flags.gather(1, kept) for flags in (valid_NS, masked))
-    tokens_NSD = stem.projected(values_NSP)
-    if masked is not None and mask_token is not None:
-        tokens_NSD = torch.where(masked[..., None], mask_token, tokens_NSD)
-    tokens_NSD = tokens_NSD + positions
-    mask = _attention_mask(valid_NS)
-    for block in trunk.blocks:
-        if trunk.grad_checkpointing and torch.is_grad_enabled():
-            tokens_NSD = checkpoint(block, tokens_NSD, mask, use_reentrant=False, preserve_rng_state=False)
-        else:
+        It sees only the patches whose indices are in `kept`, and `mask_token` in place of those that are `masked`.
+        """
+        stem = self.trunk.patch_embed.proj
+        values_NSP, positions, valid_NS = _cut(pixels, stem.weight.shape[2], self.trunk.pos_embed)
+        if kept is not None:
+            values_NSP, positions = _picked(values_NSP, kept), _picked(positions, kept)
+            valid_NS, masked = (None if flags is None else flags.gather(1, kept) for flags in (valid_NS, masked))
+        tokens_NSD = nn.functional.linear(_scaled(values_NSP), stem.weight.permute(0, 2, 3, 1).flatten(1), stem.bias)
+        if masked is not None and mask_token is not None:
+            tokens_NSD = torch.where(masked[..., None], mask_token, tokens_NSD)
+        tokens_NSD, mask = tokens_NSD + positions, Patches(tokens_NSD, valid_NS).attention_mask
+        for block in self.trunk.blocks:
             tokens_NSD = block(tokens_NSD, mask)
-    return Patches(trunk.norm(tokens_NSD), valid_NS)
+        return Patches(self.trunk.norm(tokens_NSD), valid_NS)
+
+    def pooled(self, patches: Patches) -> torch.Tensor:
+        return self.trunk.attn_pool(patches.tokens, patches.attention_mask)
 
 
-def pooled(visual: Any, patches: Patches) -> torch.Tensor:
-    return visual.trunk.attn_pool(patches.tokens, patches.attention_mask)
+class _AttentionPool(nn.Module):
+    """One learned query looks at all patches."""
+
+    def __init__(self, shape: Tower) -> None:
+        super().__init__()
+        self.heads, self.latent = shape.heads, nn.Parameter(torch.empty(1, 1, shape.width))
+        self.q, self.kv, self.proj = (nn.Linear(shape.width, count * shape.width) for count in (1, 2, 1))
+        self.norm, up, down = mlp_layers(shape)
+        self.mlp = nn.Sequential(OrderedDict(fc1=up, fc2=down))
+
+    def forward(self, tokens_NSD: torch.Tensor, mask: torch.Tensor | None) -> torch.Tensor:
+        mixed_ND = attention_of_one(self.q(self.latent[0]), tokens_NSD, self.kv.weight, self.kv.bias, self.heads, mask)
+        pooled_ND = self.proj(mixed_ND).float()
+        return pooled_ND + self.mlp(self.norm(pooled_ND))
+
+
+class BackboneTower(nn.Module):
+    """An image tower of another family, as timm wrote it. Its classifier is the projection to embeddings."""
+
+    def __init__(self, name: str, width: int) -> None:
+        import timm
+
+        super().__init__()
+        self.trunk = timm.create_model(name, num_classes=width, global_pool="avg")
+
+    def forward(self, pixels: torch.Tensor) -> torch.Tensor:
+        return self.trunk(_scaled(pixels.permute(0, 3, 1, 2)))
 
 
 def patch_count(architecture: Architecture, pixels_shape: Sequence[int]) -> int:
@@ -118,17 +134,21 @@ def square_positions(positions_1GD: torch.Tensor, rows: int, columns: int) -> to
     return _positions(positions_1GD, torch.tensor([[rows, columns]]).to(positions_1GD.device), rows * columns)
 
 
-def _square_patches(stem: Stem, pixels: torch.Tensor) -> _Cut:
-    side = stem.kernel.shape[2]
+def _scaled(pixels: torch.Tensor) -> torch.Tensor:
+    return pixels.float() / 127.5 - 1
+
+
+def _cut(
+    pixels: torch.Tensor, side: int, positions_1GD: torch.Tensor
+) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor | None]:
+    """The values of the patches, their positions, and which of them are no padding."""
+    if pixels.dim() == 3:
+        grids_N2, length = grids(pixels), pixels.shape[1] - 1
+        valid_NS = torch.arange(length, device=pixels.device) < grids_N2[:, :1] * grids_N2[:, 1:]
+        return pixels[:, :-1], _positions(positions_1GD, grids_N2, length), valid_NS
     rows, columns = pixels.shape[1] // side, pixels.shape[2] // side
     values = pixels[:, : rows * side, : columns * side].reshape(-1, rows, side, columns, side * 3).transpose(2, 3)
-    return values.reshape(len(pixels), rows * columns, -1), square_positions(stem.positions_1GD, rows, columns), None
-
-
-def _naflex_patches(stem: Stem, pixels: torch.Tensor) -> _Cut:
-    grids_N2, length = grids(pixels), pixels.shape[1] - 1
-    valid_NS = torch.arange(length, device=pixels.device) < grids_N2[:, :1] * grids_N2[:, 1:]
-    return pixels[:, :-1], _positions(stem.positions_1GD, grids_N2, length), valid_NS
+    return values.reshape(len(pixels), rows * columns, -1), square_positions(positions_1GD, rows, columns), None
 
 
 def _picked(rows: torch.Tensor, kept_NK: torch.Tensor) -> torch.Tensor:
@@ -159,7 +179,3 @@ def _taps(index_NS: torch.Tensor, size_N1: torch.Tensor, side: int) -> torch.Ten
     distance = torch.arange(side, device=index_NS.device) + 0.5 - (index_NS[..., None] + 0.5) * step
     weights = (1 - distance.abs() / step.clamp(min=1)).clamp(min=0)
     return weights / weights.sum(-1, keepdim=True)
-
-
-def _attention_mask(valid_NS: torch.Tensor | None) -> torch.Tensor | None:
-    return None if valid_NS is None else valid_NS[:, None, None, :]

@@ -1,8 +1,6 @@
 """Which of our weights, which are named as in open_clip, is which of Transformers'. One table serves both ways."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
-from typing import NamedTuple
 
 import torch
 
@@ -42,11 +40,6 @@ _IN_BLOCKS = [
 ]
 
 
-class Layer(NamedTuple):
-    weight: torch.Tensor
-    bias: torch.Tensor
-
-
 def from_transformers(theirs: Weights, architecture: Architecture) -> Weights:
     ours = _regrouped(theirs, [link[::-1] for link in _links(architecture)])
     ours[_POSITIONS[0]] = ours[_POSITIONS[0]].unsqueeze(0)
@@ -64,18 +57,6 @@ def to_transformers(ours: Weights, architecture: Architecture, *, naflex: bool) 
     return theirs | {name: theirs[name].unsqueeze(0) for name in _SCALARS}
 
 
-def block_weights(weights: Weights, tower: str, block: int) -> list[Layer]:
-    """The layers of a block of the `visual` or the `text` tower, in the order of their use."""
-    column, prefix = (0, "visual.trunk.blocks") if tower == "visual" else (1, "text.transformer.resblocks")
-    return [
-        layer_weights(weights, f"{prefix}.{block}.{name}") for name in dict.fromkeys(row[column] for row in _IN_BLOCKS)
-    ]
-
-
-def layer_weights(weights: Weights, name: str) -> Layer:
-    return Layer(weights[name.replace("*", "weight")], weights[name.replace("*", "bias")])
-
-
 def _links(architecture: Architecture) -> list[_Link]:
     links = list(_OUTSIDE_BLOCKS)
     for vision, text, theirs in _IN_BLOCKS:
@@ -83,13 +64,8 @@ def _links(architecture: Architecture) -> list[_Link]:
             links.append((f"visual.trunk.blocks.{block}.{vision}", f"vision_model.encoder.layers.{block}.{theirs}"))
         for block in range(architecture.text.depth):
             links.append((f"text.transformer.resblocks.{block}.{text}", f"text_model.encoder.layers.{block}.{theirs}"))
-    return list(_expanded(links))
-
-
-def _expanded(links: Iterable[_Link]) -> Iterator[_Link]:
-    for ours, theirs in links:
-        for kind in ("weight", "bias") if "*" in ours else ("",):
-            yield ours.replace("*", kind), theirs.replace("*", kind)
+    pairs = ((link, kind) for link in links for kind in (("weight", "bias") if "*" in link[0] else ("",)))
+    return [(ours.replace("*", kind), theirs.replace("*", kind)) for (ours, theirs), kind in pairs]
 
 
 def _regrouped(weights: Weights, links: list[_Link]) -> Weights:

@@ -11,7 +11,6 @@ import transformers
 from PIL import Image
 from torch import nn
 
-from pairloom.curation.models.arithmetic import fastest_unrotated
 from pairloom.curation.models.devices import Device
 from pairloom.curation.regions.boxes import Candidates, areas
 from pairloom.curation.regions.settings import CANDIDATES
@@ -30,7 +29,9 @@ class Detector:
             folder, use_safetensors=True, trust_remote_code=False, dtype=torch.float32
         ).requires_grad_(False)
         self._tokenizer = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
-        self._device, self._precision = device, fastest_unrotated(device) if precision == "auto" else precision
+        # These blocks are not rotated, so int8 is less exact than bfloat16, and little faster.
+        takes_int8 = precision == "auto" and device.gains_from_int8 and not device.gains_from_bfloat16
+        self._device, self._precision = device, "int8" if takes_int8 else device.float_precision(precision)
         config, processor = self._model.config, json.loads((folder / "preprocessor_config.json").read_bytes())
         self._towers, self._is_v2 = getattr(self._model, config.model_type), config.model_type == "owlv2"
         self._side, self._resample = config.vision_config.image_size, processor["resample"]

@@ -7,8 +7,8 @@ import transformers
 from torch import nn
 
 from pairloom.curation.models.devices import Device
-from pairloom.curation.models.int8 import EXACT_BLOCKS, Int8Linear, has_int8
-from pairloom.curation.models.packed import PackedLinear
+from pairloom.curation.models.int8 import EXACT_BLOCKS, Int8Linear
+from pairloom.curation.models.packed import PackedLinear, packs
 
 _QUICK_GELU_SLOPE = 1.702
 _ATTENTION_NAME = "pairloom_by_heads"
@@ -16,14 +16,13 @@ _LOGITS_IN_CACHE = 1_000_000
 
 
 def speed_up(vision: Any, text: Any, device: Device, precision: str) -> None:
-    uses_onednn = precision == "bfloat16" and device.kind == "cpu" and device.gains_from_bfloat16
     for tower in (vision, text):
-        if precision == "int8" and has_int8(device):
+        if precision == "int8" and device.gains_from_int8:
             _replace_linears(tower.encoder.layers[EXACT_BLOCKS:], Int8Linear)
         for layer in tower.encoder.layers:
-            if uses_onednn and tower.config.hidden_act == "quick_gelu":
+            if packs(device, precision) and tower.config.hidden_act == "quick_gelu":
                 _pack(layer)
-    if uses_onednn:
+    if packs(device, precision):
         transformers.AttentionInterface.register(_ATTENTION_NAME, _attention_by_heads)
         vision.config._attn_implementation = _ATTENTION_NAME
 
@@ -31,16 +30,16 @@ def speed_up(vision: Any, text: Any, device: Device, precision: str) -> None:
 def _replace_linears(module: nn.Module, kind: type[Int8Linear | PackedLinear]) -> None:
     for name, layer in list(module.named_modules()):
         if isinstance(layer, nn.Linear):
-            module.set_submodule(name, kind(layer.weight, layer.bias))
+            module.set_submodule(name, kind(layer))
 
 
 def _pack(layer: Any) -> None:
-    _replace_linears(layer.self_attn, PackedLinear)
     # QuickGELU is swish(1.702 x) / 1.702. The layers on either side take the constants, and oneDNN the swish.
     mlp, slope = layer.mlp, _QUICK_GELU_SLOPE
-    mlp.fc1 = PackedLinear(mlp.fc1.weight * slope, mlp.fc1.bias * slope, "swish")
-    mlp.activation_fn = nn.Identity()
-    mlp.fc2 = PackedLinear(mlp.fc2.weight / slope, mlp.fc2.bias)
+    for values, factor in ((mlp.fc1.weight, slope), (mlp.fc1.bias, slope), (mlp.fc2.weight, 1 / slope)):
+        values.data = values * factor
+    mlp.fc1, mlp.activation_fn = PackedLinear(mlp.fc1, ("swish", [], "")), nn.Identity()
+    _replace_linears(layer, PackedLinear)
 
 
 def _attention_by_heads(

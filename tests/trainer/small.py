@@ -59,7 +59,7 @@ def pairs_and_jpegs(step):
 def untrained(settings):
     """Disturbed, since biases of 0 and norms of 1 would hide a mistake in their use."""
     model = untrained_model(settings.model, iter([" ".join(WORDS)] * 2), seed=0)
-    weights = {name: value + 0.05 * torch.randn_like(value) for name, value in model.towers.state_dict().items()}
+    weights = {name: value + 0.05 * torch.randn_like(value) for name, value in model.weights.items()}
     return State(ModelSpec(model.architecture, model.preprocessor), weights).adapted(settings)
 
 
@@ -76,7 +76,7 @@ def inputs_for(learner, settings, step=1, rank=0):
 def gradients(learner, inputs):
     """With the losses."""
     losses = learner.backward(inputs)
-    found = {name: whole(value.grad).to_dense() for name, value in learner.parameters.items() if value.grad is not None}
+    found = {name: whole(value.grad) for name, value in learner.parameters.items() if value.grad is not None}
     learner.device.end_step()
     return gathered(losses | found)
 

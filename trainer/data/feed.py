@@ -45,8 +45,8 @@ class Feed(ABC):
     def _request(self, step: int) -> Callable[[], list[Delivery]]:
         """Starts the work on a step, and returns a function that waits for it."""
 
-    @abstractmethod
-    def _send(self, step: int, weights: bytes) -> None: ...
+    def _send(self, step: int, weights: bytes) -> None:  # noqa: B027
+        """For scorers that cannot read `lagged` themselves."""
 
     def resume(self, lagged: dict[int, bytes]) -> None:
         self.lagged = lagged

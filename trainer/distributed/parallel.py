@@ -11,9 +11,9 @@ from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
 from pairloom.curation.models.devices import Device, on_cpu
+from pairloom.curation.models.layers import Unit
 from pairloom.trainer.config.settings import TrainSettings
 from pairloom.trainer.distributed.ranks import rank_count
-from pairloom.trainer.model.layers import Unit
 
 # Of one kind of layer: each NaFlex length and each view, with and without a gradient.
 _MOST_SHAPES = 64
@@ -21,14 +21,14 @@ _MOST_SHAPES = 64
 
 def spread(network: nn.Module, settings: TrainSettings, device: Device) -> nn.Module:
     """The module to call in its place. Its backward pass leaves the mean of the ranks' gradients."""
-    units = [module for module in network.modules() if isinstance(module, Unit)]
+    units: list[Any] = [module for module in network.modules() if isinstance(module, Unit)]
     for unit in units:
         if settings.compile and device.kind != "xla":
             # Layers of one kind share their compiled code, so the wait does not grow with the depth.
-            unit.compute = torch.compile(unit.compute, dynamic=False)
+            unit.forward = torch.compile(unit.forward, dynamic=False)
             torch._dynamo.config.recompile_limit = _MOST_SHAPES
         if settings.activation_checkpointing:
-            unit.compute = partial(device.recomputed, unit.compute)
+            unit.forward = partial(device.recomputed, unit.forward)
     if settings.parallelism == "fsdp" and rank_count() > 1:
         from torch.distributed.device_mesh import init_device_mesh
         from torch.distributed.fsdp import fully_shard
@@ -78,10 +78,7 @@ def clip_gradients(parameters: Iterable[nn.Parameter], limit: float) -> torch.Te
     """Returns the norm before clipping."""
     kinds = defaultdict(list)
     for parameter in parameters:
-        if parameter.grad is not None and parameter.grad.is_sparse:
-            parameter.grad = parameter.grad.coalesce()
-            kinds[False].append(parameter.grad.values())
-        elif parameter.grad is not None:
+        if parameter.grad is not None:
             kinds[is_sharded(parameter)].append(parameter.grad)
     norm = torch.stack([whole(nn.utils.get_total_norm(kind)) for kind in kinds.values()]).norm()
     factor = (limit / (norm + 1e-6)).clamp(max=1)

@@ -14,7 +14,6 @@ from pairloom.curation.core.errors import PairloomError, RowFailure
 from pairloom.curation.core.locations import Location
 from pairloom.curation.core.progress import progress_bar, say
 from pairloom.curation.images.decode import decode_reduced
-from pairloom.curation.models.arithmetic import float_precision
 from pairloom.curation.models.devices import Device
 from pairloom.curation.models.encoder import Encoder
 from pairloom.curation.models.inputs import Preprocessor
@@ -32,7 +31,7 @@ def load_encoder(model: Location, device: str, precision: str) -> Encoder:
 
 def evaluating_encoder(model: Siglip, device: Device, precision: str = "auto") -> Encoder:
     """int8 only if it is asked for: on a small set, each near tie that its rounding turns shows in the score."""
-    return Encoder(model, device, float_precision(device) if precision == "auto" else precision)
+    return Encoder(model, device, device.float_precision(precision))
 
 
 def pixels_of(preprocessor: Preprocessor, file: bytes) -> np.ndarray:

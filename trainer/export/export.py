@@ -32,7 +32,9 @@ def export(model: Location, to: Location, *, format: str = "transformers") -> st
     if format not in _FILES:
         raise UsageError(f"there is no format {format!r}; choose from {', '.join(_FILES)}")
     _check_destination(store, name, format)
-    loaded, step = _loaded(name)
+    from pairloom.trainer.model.loading import load_with_step
+
+    loaded, step = load_with_step(name)
     if (backbone := loaded.architecture.backbone) and format == "transformers":
         raise UsageError(f"Transformers' SigLIP cannot hold a {backbone} image tower: use --format open_clip")
     _write(loaded, name, step, store, format)
@@ -47,7 +49,9 @@ def as_reference(name: str) -> str:
         raise UsageError(f"{name} is a run in remote storage: export it to a folder, and name that")
     store = Store(source.url(f"exports/{open_run(name).step:09}"))
     if not any(store.exists(files[-1]) for files in _FILES.values()):
-        model, step = _loaded(name)
+        from pairloom.trainer.model.loading import load_with_step
+
+        model, step = load_with_step(name)
         store = Store(source.url(f"exports/{step:09}"))
         _write(model, name, step, store, "open_clip" if model.architecture.backbone else "transformers")
         say(f"Using step {step:,} of that run, exported to {store.url()}.")
@@ -63,12 +67,6 @@ def _check_destination(store: Store, source: str, format: str) -> None:
     ours = _CARD in present and present <= {*_IN_BOTH, *_FILES[format]} and _OUR_TAGS in store.read(_CARD)
     if present and not ours:
         raise UsageError(f"--to {store.url()} is neither empty nor an earlier export to {format}")
-
-
-def _loaded(name: str) -> tuple["Siglip", int | None]:
-    from pairloom.trainer.model import loading
-
-    return loading.load_checkpoint(open_run(name)) if is_run(Store(name)) else (loading.load_model(name), None)
 
 
 def _write(model: "Siglip", source: str, step: int | None, store: Store, format: str) -> None:

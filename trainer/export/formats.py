@@ -7,10 +7,11 @@ from typing import Any
 
 from tokenizers import Regex, Tokenizer, normalizers
 
-from pairloom.curation.models.architecture import NORM_EPSILON, Architecture, Tower
+from pairloom.curation.models.architecture import NORM_EPSILON, START_BIAS, START_LOG_SCALE, Architecture, Tower
 from pairloom.curation.models.configs import TOWER_KEYS
 from pairloom.curation.models.inputs import Preprocessor
 from pairloom.curation.models.locating import OPEN_CLIP_CONFIG, OPEN_CLIP_WEIGHTS
+from pairloom.curation.models.naflex import NaFlex
 from pairloom.curation.models.siglip import Siglip
 from pairloom.curation.models.weight_names import Weights, to_transformers
 
@@ -47,12 +48,10 @@ def transformers_files(model: Siglip) -> Files:
 
 def open_clip_files(model: Siglip) -> Files:
     shape, preprocessor, naflex = model.architecture, model.preprocessor, model.preprocessor.naflex
-    config, tokenizer = shape.open_clip_config(), _lowering_tokenizer(preprocessor)
+    config, tokenizer = open_clip_config(shape, naflex), _lowering_tokenizer(preprocessor)
     config["custom_text"] = True
     # open_clip wants a name here, and then reads the tokenizer from the folder itself.
     config["text_cfg"] |= {"hf_tokenizer_name": ".", "tokenizer_kwargs": {"clean": "lower"}}
-    if naflex:
-        config["vision_cfg"] = _naflex_vision(config["vision_cfg"], shape, naflex.length)
     preprocess = {"mean": _HALF, "std": _HALF, "interpolation": preprocessor.interpolation, "resize_mode": "squash"}
     ours = {"architecture": asdict(shape), "resample": preprocessor.resample, "length": naflex and naflex.length}
     yield "tokenizer.json", tokenizer.to_str().encode()
@@ -89,14 +88,48 @@ def _transformers_config(model: Siglip, family: str, tokenizer: Tokenizer) -> di
     }
 
 
-def _naflex_vision(fixed: dict[str, Any], shape: Architecture, length: int) -> dict[str, Any]:
-    """open_clip lays a fixed-resolution tower's weights out for this one as it loads them."""
-    options = {key: value for key, value in fixed["timm_model_kwargs"].items() if key != "img_size"}
-    return fixed | {
-        "image_seq_len": length,
-        "timm_model_name": "naflexvit_base_patch16_siglip",
-        "timm_model_kwargs": options | {"pos_embed_grid_size": [shape.grid, shape.grid]},
+def open_clip_config(shape: Architecture, naflex: NaFlex | None = None) -> dict[str, Any]:
+    text = {
+        "context_length": shape.context_length,
+        "vocab_size": shape.vocabulary,
+        "width": shape.text.width,
+        "layers": shape.text.depth,
+        "heads": shape.text.heads,
+        "mlp_ratio": _mlp_ratio(shape.text),
+        "no_causal_mask": True,
+        "pool_type": "last",
+        "proj_bias": True,
+        "norm_kwargs": {"eps": NORM_EPSILON},
+        "act_kwargs": {"approximate": "tanh"},
     }
+    towers = {"vision_cfg": {"image_size": shape.image_size} | _timm_config(shape, naflex), "text_cfg": text}
+    return {
+        "embed_dim": shape.vision.width,
+        "init_logit_scale": START_LOG_SCALE,
+        "init_logit_bias": START_BIAS,
+    } | towers
+
+
+def _timm_config(shape: Architecture, naflex: NaFlex | None) -> dict[str, Any]:
+    """open_clip lays a fixed-resolution tower's weights out for a NaFlex one as it loads them."""
+    if shape.backbone:
+        return {"timm_model_name": shape.backbone, "timm_pool": "avg", "timm_proj": ""}
+    options = {
+        "patch_size": shape.patch_size,
+        "embed_dim": shape.vision.width,
+        "depth": shape.vision.depth,
+        "num_heads": shape.vision.heads,
+        "mlp_ratio": _mlp_ratio(shape.vision),
+        "act_layer": "gelu_tanh",
+    } | ({"pos_embed_grid_size": [shape.grid, shape.grid]} if naflex else {"img_size": shape.image_size})
+    name = "naflexvit_base_patch16_siglip" if naflex else "vit_base_patch16_siglip_224"
+    config = {"timm_model_name": name, "timm_pool": "map", "timm_proj": "none", "timm_model_kwargs": options}
+    return config | ({"image_seq_len": naflex.length} if naflex else {})
+
+
+def _mlp_ratio(tower: Tower) -> float:
+    # The libraries truncate width * ratio; the half keeps So400m's 4304 from becoming 4303.
+    return (tower.mlp_width + 0.5) / tower.width
 
 
 def _lowering_tokenizer(preprocessor: Preprocessor) -> Tokenizer:

@@ -19,7 +19,6 @@ from pairloom.trainer.model.student import PATCH_TOKENS, Tensors
 from pairloom.trainer.objectives import objectives_of
 from pairloom.trainer.objectives.base import Objective
 from pairloom.trainer.optim.optimizer import build_optimizer, load_optimizer_state, optimizer_state
-from pairloom.trainer.optim.token_tables import use_sparse_gradients
 
 
 class _Pass(nn.Module):
@@ -50,7 +49,7 @@ class Learner:
                 raise UsageError(f"{name}={size} cannot be split over {device.batch_multiple} XLA devices")
         self.device, self._settings = device, settings
         device.keep_freed_memory()
-        self.student = state.spec.student(state.weights, settings, device)
+        self.student = state.spec.student(state.weights, settings)
         torch.manual_seed(settings.seed)
         objectives = {name: kind(self.student, settings, device) for name, kind in objectives_of(settings).items()}
         self._objectives = list(objectives.values())
@@ -61,7 +60,6 @@ class Learner:
         self.objectives.load_state_dict(state.objectives, strict=False)
         # Those of an objective that has ended stay in the checkpoints.
         self._retired = {name: kept for name, kept in state.objectives.items() if name.split(".")[0] not in objectives}
-        use_sparse_gradients(unwrapped, settings.optimizer, device)
         self._pass = spread(unwrapped, settings, device)
         self.student.model.to(device.torch)
         named = [*self.student.model.named_parameters(), *self.objectives.named_parameters("objectives")]
@@ -75,8 +73,7 @@ class Learner:
             for parts in self._optimizer.state.values():
                 for tensor in parts.values():
                     device.spread_rows(tensor)
-        automatic = "bfloat16" if device.gains_from_bfloat16 else "float32"
-        self._precision = automatic if settings.precision == "auto" else settings.precision
+        self._precision = device.float_precision(settings.precision)
 
     def update(self, inputs: Inputs, rate: float) -> dict[str, float]:
         on_device = self.device.scalar(rate)

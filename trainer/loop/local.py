@@ -27,9 +27,6 @@ class LocalFeed(Feed):
         choice = self._scorers[0].choose(step, *(scorer.score(step, weights) for scorer in self._scorers))
         return [scorer.deliver(step, choice, self.rank) for scorer in self._scorers].copy
 
-    def _send(self, step: int, weights: bytes) -> None:
-        """The scorers read `lagged` directly."""
-
 
 def train_locally(dataset: Dataset, out: str, settings: TrainSettings) -> Run:
     check_phases(settings)

@@ -4,22 +4,19 @@ A model library takes seconds to import, so each is loaded only by the check tha
 """
 
 import json
-from typing import NamedTuple
+from dataclasses import replace
+
+from pydantic import TypeAdapter
 
 from pairloom.curation.core.errors import UsageError
 from pairloom.curation.core.store import Store
+from pairloom.curation.models.architecture import Architecture, check_side
 from pairloom.curation.models.configs import described
 from pairloom.curation.models.locating import model_folder
 from pairloom.curation.models.sizes import SIZES
 from pairloom.trainer.config.settings import ModelSettings, TrainSettings
 from pairloom.trainer.loop.phases import Phase, phases_of
 from pairloom.trainer.runs.run import is_run, open_run
-
-
-class _Shape(NamedTuple):
-    image_size: int
-    patch_size: int
-    backbone: str | None
 
 
 def check_means(settings: TrainSettings, own_cluster: bool) -> None:
@@ -57,37 +54,30 @@ def check_phases(settings: TrainSettings) -> None:
         _check_has_loss(phase)
 
 
-def _starting_shape(model: ModelSettings) -> _Shape:
+def _starting_shape(model: ModelSettings) -> Architecture | ModelSettings:
     if model.start_from:
         return _shape_of(model.start_from)
     if model.backbone:
         from pairloom.trainer.model.backbones import architecture_of
 
         architecture_of(model.backbone)
-    sized = SIZES[model.size] if model.size else model
-    return _Shape(sized.image_size, sized.patch_size, model.backbone)
+    return replace(SIZES[model.size], backbone=model.backbone) if model.size else model
 
 
-def _shape_of(name: str) -> _Shape:
+def _shape_of(name: str) -> Architecture:
     if not is_run(Store(name)):
-        architecture = vars(described(model_folder(name))[0])
-    elif checkpoint := open_run(name).checkpoints.newest("model.json".__eq__):
-        architecture = json.loads(checkpoint.files["model.json"])["architecture"]
-    else:
-        raise UsageError(f"the run {name} has no checkpoint yet")
-    return _Shape(*map(architecture.get, _Shape._fields))  # type: ignore[arg-type]
+        return described(model_folder(name))[0]
+    if checkpoint := open_run(name).checkpoints.newest("model.json".__eq__):
+        return TypeAdapter(Architecture).validate_python(json.loads(checkpoint.files["model.json"])["architecture"])
+    raise UsageError(f"the run {name} has no checkpoint yet")
 
 
-def _check_fits(settings: TrainSettings, shape: _Shape) -> None:
+def _check_fits(settings: TrainSettings, shape: Architecture | ModelSettings) -> None:
     resolution, selection = settings.resolution, settings.selection
     patch = resolution.patch_size or shape.patch_size
-    sides = {
-        "resolution.image_size": resolution.changes and (resolution.image_size or shape.image_size),
-        "selection.image_size": selection.uses_student and selection.image_size,
-    }
-    for key, side in sides.items():
-        if side and side % patch:
-            raise UsageError(f"{key}={side} is not a multiple of the patch size, {patch}")
+    if resolution.changes:
+        check_side("resolution.image_size", resolution.image_size or shape.image_size, patch)
+    check_side("selection.image_size", selection.image_size if selection.uses_student else None, patch)
     need_patches = {
         "resolution.naflex_lengths": resolution.naflex_lengths,
         "decoder.weight": settings.decoder.weight,

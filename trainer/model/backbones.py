@@ -32,5 +32,5 @@ def with_backbone(name: str, architecture: Architecture, preprocessor: Preproces
         pretrained = timm.create_model(f"local-dir:{timm_folder(name)[0]}", pretrained=True)
         # The last layer is the projection to embeddings here, and starts afresh.
         pretrained.reset_classifier(architecture.vision.width)
-        model.towers.visual.trunk.load_state_dict(pretrained.state_dict())
+        model.towers().visual.trunk.load_state_dict(pretrained.state_dict())
     return model

@@ -14,8 +14,8 @@ from torch import nn
 
 from pairloom.curation.models.architecture import Tower
 from pairloom.curation.models.attention import attention
+from pairloom.curation.models.layers import Unit, layer_norm
 from pairloom.trainer.config.losses import DecoderSettings
-from pairloom.trainer.model.layers import Unit
 from pairloom.trainer.model.student import ModelSpec
 
 CAPTION, REFERRING, GROUNDED, MASK = range(4)
@@ -61,7 +61,7 @@ class Decoder(nn.Module):
             torch.empty(max(shape.context_length, settings.phrase_length + BOX_TOKENS), width)
         )
         self.blocks = nn.ModuleList(_Block(shape.text, shape.vision.width) for _ in range(depth))
-        self.norm, self.head = nn.LayerNorm(width, 1e-6), nn.Linear(width, vocabulary.box_ids.stop, bias=False)
+        self.norm, self.head = layer_norm(width), nn.Linear(width, vocabulary.box_ids.stop, bias=False)
         for table in (self.token_embedding.weight, self.positions, self.head.weight):
             nn.init.normal_(table, std=width**-0.5)
         # Neighbouring places of a box's side start alike, so that what is learned of one carries over to the next.
@@ -103,7 +103,7 @@ class _Block(Unit):
         width, self._heads = shape.width, shape.heads
 
         def normed(outputs: int) -> nn.Module:
-            return nn.Sequential(nn.LayerNorm(width, 1e-6), nn.Linear(width, outputs))
+            return nn.Sequential(layer_norm(width), nn.Linear(width, outputs))
 
         self.own, self.own_output = normed(3 * width), nn.Linear(width, width)
         self.query, self.image, self.image_output = (
@@ -113,7 +113,7 @@ class _Block(Unit):
         )
         self.mlp = nn.Sequential(normed(shape.mlp_width), nn.GELU("tanh"), nn.Linear(shape.mlp_width, width))
 
-    def compute(
+    def forward(
         self, tokens_NLD: torch.Tensor, mask: torch.Tensor, patches_NSD: torch.Tensor, valid: torch.Tensor | None
     ) -> torch.Tensor:
         query, key, value = self.own(tokens_NLD).chunk(3, 2)

@@ -1,12 +1,11 @@
 """Makes the model that a run starts from."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import partial
 from itertools import chain, islice
 
 import pyarrow.compute as pc
 import torch
-from timm.layers import build_sincos2d_pos_embed
 from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, processors, trainers
 
 from pairloom.curation.dataset.reader import Dataset
@@ -29,16 +28,11 @@ _TOKENIZER_TEXTS = 200_000
 
 
 def initial_weights(settings: TrainSettings, dataset: Dataset) -> tuple[ModelSpec, Tensors]:
-    model = initial_model(settings.model, dataset, settings.seed, class_prompts(settings.distill))
+    """The same on every rank and every device."""
+    # A tokenizer is fitted to the classes' prompts too: twice, since it passes over what it meets only once.
+    start, texts = settings.model.start_from, chain(_some_texts(dataset), 2 * class_prompts(settings.distill))
+    model = load_model(start) if start else untrained_model(settings.model, texts, settings.seed)
     return ModelSpec(model.architecture, model.preprocessor), model.weights
-
-
-def initial_model(settings: ModelSettings, dataset: Dataset, seed: int, prompts: Sequence[str] = ()) -> Siglip:
-    """The same on every rank and every device. A tokenizer is fitted to `prompts` as well as to the dataset."""
-    if settings.start_from:
-        return load_model(settings.start_from)
-    # Twice, since the tokenizer passes over what it meets only once.
-    return untrained_model(settings, chain(_some_texts(dataset), prompts, prompts), seed)
 
 
 def untrained_model(settings: ModelSettings, texts: Iterator[str], seed: int) -> Siglip:
@@ -68,12 +62,14 @@ def untrained_model(settings: ModelSettings, texts: Iterator[str], seed: int) ->
     )
     model = untrained(architecture, preprocessor)
     # timm's fixed deviation of 0.02 suits a width near 768; a narrow tower learns faster from Xavier's.
-    for layer in () if settings.backbone else model.towers.visual.modules():
+    for layer in () if settings.backbone else model.towers().visual.modules():
         if isinstance(layer, torch.nn.Linear):
             torch.nn.init.xavier_uniform_(layer.weight)
     if settings.positions == "waves" and not settings.backbone:
+        from timm.layers import build_sincos2d_pos_embed
+
         waves = build_sincos2d_pos_embed([architecture.grid] * 2, (settings.width + 3) // 4 * 4, _SLOWEST_WAVE)
-        model.towers.visual.trunk.pos_embed.data[0] = waves[:, : settings.width]
+        model.weights["visual.trunk.pos_embed"][0] = waves[:, : settings.width]
     return model
 
 

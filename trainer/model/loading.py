@@ -14,14 +14,14 @@ WEIGHTS, SPEC = "model.safetensors", "model.json"
 
 def load_model(name: str) -> Siglip:
     """A run's newest checkpoint, a folder in Transformers' format, or a Hugging Face model."""
+    return load_with_step(name)[0]
+
+
+def load_with_step(name: str) -> tuple[Siglip, int | None]:
+    """The step is that of the newest checkpoint that can be used, if `name` is a run."""
     if not is_run(Store(name)):
-        return load_released(model_folder(name))
-    return load_checkpoint(open_run(name))[0]
-
-
-def load_checkpoint(run: Run) -> tuple[Siglip, int]:
-    """The model of the newest checkpoint that can be used, and its step."""
-    step, _, files = newest_files(run, WEIGHTS, SPEC)
+        return load_released(model_folder(name)), None
+    step, _, files = newest_files(open_run(name), WEIGHTS, SPEC)
     return ModelSpec.parse(files[SPEC]).with_weights(files[WEIGHTS]), step
 
 

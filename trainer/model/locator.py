@@ -10,7 +10,6 @@ import torch
 from pairloom.curation.core.errors import UsageError
 from pairloom.curation.models.devices import Device
 from pairloom.curation.models.siglip import Siglip
-from pairloom.curation.models.vision import patch_tokens
 from pairloom.trainer.config.losses import DecoderSettings
 from pairloom.trainer.model.decoder import BOX_TOKENS, REFERRING, Decoder, Vocabulary
 from pairloom.trainer.model.loading import SPEC, WEIGHTS, newest_files
@@ -27,8 +26,7 @@ class Locator:
         spec = state.spec
         self._device, self._preprocessor = Device(device).torch, spec.preprocessor
         self._vocabulary = Vocabulary(spec, settings)
-        model = Siglip(spec.architecture, spec.preprocessor, state.weights)
-        self._tower = model.towers.visual.to(self._device)
+        self._tower = Siglip(spec.architecture, spec.preprocessor, state.weights).towers().visual.to(self._device)
         with torch.device("meta"):
             self._decoder = Decoder(self._vocabulary)
         self._decoder.load_state_dict(_decoder_weights(state), assign=True)
@@ -62,7 +60,7 @@ class Locator:
         # An image that comes with several phrases is encoded once.
         _, firsts, places = np.unique([id(image) for image in images], return_index=True, return_inverse=True)
         pixels = np.stack([self._preprocessor.prepared(images[row]) for row in firsts])
-        encoded = patch_tokens(self._tower, torch.from_numpy(pixels).to(self._device))
+        encoded = self._tower.patches(torch.from_numpy(pixels).to(self._device))
         patches = [None if part is None else part[places] for part in encoded]
         prompt = np.insert(vocabulary.phrase_tokens(phrases), 0, vocabulary.special(REFERRING), axis=1)
         tokens = torch.from_numpy(prompt).to(self._device)

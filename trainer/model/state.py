@@ -6,6 +6,7 @@ from typing import Self
 
 import safetensors.torch
 
+from pairloom.curation.models.resolution import resized_weights
 from pairloom.trainer.config.settings import TrainSettings
 from pairloom.trainer.model.loading import SPEC, WEIGHTS
 from pairloom.trainer.model.student import ModelSpec, Tensors
@@ -31,7 +32,8 @@ class State:
         spec = self.spec.adapted(settings)
         if spec == self.spec:
             return self
-        weights, objectives = (self.spec.carried_over(each, spec) for each in (self.weights, self.objectives))
+        shapes = self.spec.architecture, spec.architecture
+        weights, objectives = (resized_weights(each, *shapes) for each in (self.weights, self.objectives))
         reshaped = {name for name, tensor in weights.items() if tensor.shape != self.weights[name].shape}
         optimizer = {key: value for key, value in self.optimizer.items() if key.partition("/")[0] not in reshaped}
         return type(self)(spec, weights, objectives, optimizer)

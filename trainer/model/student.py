@@ -10,14 +10,11 @@ from pydantic import TypeAdapter
 from torch import nn
 from torch.nn.functional import normalize
 
-from pairloom.curation.core.errors import UsageError
 from pairloom.curation.models.architecture import Architecture
-from pairloom.curation.models.devices import Device
 from pairloom.curation.models.inputs import Preprocessor
 from pairloom.curation.models.naflex import NaFlex
-from pairloom.curation.models.resolution import resized_weights
-from pairloom.curation.models.siglip import Siglip
-from pairloom.curation.models.vision import image_features, patch_count, patch_tokens, pooled
+from pairloom.curation.models.siglip import Siglip, Towers
+from pairloom.curation.models.vision import ImageTower, patch_count
 from pairloom.trainer.config.settings import TrainSettings
 from pairloom.trainer.data.augmentation import augmented_pixels
 from pairloom.trainer.data.raw_batch import Inputs, RawBatch
@@ -32,10 +29,10 @@ VALID_PATCHES = "valid_patches"
 
 class Student(NamedTuple):
     spec: "ModelSpec"
-    model: nn.Module
+    model: Towers
     """What a checkpoint's weights are the state of."""
     network: nn.Module
-    """From a batch's inputs to its outputs, both by name, on the model's parameters. It may be the model itself."""
+    """From a batch's inputs to its outputs, both by name, on the model's parameters."""
 
 
 @dataclass(frozen=True)
@@ -65,10 +62,6 @@ class ModelSpec:
         naflex = NaFlex(patch_size=patch, length=shape.patches) if wanted.naflex_lengths else None
         return type(self)(shape, replace(self.preprocessor, image_size=side, naflex=naflex))
 
-    def carried_over(self, tensors: Tensors, adapted: Self) -> Tensors:
-        """This model's weights, or those of an objective with a copy of it, as they fit the adapted one."""
-        return resized_weights(tensors, self.architecture, adapted.architecture)
-
     def inputs(self, raw: RawBatch) -> Inputs:
         preprocessor, augment = self.preprocessor, raw.settings.augment
         if lengths := raw.settings.resolution.naflex_lengths:
@@ -82,36 +75,24 @@ class ModelSpec:
             inputs["kept"] = raw.draws.subsets(count, max(1, round((1 - augment.drop_patches) * count)))
         return inputs
 
-    def student(self, weights: Tensors, settings: TrainSettings, device: Device) -> Student:
-        # It imports open_clip, which loading a model for its embeddings does without.
-        from pairloom.trainer.model.layers import streamline
-
-        towers = Siglip(self.architecture, self.preprocessor, weights).towers.train().requires_grad_()
-        streamline(towers)
+    def student(self, weights: Tensors, settings: TrainSettings) -> Student:
+        towers = Siglip(self.architecture, self.preprocessor, weights).towers()
         if settings.model.freeze:
             (towers.visual if settings.model.freeze == "image" else towers.text).eval().requires_grad_(False)
-        return Student(self, towers, _Towers(towers, has_patches=not self.architecture.backbone))
+        return Student(self, towers, _Network(towers))
 
 
-def with_patches(spec: ModelSpec, setting: str) -> ModelSpec:
-    """For a loss that `setting` turns on, and that a student of another family cannot take."""
-    if spec.architecture.backbone:
-        raise UsageError(f"this student lacks the layers that {setting} trains; set it to 0")
-    return spec
-
-
-class _Towers(nn.Module):
+class _Network(nn.Module):
     """Without the temperature and bias, which the losses use outside the network."""
 
-    def __init__(self, towers: nn.Module, has_patches: bool) -> None:
+    def __init__(self, towers: Towers) -> None:
         super().__init__()
-        self.visual, self.text = map(towers.get_submodule, ("visual", "text"))
-        self._has_patches = has_patches
+        self.visual, self.text = towers.visual, towers.text
 
     def forward(self, inputs: Tensors) -> Tensors:
         outputs = {"text": normalize(self.text(inputs["tokens"]).float())}
-        if not self._has_patches:
-            return outputs | {"image": normalize(image_features(self.visual, inputs["pixels"]).float())}
-        patches = patch_tokens(self.visual, inputs["pixels"], kept=inputs.get("kept"))
-        outputs |= {"image": normalize(pooled(self.visual, patches).float()), PATCH_TOKENS: patches.tokens}
+        if not isinstance(self.visual, ImageTower):
+            return outputs | {"image": normalize(self.visual(inputs["pixels"]).float())}
+        patches = self.visual.patches(inputs["pixels"], inputs.get("kept"))
+        outputs |= {"image": normalize(self.visual.pooled(patches).float()), PATCH_TOKENS: patches.tokens}
         return outputs if patches.valid is None else outputs | {VALID_PATCHES: patches.valid}

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from pairloom.curation.core.errors import UsageError
+from pairloom.curation.models.architecture import check_side
 from pairloom.curation.models.configs import described
 from pairloom.curation.models.inputs import Preprocessor
 from pairloom.curation.models.locating import model_folder
@@ -41,8 +42,7 @@ def teacher_spec(settings: DistillSettings) -> TeacherSpec:
         )
     folder = model_folder(settings.teacher)
     shape, preprocessor = described(folder)
-    if settings.teacher_size and settings.teacher_size % shape.patch_size:
-        raise UsageError(f"distill.teacher_size is not a multiple of the teacher's patch size, {shape.patch_size}")
+    check_side("distill.teacher_size", settings.teacher_size, shape.patch_size)
     side, prompts = settings.teacher_size or shape.image_size, _prompts(settings, *settings.labels)
     return TeacherSpec(folder=folder, side=side, prompts=prompts, preprocessor=preprocessor)
 

@@ -2,13 +2,11 @@
 
 from collections.abc import Callable
 
-import timm
 import torch
 from torch.nn.functional import normalize
 
 from pairloom.curation.models.devices import Device
 from pairloom.curation.models.released import load_released
-from pairloom.curation.models.vision import image_features
 from pairloom.trainer.model.teacher_spec import TeacherSpec
 
 ClassTeacher = Callable[[torch.Tensor], torch.Tensor]
@@ -17,15 +15,15 @@ ClassTeacher = Callable[[torch.Tensor], torch.Tensor]
 
 class SiglipTeacher:
     def __init__(self, about: TeacherSpec, device: Device) -> None:
-        towers = load_released(about.folder).towers
+        towers = load_released(about.folder).towers()
         self.scale = towers.logit_scale.exp().item()
         self._towers = towers.eval().requires_grad_(False).to(device.torch)
 
     def images(self, pixels: torch.Tensor) -> torch.Tensor:
-        return normalize(image_features(self._towers.visual, pixels).float())
+        return normalize(self._towers.visual(pixels).float())
 
     def texts(self, tokens: torch.Tensor) -> torch.Tensor:
-        return normalize(self._towers.encode_text(tokens).float())
+        return normalize(self._towers.text(tokens).float())
 
 
 def class_teacher(about: TeacherSpec, device: Device) -> ClassTeacher:
@@ -43,6 +41,8 @@ def cosines(rows: torch.Tensor, columns: torch.Tensor) -> torch.Tensor:
 
 
 def _classifier(about: TeacherSpec, device: Device) -> ClassTeacher:
+    import timm
+
     model = timm.create_model(f"local-dir:{about.folder}", pretrained=True)
     model.eval().requires_grad_(False).to(device.torch)
     # As long as a row of pixels: broadcasting over three channels would take a fifth of a small network's time.

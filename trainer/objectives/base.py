@@ -64,8 +64,8 @@ def frozen_copy(module: ModuleT) -> ModuleT:
     return deepcopy(module).requires_grad_(False)
 
 
+@torch.no_grad()
 def follow(average: nn.Module, module: nn.Module, momentum: float) -> None:
     """One step of an exponential moving average."""
     for kept, current in zip(average.parameters(), module.parameters(), strict=True):
-        with torch.no_grad():
-            kept.lerp_(current, 1 - momentum)
+        kept.lerp_(current, 1 - momentum)

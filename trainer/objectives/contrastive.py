@@ -53,7 +53,8 @@ class Contrastive(Objective):
 
     def batch_losses(self, outputs: Tensors) -> Tensors:
         if (self._options.loss, self._options.negatives) == ("sigmoid", "batch"):
-            return {"contrastive": sigmoid_loss(outputs["image"], outputs["text"], *self._scalars())}
+            model = self.student.model
+            return {"contrastive": sigmoid_loss(outputs["image"], outputs["text"], model.logit_scale, model.logit_bias)}
         keys = {side: all_rows(outputs[f"averaged_{side}" if self.average else side]) for side in _SIDES}
         count = len(outputs["image"])
         usable_NK = torch.ones(count, len(keys["image"]), dtype=torch.bool, device=self.device.torch)
@@ -78,15 +79,15 @@ class Contrastive(Objective):
         return torch.cat([keys, queued])
 
     def _losses(self, cosines_NK: torch.Tensor, matching_NK: torch.Tensor, usable_NK: torch.Tensor) -> torch.Tensor:
-        (log_scale, bias), positive_N = self._scalars(), (cosines_NK * matching_NK).sum(1)
+        model, positive_N = self.student.model, (cosines_NK * matching_NK).sum(1)
         if self._options.loss == "triplet":
             # Every negative counts: from one mined for each pair, a young model learns next to nothing.
             hinges_NK = (cosines_NK - positive_N[:, None] + self._options.margin).relu()
             return (hinges_NK * (usable_NK & ~matching_NK)).sum(1)
-        logits_NK = (cosines_NK * log_scale.exp()).masked_fill(~usable_NK, -1e4)
+        logits_NK = (cosines_NK * model.logit_scale.exp()).masked_fill(~usable_NK, -1e4)
         if self._options.loss == "softmax":
-            return logits_NK.logsumexp(1) - positive_N * log_scale.exp()
-        return softplus(torch.where(matching_NK, -1, 1) * (logits_NK + bias)).sum(1)
+            return logits_NK.logsumexp(1) - positive_N * model.logit_scale.exp()
+        return softplus(torch.where(matching_NK, -1, 1) * (logits_NK + model.logit_bias)).sum(1)
 
     def after_update(self) -> None:
         for name, rows in self._arrivals.items():
@@ -96,8 +97,4 @@ class Contrastive(Objective):
             follow(self.average, self.student.network, self._options.momentum)
 
     def measures(self) -> Tensors:
-        log_scale, bias = self._scalars()
-        return {"temperature": log_scale.exp(), "bias": bias}
-
-    def _scalars(self) -> tuple[torch.Tensor, torch.Tensor]:
-        return self.student.model.get_parameter("logit_scale"), self.student.model.get_parameter("logit_bias")
+        return {"temperature": self.student.model.logit_scale.exp(), "bias": self.student.model.logit_bias}

@@ -37,13 +37,11 @@ class _Distillation(Objective):
         return views(raw, spec.preprocessor, made["pixels"], teacher_spec(raw.settings.distill).side)
 
     def measures(self) -> Tensors:
-        return {"temperature": self._scale()}
-
-    def _scale(self) -> torch.Tensor:
-        return self.student.model.get_parameter("logit_scale").exp()
+        return {"temperature": self.student.model.logit_scale.exp()}
 
     def _loss(self, student_cosines: torch.Tensor, teacher_logits: torch.Tensor) -> torch.Tensor:
-        return distillation_loss(self._scale() * student_cosines, teacher_logits, self.settings.distill.temperature)
+        student_logits = self.student.model.logit_scale.exp() * student_cosines
+        return distillation_loss(student_logits, teacher_logits, self.settings.distill.temperature)
 
 
 class OverClasses(_Distillation):
@@ -64,7 +62,7 @@ class OverClasses(_Distillation):
         return bool(class_prompts(settings.distill))
 
     def pair_losses(self, inputs: Tensors, outputs: Tensors) -> Tensors:
-        classes = normalize(self.student.model.get_submodule("text")(self._class_tokens).float())
+        classes = normalize(self.student.model.text(self._class_tokens).float())
         return {_LOSS: self._loss(cosines(outputs["image"], classes), self._teacher(inputs[TEACHER_PIXELS]))}
 
 

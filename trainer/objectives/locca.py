@@ -10,7 +10,7 @@ from pairloom.trainer.config.settings import TrainSettings
 from pairloom.trainer.data.augmentation import boxes_in_windows
 from pairloom.trainer.data.raw_batch import Inputs, RawBatch
 from pairloom.trainer.model.decoder import CAPTION, GROUNDED, MASK, REFERRING, Decoder, Vocabulary
-from pairloom.trainer.model.student import PATCH_TOKENS, VALID_PATCHES, ModelSpec, Student, Tensors, with_patches
+from pairloom.trainer.model.student import PATCH_TOKENS, VALID_PATCHES, ModelSpec, Student, Tensors
 from pairloom.trainer.objectives.base import Objective
 from pairloom.trainer.objectives.blockwise import vocabulary_loss
 
@@ -22,7 +22,7 @@ _LEAST_VISIBLE = 0.5
 class Locca(Objective):
     def __init__(self, student: Student, settings: TrainSettings, device: Device) -> None:
         super().__init__(student, settings, device)
-        self.decoder = Decoder(_vocabulary(student.spec, settings))
+        self.decoder = Decoder(Vocabulary(student.spec, settings.decoder))
         self.weights = dict.fromkeys(_TASKS, settings.decoder.weight)
 
     @classmethod
@@ -31,7 +31,7 @@ class Locca(Objective):
 
     @classmethod
     def inputs(cls, raw: RawBatch, spec: ModelSpec, made: Inputs) -> Inputs:
-        vocabulary, preprocessor = _vocabulary(spec, raw.settings), spec.preprocessor
+        vocabulary, preprocessor = Vocabulary(spec, raw.settings.decoder), spec.preprocessor
         phrases, boxes, has_region = drawn_regions(raw)
         phrase, box = vocabulary.phrase_tokens(phrases), vocabulary.box_tokens(boxes)
         targets = {
@@ -77,7 +77,3 @@ def drawn_regions(raw: RawBatch) -> tuple[list[str], np.ndarray, np.ndarray]:
 
 def _areas(boxes: np.ndarray) -> np.ndarray:
     return (boxes[:, 2] - boxes[:, 0]) * (boxes[:, 3] - boxes[:, 1])
-
-
-def _vocabulary(spec: ModelSpec, settings: TrainSettings) -> Vocabulary:
-    return Vocabulary(with_patches(spec, "decoder.weight"), settings.decoder)

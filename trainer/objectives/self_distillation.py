@@ -13,13 +13,12 @@ from torch import nn
 from torch.nn.functional import linear, normalize
 
 from pairloom.curation.models.devices import Device
-from pairloom.curation.models.vision import image_features, patch_tokens, pooled
 from pairloom.trainer.config.losses import SelfDistillationSettings
 from pairloom.trainer.config.settings import TrainSettings
 from pairloom.trainer.data.augmentation import cropped, placed_windows, toned
 from pairloom.trainer.data.raw_batch import Inputs, RawBatch
 from pairloom.trainer.distributed.ranks import mean_over_ranks
-from pairloom.trainer.model.student import ModelSpec, Student, Tensors, with_patches
+from pairloom.trainer.model.student import ModelSpec, Student, Tensors
 from pairloom.trainer.objectives.base import Objective, follow, frozen_copy
 
 TEACHER_TEMPERATURE, STUDENT_TEMPERATURE, CENTRE_MOMENTUM = 0.04, 0.1, 0.9
@@ -29,12 +28,12 @@ _GLOBAL_AREAS, _LOCAL_AREAS, _MOST_ASPECT, _TONE = (0.4, 1.0), (0.05, 0.4), 4 / 
 class SelfDistillation(Objective):
     def __init__(self, student: Student, settings: TrainSettings, device: Device) -> None:
         super().__init__(student, settings, device)
-        options, width = settings.self_distillation, _siglip(student.spec).architecture.vision.width
+        options, width = settings.self_distillation, student.spec.architecture.vision.width
         factors = {"local": float(options.local_views > 0), "masked": options.masked_weight}
         self.weights = {name: options.weight * factor for name, factor in factors.items() if factor}
         self.heads = nn.ModuleDict({name: _Head(width, options) for name in self.weights})
         self.mask_token = nn.Parameter(0.02 * torch.randn(width))
-        self.teacher, self.teacher_heads = frozen_copy(self._tower()), frozen_copy(self.heads)
+        self.teacher, self.teacher_heads = frozen_copy(student.model.visual), frozen_copy(self.heads)
         for name in self.weights:
             self.register_buffer(f"{name}_centre", torch.zeros(options.prototypes))
         self._options = options
@@ -46,7 +45,7 @@ class SelfDistillation(Objective):
 
     @classmethod
     def inputs(cls, raw: RawBatch, spec: ModelSpec, made: Inputs) -> Inputs:
-        options, shape = raw.settings.self_distillation, _siglip(spec).architecture
+        options, shape = raw.settings.self_distillation, spec.architecture
         pictures = raw.pixels(replace(spec.preprocessor, naflex=None))
         places = raw.draws.subsets(shape.patches, max(1, round(options.masked_share * shape.patches)))
         masked = np.zeros((len(places), shape.patches), bool)
@@ -61,17 +60,15 @@ class SelfDistillation(Objective):
 
     def pair_losses(self, inputs: Tensors, outputs: Tensors) -> Tensors:
         with torch.no_grad():
-            taught = patch_tokens(self.teacher, inputs["global_view"])
-            taught_N1D = pooled(self.teacher, taught)[:, None]
-        losses = {}
+            taught = self.teacher.patches(inputs["global_view"])
+            taught_N1D = self.teacher.pooled(taught)[:, None]
+        losses, tower = {}, self.student.model.visual
         if "local" in self.weights:
             views = inputs["local_views"]
-            local_NVD = image_features(self._tower(), views.flatten(0, 1)).unflatten(0, views.shape[:2])
+            local_NVD = tower(views.flatten(0, 1)).unflatten(0, views.shape[:2])
             losses["local"] = self._loss("local", local_NVD, taught_N1D)
         if "masked" in self.weights:
-            guessed = patch_tokens(
-                self._tower(), inputs["global_view"], masked=inputs["masked"], mask_token=self.mask_token
-            )
+            guessed = tower.patches(inputs["global_view"], masked=inputs["masked"], mask_token=self.mask_token)
             places_NMD = inputs["masked_places"][..., None].expand(-1, -1, len(self.mask_token))
             losses["masked"] = self._loss("masked", *(each.tokens.gather(1, places_NMD) for each in (guessed, taught)))
         return losses
@@ -85,16 +82,13 @@ class SelfDistillation(Objective):
         return -(wanted_K * (guess_K / STUDENT_TEMPERATURE).log_softmax(-1)).sum(-1).mean()
 
     def after_update(self) -> None:
-        follow(self.teacher, self._tower(), self._options.momentum)
+        follow(self.teacher, self.student.model.visual, self._options.momentum)
         follow(self.teacher_heads, self.heads, self._options.momentum)
         own_pairs = self.settings.batch_size // self.settings.workers
         for name, sums in self._seen.items():
             mean_K = mean_over_ranks(torch.stack(sums).sum(0) / own_pairs)
             self.get_buffer(f"{name}_centre").lerp_(mean_K, 1 - CENTRE_MOMENTUM)
         self._seen.clear()
-
-    def _tower(self) -> nn.Module:
-        return self.student.model.get_submodule("visual")
 
 
 class _Head(nn.Module):
@@ -125,7 +119,3 @@ def _views(pictures: np.ndarray, areas: tuple[float, float], side: int, raw: Raw
     windows = placed_windows(shares, raw.draws, flip=True).tolist()
     crops = [cropped(picture, window, side, side) for picture, window in zip(pictures, windows, strict=True)]
     return np.array(toned(crops, _TONE, raw.draws))
-
-
-def _siglip(spec: ModelSpec) -> ModelSpec:
-    return with_patches(spec, "self_distillation.weight")

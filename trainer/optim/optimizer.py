@@ -9,7 +9,6 @@ from torch import nn
 from pairloom.curation.models.devices import Device
 from pairloom.trainer.config.settings import OptimizerSettings
 from pairloom.trainer.distributed.parallel import split_like
-from pairloom.trainer.optim.token_tables import RowAdamW
 
 
 def is_kernel(name: str, parameter: nn.Parameter) -> bool:
@@ -33,7 +32,7 @@ def build_optimizer(
         {"params": named, "weight_decay": settings.weight_decay if decayed else 0.0}
         for (decayed, _), named in kinds.items()
     ]
-    return RowAdamW(groups, lr=settings.learning_rate, betas=(0.9, settings.beta2), **device.optimizer_options)
+    return torch.optim.AdamW(groups, settings.learning_rate, (0.9, settings.beta2), **device.optimizer_options)
 
 
 def optimizer_state(optimizer: torch.optim.Optimizer) -> dict[str, torch.Tensor]:

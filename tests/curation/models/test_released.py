@@ -11,9 +11,9 @@ from pairloom.curation.models.devices import Device
 from pairloom.curation.models.encoder import Encoder
 from pairloom.curation.models.locating import DEFAULT_REFERENCE, model_folder
 from pairloom.curation.models.released import load_released
-from pairloom.curation.models.siglip import scaled_images
 from pairloom.demo.scenes import LANGUAGES, Scene
 from tests import drawing
+from tests.curation.models.peers import scaled_images
 
 
 def encoder(name, precision="float32"):

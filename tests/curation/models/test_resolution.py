@@ -10,15 +10,14 @@ from torch.nn.functional import interpolate
 from transformers.models.siglip2.image_processing_siglip2 import get_image_size_for_max_num_patches
 
 from pairloom.curation.core.errors import UsageError
-from pairloom.curation.models.devices import Device, cpu_has_fast_int8
+from pairloom.curation.models.devices import Device
 from pairloom.curation.models.encoder import Encoder
 from pairloom.curation.models.inputs import PixelCache
 from pairloom.curation.models.naflex import NaFlex
 from pairloom.curation.models.released import load_released
-from pairloom.curation.models.resolution import as_naflex, at_resolution
-from pairloom.curation.models.siglip import scaled_images
-from pairloom.curation.models.vision import grids, image_features, patch_tokens, square_positions
+from pairloom.curation.models.vision import grids, square_positions
 from tests import drawing
+from tests.curation.models.peers import as_naflex, at_resolution, in_open_clip, scaled_images
 
 
 @pytest.fixture
@@ -45,8 +44,8 @@ def test_enlarged_patches_give_the_responses_of_the_original_ones(model):
     images = torch.randn(2, 3, 8, 8, generator=torch.Generator().manual_seed(0))
     larger = at_resolution(model, 48, 12)
     torch.testing.assert_close(
-        larger.towers.visual.trunk.patch_embed.proj(interpolate(images, 12, mode="bilinear")),
-        model.towers.visual.trunk.patch_embed.proj(images),
+        larger.towers().visual.trunk.patch_embed.proj(interpolate(images, 12, mode="bilinear")),
+        model.towers().visual.trunk.patch_embed.proj(images),
         atol=1e-4,
         rtol=1e-4,
     )
@@ -56,7 +55,9 @@ def test_enlarged_patches_give_the_responses_of_the_original_ones(model):
 def test_encoder_at_another_size_equals_the_resized_model_in_open_clip(model, side):
     resized, jpegs = at_resolution(model, side), [drawing.jpeg(seed) for seed in range(3)]
     with torch.no_grad():
-        plain = resized.towers.encode_image(scaled_images(torch.from_numpy(resized.preprocessor.pixels(jpegs))), True)
+        plain = in_open_clip(resized).encode_image(
+            scaled_images(torch.from_numpy(resized.preprocessor.pixels(jpegs))), True
+        )
     np.testing.assert_allclose(encoder(model, image_size=side).jpegs(jpegs), plain, atol=1e-5)
 
 
@@ -85,7 +86,7 @@ def test_extreme_shapes_fit_the_budget_and_padding_changes_nothing(model, length
     np.testing.assert_allclose(ours.jpegs(jpegs[:1]), ours.images(pixels)[:1], atol=1e-5)
 
 
-@pytest.mark.parametrize("precision", ["bfloat16", *["int8"] * cpu_has_fast_int8()])
+@pytest.mark.parametrize("precision", ["bfloat16", *["int8"] * Device("cpu").gains_from_int8])
 def test_naflex_in_low_precision_stays_close(reference, precision):
     jpegs = [simplejpeg.encode_jpeg(noise(30, 90))]
     exact, fast = (encoder(as_naflex(load_released(Path(reference))), kind) for kind in ("float32", precision))
@@ -108,29 +109,29 @@ def test_cache_keeps_lengths_apart(model):
 
 
 def test_hidden_patches_do_not_reach_the_output(model):
-    visual, pixels = model.towers.visual, torch.from_numpy(noise(32, 32)[None])
+    visual, pixels = model.towers().visual, torch.from_numpy(noise(32, 32)[None])
     changed, kept, masked = pixels.clone(), torch.arange(1, 16)[None], torch.arange(16)[None] == 0
     changed[:, :8, :8] = 0
-    assert not torch.allclose(image_features(visual, changed), image_features(visual, pixels))
-    torch.testing.assert_close(image_features(visual, changed, kept), image_features(visual, pixels, kept))
+    assert not torch.allclose(visual(changed), visual(pixels))
+    torch.testing.assert_close(visual(changed, kept), visual(pixels, kept))
     torch.testing.assert_close(
-        *(patch_tokens(visual, each, masked=masked, mask_token=torch.ones(32)).tokens for each in (changed, pixels))
+        *(visual.patches(each, masked=masked, mask_token=torch.ones(32)).tokens for each in (changed, pixels))
     )
 
 
 @pytest.mark.parametrize("flexible", [False, True])
 def test_keeping_every_patch_in_any_order_changes_nothing(model, flexible):
-    preprocessor, visual = (as_naflex(model) if flexible else model).preprocessor, model.towers.visual
+    preprocessor, visual = (as_naflex(model) if flexible else model).preprocessor, model.towers().visual
     pixels = torch.from_numpy(np.stack([preprocessor.prepared(noise(30, width)) for width in (20, 50, 90)]))
     kept = torch.rand(3, 16, generator=torch.Generator().manual_seed(0)).argsort(1)
-    torch.testing.assert_close(image_features(visual, pixels, kept), image_features(visual, pixels))
+    torch.testing.assert_close(visual(pixels, kept), visual(pixels))
 
 
 def test_patch_features_are_timms(model):
     pixels = noise(32, 32)[None]
     with torch.no_grad():
-        plain = model.towers.visual.trunk.forward_features(scaled_images(torch.from_numpy(pixels)))
-        plain_pooled = model.towers.visual.trunk.forward_head(plain)
+        plain = in_open_clip(model).visual.trunk.forward_features(scaled_images(torch.from_numpy(pixels)))
+        plain_pooled = in_open_clip(model).visual.trunk.forward_head(plain)
     tokens, pooled = encoder(model).patches(pixels)
     np.testing.assert_allclose(tokens, plain, atol=1e-5)
     np.testing.assert_allclose(pooled, plain_pooled, atol=1e-5)

@@ -3,6 +3,7 @@ import pytest
 import torch
 
 from pairloom.curation.models.sizes import SIZES
+from pairloom.trainer.export.formats import open_clip_config
 
 
 def count(module):
@@ -24,7 +25,7 @@ def test_sizes_are_the_published_ones(size, released, published, tolerance):
     config = open_clip.get_model_config(released)
     del config["custom_text"]
     with torch.device("meta"):
-        ours, theirs = open_clip.CustomTextCLIP(**SIZES[size].open_clip_config()), open_clip.CustomTextCLIP(**config)
+        ours, theirs = open_clip.CustomTextCLIP(**open_clip_config(SIZES[size])), open_clip.CustomTextCLIP(**config)
     assert {name: value.shape for name, value in ours.state_dict().items()} == {
         name: value.shape for name, value in theirs.state_dict().items()
     }

@@ -10,11 +10,11 @@ import pairloom
 from pairloom.cli.main import main
 from pairloom.curation.models.devices import Device
 from pairloom.curation.models.encoder import Encoder
-from pairloom.curation.models.resolution import as_naflex
 from pairloom.trainer.evaluation.dense import DenseProbe, patch_cells
 from pairloom.trainer.evaluation.dense_data import dense_examples, dense_identity
 from pairloom.trainer.evaluation.dense_targets import Depth, Normals, Segmentation
 from pairloom.trainer.model.loading import load_model
+from tests.curation.models.peers import as_naflex
 
 COLOURS = np.array([[230, 20, 20], [20, 230, 20], [20, 20, 230]], np.uint8)
 MILLIMETRES = np.array([1000, 1500, 2200], np.uint16)

@@ -15,12 +15,12 @@ from pairloom.curation.core.errors import PairloomError, UsageError
 from pairloom.curation.core.store import Store
 from pairloom.curation.models.reference import pin_reference
 from pairloom.curation.models.released import load_released
-from pairloom.curation.models.resolution import as_naflex
 from pairloom.curation.models.siglip import Siglip
 from pairloom.trainer.export.export import export
 from pairloom.trainer.export.formats import open_clip_files
 from pairloom.trainer.export.writing import write_files
 from tests import drawing
+from tests.curation.models.peers import as_naflex
 
 IMAGES = [Image.open(io.BytesIO(drawing.jpeg(seed))).resize(size) for seed, size in enumerate([(90, 40), (33, 200)])]
 
@@ -65,7 +65,7 @@ def test_export_gives_our_embeddings_there_and_back_here(sources, tmp_path, kind
 
     back = load_released(tmp_path)
     assert (back.architecture, back.preprocessor.naflex) == (source.architecture, naflex)
-    torch.testing.assert_close(back.towers.state_dict(), source.towers.state_dict(), rtol=0, atol=0)
+    torch.testing.assert_close(back.weights, source.weights, rtol=0, atol=0)
     np.testing.assert_array_equal(back.preprocessor.tokens(TEXTS), source.preprocessor.tokens(TEXTS))
     assert len({file.stat().st_mode for file in Path(folder).iterdir()}) == 1
 

@@ -6,10 +6,7 @@ import pytest
 import torch
 import torch.distributed as dist
 
-from pairloom.curation.models.siglip import Siglip
-from pairloom.curation.models.vision import image_features
 from pairloom.trainer.model.initialization import fitted_tokenizer, untrained_model
-from pairloom.trainer.model.layers import streamline
 from pairloom.trainer.objectives.blockwise import sigmoid_loss
 from pairloom.trainer.optim.optimizer import is_kernel
 from tests.trainer.small import (
@@ -35,7 +32,7 @@ def on_one_rank():
 
 
 def test_a_new_model_starts_at_the_papers_temperature_and_bias():
-    towers = untrained_model(small().model, iter([]), 0).towers
+    towers = untrained_model(small().model, iter([]), 0).towers()
     loss = sigmoid_loss(torch.eye(16)[:8], torch.eye(16)[8:], towers.logit_scale, towers.logit_bias)
     assert towers.logit_scale.exp().item() == pytest.approx(10)
     assert loss.item() == pytest.approx(10 + 4.54e-5 * 8, abs=1e-5)
@@ -51,22 +48,6 @@ def test_only_kernels_are_decayed():
         "objectives.locca.decoder.positions",
         "objectives.locca.decoder.token_embedding.weight",
     }
-
-
-@pytest.mark.parametrize("layer", [{}, NAFLEX, {"model.image_size": 208, "augment.drop_patches": 0}])
-def test_streamlined_towers_give_the_libraries_outputs_and_gradients(layer):
-    settings = small({"model.text_depth": 2, "batch_size": 4}, layer)
-    state = untrained(settings)
-    inputs = {name: torch.from_numpy(array) for name, array in inputs_for(learner_for(settings), settings).items()}
-    plain = Siglip(state.spec.architecture, state.spec.preprocessor, state.weights).towers
-    streamline(fast := copy.deepcopy(plain))
-
-    def results(towers):
-        outputs = image_features(towers.visual, inputs["pixels"], inputs.get("kept")), towers.text(inputs["tokens"])
-        (outputs[0] * outputs[1]).mean().backward()
-        return outputs, {name: value.grad for name, value in towers.named_parameters()}
-
-    assert_same(results(fast), results(plain))
 
 
 @pytest.mark.parametrize("case", SPREAD_CASES)
@@ -136,11 +117,7 @@ def test_a_frozen_tower_stays_as_it_was_while_all_else_moves(tower, prefix):
     assert unchanged == {name for name in before if name.startswith(prefix)}
 
 
-@pytest.mark.parametrize("most_rows", [None, 1, 0.01])
-def test_an_update_is_that_of_plain_adamw_after_clipping(monkeypatch, most_rows):
-    if most_rows:
-        monkeypatch.setattr("pairloom.trainer.optim.token_tables._LARGE_TABLE", 0)
-        monkeypatch.setattr("pairloom.trainer.optim.token_tables._MOST_ROWS", most_rows)
+def test_an_update_is_that_of_plain_adamw_after_clipping():
     settings = small({"optimizer.clip_norm": 0.5, "micro_batch": 8})
     learner = learner_for(settings)
     plain = {name: torch.nn.Parameter(value.detach().clone()) for name, value in learner.parameters.items()}

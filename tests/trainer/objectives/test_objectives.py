@@ -6,7 +6,6 @@ import pytest
 import torch
 from torch.nn.functional import cross_entropy, normalize
 
-from pairloom.curation.models.vision import image_features, patch_tokens
 from pairloom.trainer.data.raw_batch import Draws, RawBatch
 from pairloom.trainer.model.decoder import CAPTION, GROUNDED, MASK, REFERRING, Vocabulary
 from pairloom.trainer.objectives.blockwise import sigmoid_loss, vocabulary_loss
@@ -98,7 +97,7 @@ def test_locca_loss_is_that_of_predicting_one_token_at_a_time(layer):
     made, decoder = inputs_for(learner, settings), learner.objectives["locca"].decoder
     inputs, vocabulary, total = tensors(made), Vocabulary(learner.student.spec, settings.decoder), 0
     assert set(made["parallel"]) == {True, False} and set(made["referring_share"].sum(1).round(3)) == {0, 1}
-    tokens, valid = patch_tokens(learner.student.model.visual, inputs["pixels"], kept=inputs["kept"])
+    tokens, valid = learner.student.model.visual.patches(inputs["pixels"], kept=inputs["kept"])
     for row in range(6):
         seen = tokens[row][None] if valid is None else tokens[row][valid[row]][None]
         tasks = {"caption": CAPTION} | (
@@ -141,8 +140,8 @@ def test_dense_losses_and_their_moving_averages(loss):
         return head.predictor(projected) if is_student else projected
 
     def taught(inputs):
-        patches = patch_tokens(dense.teacher, inputs["global_view"]).tokens[inputs["masked"]]
-        features = {"local": image_features(dense.teacher, inputs["global_view"]), "masked": patches}
+        patches = dense.teacher.patches(inputs["global_view"]).tokens[inputs["masked"]]
+        features = {"local": dense.teacher(inputs["global_view"]), "masked": patches}
         return {name: output(dense.teacher_heads[name], each, False) for name, each in features.items()}
 
     def distance(name, features, target):
@@ -162,8 +161,8 @@ def test_dense_losses_and_their_moving_averages(loss):
     local = [
         distance("local", features, target)
         for views, target in zip(inputs["local_views"], targets["local"], strict=True)
-        for features in image_features(tower, views)
+        for features in tower(views)
     ]
-    guessed = patch_tokens(tower, inputs["global_view"], masked=inputs["masked"], mask_token=dense.mask_token).tokens
+    guessed = tower.patches(inputs["global_view"], masked=inputs["masked"], mask_token=dense.mask_token).tokens
     masked = [distance("masked", *pair) for pair in zip(guessed[inputs["masked"]], targets["masked"], strict=True)]
     assert_learner_minimises(learner, second, 0.5 * (sum(local) / len(local) + 0.25 * sum(masked) / len(masked)))

@@ -8,15 +8,16 @@ import torch
 from torch.nn.functional import normalize
 
 from pairloom.curation.models.architecture import Tower
-from pairloom.curation.models.devices import Device, cpu_has_fast_int8
+from pairloom.curation.models.devices import Device
 from pairloom.curation.models.encoder import Encoder
 from pairloom.curation.models.locating import model_folder
 from pairloom.curation.models.released import load_released
-from pairloom.curation.models.siglip import Siglip, scaled_images
+from pairloom.curation.models.siglip import Siglip
 from tests import drawing
+from tests.curation.models.peers import in_open_clip, scaled_images
 
 TEXTS = [drawing.caption(seed) for seed in range(90)]
-needs_int8 = pytest.mark.skipif(not cpu_has_fast_int8(), reason="this CPU has no VNNI")
+needs_int8 = pytest.mark.skipif(not Device("cpu").gains_from_int8, reason="this CPU has no VNNI")
 
 
 @pytest.fixture(scope="module")
@@ -49,11 +50,10 @@ def embeddings(model, precision, pixels):
 )
 def test_each_precision_gives_the_embeddings_of_open_clip_and_leaves_the_weights(wide, pixels, precision, least, most):
     before = {name: tensor.clone() for name, tensor in wide.weights.items()}
+    peer = in_open_clip(wide)
     with torch.no_grad():
-        images = wide.towers.encode_image(scaled_images(torch.from_numpy(pixels)))
-        plain = normalize(
-            torch.cat([images, wide.towers.encode_text(torch.from_numpy(wide.preprocessor.tokens(TEXTS[:6])))])
-        )
+        images = peer.encode_image(scaled_images(torch.from_numpy(pixels)))
+        plain = normalize(torch.cat([images, peer.encode_text(torch.from_numpy(wide.preprocessor.tokens(TEXTS[:6])))]))
     assert least < (embeddings(wide, precision, pixels) * plain.numpy()).sum(1).min() < most
     torch.testing.assert_close(wide.weights, before, rtol=0, atol=0)
 
@@ -89,5 +89,5 @@ def test_evaluating_imports_no_model_library_but_torch(reference):
 import sys
 from pairloom.trainer.evaluation.features import load_encoder
 load_encoder({reference!r}, "cpu", "auto").texts(["a boat"])
-print(*sorted({{"open_clip", "timm", "torch", "torchvision", "transformers"}} & sys.modules.keys()))"""
+print(*sorted({{"open_clip", "timm", "torch", "torch._dynamo", "torchvision", "transformers"}} & sys.modules.keys()))"""
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "torch\n"
