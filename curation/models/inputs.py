@@ -12,6 +12,8 @@ from tokenizers import Tokenizer
 
 from pairloom.curation.models.naflex import NaFlex
 
+_TORCH_FILTERS: dict[int, str] = {Image.Resampling.BILINEAR: "bilinear", Image.Resampling.BICUBIC: "bicubic"}
+
 
 @dataclass(frozen=True, kw_only=True)
 class Preprocessor:
@@ -46,11 +48,12 @@ class Preprocessor:
 
     def pixels(self, jpegs: Sequence[bytes]) -> np.ndarray:
         """Stored JPEGs as uint8: of shape (images, size, size, 3), or as `NaFlex.packed` lays them out."""
-        return self.stacked([self._decoded(jpeg) for jpeg in jpegs])
+        # Decoding at a reduced scale is quicker, but blurs in another way: embeddings then agree only to 0.98.
+        return self.stacked([self._resized(simplejpeg.decode_jpeg(jpeg)) for jpeg in jpegs])
 
     def prepared(self, rgb: np.ndarray) -> np.ndarray:
         """One image's row of `pixels`."""
-        return self.stacked([self._resized(rgb, *self.shape_for(*rgb.shape[:2]))])[0]
+        return self.stacked([self._resized(rgb)])[0]
 
     def shape_for(self, height: int, width: int) -> tuple[int, int]:
         """Nothing is cropped: a fixed-resolution model squeezes the whole picture into its square."""
@@ -63,13 +66,8 @@ class Preprocessor:
     def stacked(self, pictures: Sequence[np.ndarray]) -> np.ndarray:
         return np.stack([self.naflex.packed(picture) for picture in pictures] if self.naflex else pictures)
 
-    def _decoded(self, jpeg: bytes) -> np.ndarray:
-        # The decoder rounds as it shrinks, so the aspect is taken from the header.
-        height, width = self.shape_for(*simplejpeg.decode_jpeg_header(jpeg)[:2])
-        return self._resized(simplejpeg.decode_jpeg(jpeg, min_height=height, min_width=width), height, width)
-
-    def _resized(self, rgb: np.ndarray, height: int, width: int) -> np.ndarray:
-        return np.asarray(Image.fromarray(rgb).resize((width, height), self.resample))
+    def _resized(self, rgb: np.ndarray) -> np.ndarray:
+        return resized(rgb, *self.shape_for(*rgb.shape[:2]), self.resample)
 
     def tokens(self, texts: Sequence[str]) -> np.ndarray:
         """Token ids of shape (texts, context_length)."""
@@ -83,6 +81,18 @@ class Preprocessor:
 
     def _tokenizer(self) -> Tokenizer:
         return _parsed_tokenizer(self.tokenizer_json, self.pad_token, self.context_length)
+
+
+def resized(rgb: np.ndarray, height: int, width: int, resample: int) -> np.ndarray:
+    """With one of Pillow's filters. torch has the two usual ones too: within a level of Pillow's, and much quicker."""
+    if resample not in _TORCH_FILTERS:
+        return np.asarray(Image.fromarray(rgb).resize((width, height), resample))
+    # Not at the top: the driver reads a model's preprocessing too, and must start without torch.
+    import torch
+
+    image = torch.from_numpy(np.require(rgb, requirements="CW"))[None].permute(0, 3, 1, 2)
+    image = torch.nn.functional.interpolate(image, (height, width), mode=_TORCH_FILTERS[resample], antialias=True)
+    return image[0].permute(1, 2, 0).contiguous().numpy()
 
 
 @cache

@@ -8,6 +8,8 @@ from pairloom.curation.dataset.manifest import Reference
 from pairloom.curation.models.configs import described
 from pairloom.curation.models.locating import model_folder, revision_of, weight_files
 
+_TEXTS = "text in lower case, padded to the trained length"
+
 
 def pin_reference(name: str, precision: str, earlier: Reference | None) -> Reference:
     """A dataset stays on the revision that it was first embedded with, whatever the hub holds by now."""
@@ -22,7 +24,7 @@ def pin_reference(name: str, precision: str, earlier: Reference | None) -> Refer
     return Reference(
         model=name,
         revision=revision_of(folder),
-        preprocessing=f"stored JPEG, {preprocessor.resizing}; text in lower case, padded to the trained length",
+        preprocessing=f"stored JPEG decoded at full size, {preprocessor.resizing}; {_TEXTS}",
         precision=precision,
         scale=math.exp(scalars["logit_scale"]),
         bias=scalars["logit_bias"],

@@ -8,10 +8,10 @@ import numpy as np
 import simplejpeg
 import torch
 import transformers
-from PIL import Image
 from torch import nn
 
 from pairloom.curation.models.devices import Device
+from pairloom.curation.models.inputs import resized
 from pairloom.curation.regions.boxes import Candidates, areas
 from pairloom.curation.regions.settings import CANDIDATES
 from pairloom.curation.regions.speed import speed_up
@@ -80,15 +80,14 @@ class Detector:
 
     def _features(self, jpeg: bytes) -> tuple[torch.Tensor, np.ndarray]:
         """One row for each patch, and the share of the model's square that the picture fills, across and down."""
-        image = Image.fromarray(simplejpeg.decode_jpeg(jpeg, min_height=self._side, min_width=self._side))
+        rgb = simplejpeg.decode_jpeg(jpeg)
         # OWL-ViT squeezes a picture into its square. OWLv2 keeps the aspect, and pads below or to the right.
-        filled = np.array(image.size) / (max(image.size) if self._is_v2 else image.size)
-        size = (filled * self._side).round().clip(1).astype(int)
-        square = Image.new("RGB", (self._side, self._side))
-        square.paste(image.resize((size[0], size[1]), self._resample))
-        pixels = (
-            torch.from_numpy(np.array(square)).permute(2, 0, 1).contiguous().float().sub_(self._mean).div_(self._std)
-        )
+        sides = np.array(rgb.shape[1::-1])
+        filled = sides / (sides.max() if self._is_v2 else sides)
+        width, height = size = (filled * self._side).round().clip(1).astype(int)
+        square = np.zeros((self._side, self._side, 3), np.uint8)
+        square[:height, :width] = resized(rgb, height, width, self._resample)
+        pixels = torch.from_numpy(square).permute(2, 0, 1).contiguous().float().sub_(self._mean).div_(self._std)
         vision = self._towers.vision_model
         with self._device.autocast(self._precision):
             tokens = vision(pixels[None].to(self._device.torch)).last_hidden_state[0]

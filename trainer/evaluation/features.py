@@ -4,7 +4,6 @@ import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from itertools import islice
 from typing import TypeVar
 
@@ -13,7 +12,7 @@ import numpy as np
 from pairloom.curation.core.errors import PairloomError, RowFailure
 from pairloom.curation.core.locations import Location
 from pairloom.curation.core.progress import progress_bar, say
-from pairloom.curation.images.decode import decode_reduced
+from pairloom.curation.images.decode import decode
 from pairloom.curation.models.devices import Device
 from pairloom.curation.models.encoder import Encoder
 from pairloom.curation.models.inputs import Preprocessor
@@ -34,16 +33,11 @@ def evaluating_encoder(model: Siglip, device: Device, precision: str = "auto") -
     return Encoder(model, device, device.float_precision(precision))
 
 
-def pixels_of(preprocessor: Preprocessor, file: bytes) -> np.ndarray:
-    # Decoding a large JPEG at twice the model's side or more is much quicker, and hardly changes the input.
-    return preprocessor.prepared(decode_reduced(file, 2 * preprocessor.image_size).pixels)
-
-
 def pixel_batches(
     preprocessor: Preprocessor, files: Iterable[File], total: int
 ) -> Iterator[tuple[list[int], np.ndarray]]:
     """The numbers of the files that could be read, and their pixels."""
-    for images in readable_batches(partial(pixels_of, preprocessor), files, total):
+    for images in readable_batches(lambda file: preprocessor.prepared(decode(file)), files, total):
         yield list(images), np.stack(list(images.values()))
 
 
