@@ -49,11 +49,12 @@ class Preprocessor:
     def pixels(self, jpegs: Sequence[bytes]) -> np.ndarray:
         """Stored JPEGs as uint8: of shape (images, size, size, 3), or as `NaFlex.packed` lays them out."""
         # Decoding at a reduced scale is quicker, but blurs in another way: embeddings then agree only to 0.98.
-        return self.stacked([self._resized(simplejpeg.decode_jpeg(jpeg)) for jpeg in jpegs])
+        pictures = map(simplejpeg.decode_jpeg, jpegs)
+        return self.stacked([resized(rgb, *self.shape_for(*rgb.shape[:2]), self.resample) for rgb in pictures])
 
     def prepared(self, rgb: np.ndarray) -> np.ndarray:
-        """One image's row of `pixels`."""
-        return self.stacked([self._resized(rgb)])[0]
+        """One image's row of `pixels`. By Pillow itself, so that a model's evaluation scores never move."""
+        return self.stacked([_by_pillow(rgb, *self.shape_for(*rgb.shape[:2]), self.resample)])[0]
 
     def shape_for(self, height: int, width: int) -> tuple[int, int]:
         """Nothing is cropped: a fixed-resolution model squeezes the whole picture into its square."""
@@ -65,9 +66,6 @@ class Preprocessor:
 
     def stacked(self, pictures: Sequence[np.ndarray]) -> np.ndarray:
         return np.stack([self.naflex.packed(picture) for picture in pictures] if self.naflex else pictures)
-
-    def _resized(self, rgb: np.ndarray) -> np.ndarray:
-        return resized(rgb, *self.shape_for(*rgb.shape[:2]), self.resample)
 
     def tokens(self, texts: Sequence[str]) -> np.ndarray:
         """Token ids of shape (texts, context_length)."""
@@ -86,13 +84,17 @@ class Preprocessor:
 def resized(rgb: np.ndarray, height: int, width: int, resample: int) -> np.ndarray:
     """With one of Pillow's filters. torch has the two usual ones too: within a level of Pillow's, and much quicker."""
     if resample not in _TORCH_FILTERS:
-        return np.asarray(Image.fromarray(rgb).resize((width, height), resample))
+        return _by_pillow(rgb, height, width, resample)
     # Not at the top: the driver reads a model's preprocessing too, and must start without torch.
     import torch
 
     image = torch.from_numpy(np.require(rgb, requirements="CW"))[None].permute(0, 3, 1, 2)
     image = torch.nn.functional.interpolate(image, (height, width), mode=_TORCH_FILTERS[resample], antialias=True)
     return image[0].permute(1, 2, 0).contiguous().numpy()
+
+
+def _by_pillow(rgb: np.ndarray, height: int, width: int, resample: int) -> np.ndarray:
+    return np.asarray(Image.fromarray(rgb).resize((width, height), resample))
 
 
 @cache
