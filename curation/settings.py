@@ -25,7 +25,7 @@ class EmbedSettings(Section):
     device: Literal["auto", "cpu", "cuda"] = "auto"
     """Where each worker runs the reference."""
     precision: Literal["auto", "float32", "bfloat16", "int8"] = "auto"
-    """`auto` takes int8 on CPUs with VNNI if the model bears it, else bfloat16 where that is fast, else float32."""
+    """`auto` takes int8 on CPUs with AVX2 if the model bears it, else bfloat16 where that is fast, else float32."""
 
 
 class PublishSettings(Section):

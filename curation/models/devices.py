@@ -4,6 +4,7 @@ import ctypes
 import importlib.util
 import os
 import platform
+import re
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any
@@ -15,6 +16,8 @@ from pairloom.curation.core.errors import UsageError
 
 # For mallopt: when to give memory back, how much to keep at hand, and from which size to map it afresh.
 _GLIBC_LIMITS = {-1: 1 << 30, -2: 128 << 20, -3: 32 << 20}
+# The caps on oneDNN's instructions that leave it no bfloat16.
+_WITHOUT_BFLOAT16 = re.compile(r"SSE41|AVX|AVX2.*|AVX512_CORE(_VNNI)?")
 
 
 def available_kind(kind: str) -> str:
@@ -44,12 +47,14 @@ class Device:
             return torch.cuda.is_bf16_supported(including_emulation=False)
         if self._xla:
             return self._xla.runtime.device_type() == "TPU"
-        return torch.cpu._is_avx512_bf16_supported()
+        cap = os.environ.get("ONEDNN_MAX_CPU_ISA", "").upper()
+        is_capped = torch.backends.cpu.get_cpu_capability() != "AVX512" or _WITHOUT_BFLOAT16.fullmatch(cap)
+        return torch.cpu._is_avx512_bf16_supported() and not is_capped
 
     @property
-    def gains_from_int8(self) -> bool:
-        """Without VNNI, these products are slow, and their sums may overflow."""
-        return self.kind == "cpu" and torch.cpu._is_vnni_supported()
+    def has_avx2(self) -> bool:
+        """On such a CPU, oneDNN's int8 and packed products are fast."""
+        return self.kind == "cpu" and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
 
     def float_precision(self, setting: str = "auto") -> str:
         """Turns `auto` into the faster of bfloat16 and float32."""

@@ -35,7 +35,7 @@ class Encoder:
             check_side("image_size", image_size, self.architecture.patch_size)
             self.preprocessor = self.preprocessor.at_size(image_size)
         self.scale, self.bias = model.weights["logit_scale"].exp().item(), model.weights["logit_bias"].item()
-        self._model, self._may_use_int8 = model, precision in ("auto", "int8") and device.gains_from_int8
+        self._model, self._may_use_int8 = model, precision in ("auto", "int8") and device.has_avx2
         self._device, self._precision = device, device.float_precision("auto" if precision == "int8" else precision)
         device.keep_freed_memory()
 

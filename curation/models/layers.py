@@ -21,11 +21,6 @@ class GeluLinear(nn.Linear):
         return nn.functional.gelu(super().forward(tokens), approximate="tanh")
 
 
-def fused_activation(layer: nn.Module) -> tuple[str, list, str]:
-    """The layer's activation, as oneDNN's products take it."""
-    return ("gelu", [], "tanh") if isinstance(layer, GeluLinear) else ("none", [], "")
-
-
 def layer_norm(width: int) -> nn.LayerNorm:
     return nn.LayerNorm(width, NORM_EPSILON)
 

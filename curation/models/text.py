@@ -1,5 +1,7 @@
 """The text tower. N: texts. L: tokens. D: width."""
 
+from typing import Any
+
 import torch
 from torch import nn
 from torch.nn.functional import linear
@@ -18,9 +20,13 @@ class TextTower(nn.Module):
         self.positional_embedding = nn.Parameter(torch.empty(architecture.context_length, width))
         self.token_embedding = nn.Embedding.from_pretrained(torch.empty(architecture.vocabulary, width), freeze=False)
         kinds = [Block] * (shape.depth - 1) + [_LastBlock]
-        self.blocks = [kind(shape, _NAMES, InProjection(width)) for kind in kinds]
-        self.transformer = nn.ModuleDict({"resblocks": nn.Sequential(*self.blocks)})
+        blocks = (kind(shape, _NAMES, InProjection(width)) for kind in kinds)
+        self.transformer = nn.ModuleDict({"resblocks": nn.Sequential(*blocks)})
         self.ln_final, self.text_projection = layer_norm(width), nn.Linear(width, architecture.vision.width)
+
+    @property
+    def blocks(self) -> Any:
+        return self.transformer["resblocks"]
 
     def initialize(self) -> None:
         """CLIP's deviations. What a block adds to the tokens shrinks with the depth."""
@@ -36,7 +42,7 @@ class TextTower(nn.Module):
             nn.init.zeros_(out.bias)
 
     def forward(self, ids_NL: torch.Tensor) -> torch.Tensor:
-        last_ND = self.transformer["resblocks"](self.token_embedding(ids_NL) + self.positional_embedding)
+        last_ND = self.blocks(self.token_embedding(ids_NL) + self.positional_embedding)
         return self.text_projection(self.ln_final(last_ND))
 
 

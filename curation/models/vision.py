@@ -38,12 +38,15 @@ class ImageTower(nn.Module):
     def __init__(self, architecture: Architecture) -> None:
         super().__init__()
         shape, side, width = architecture.vision, architecture.patch_size, architecture.vision.width
-        self.blocks = [Block(shape, _NAMES, nn.Linear(width, 3 * width)) for _ in range(shape.depth)]
         self.trunk: Any = nn.Module()
         self.trunk.pos_embed = nn.Parameter(torch.empty(1, architecture.patches, width))
         self.trunk.patch_embed = nn.ModuleDict({"proj": nn.Conv2d(3, width, side, side)})
-        self.trunk.blocks, self.trunk.norm = nn.ModuleList(self.blocks), layer_norm(width)
-        self.trunk.attn_pool = _AttentionPool(shape)
+        self.trunk.blocks = nn.ModuleList(Block(shape, _NAMES, nn.Linear(width, 3 * width)) for _ in range(shape.depth))
+        self.trunk.norm, self.trunk.attn_pool = layer_norm(width), _AttentionPool(shape)
+
+    @property
+    def blocks(self) -> Any:
+        return self.trunk.blocks
 
     def initialize(self) -> None:
         """As timm starts a vision transformer."""
@@ -78,7 +81,7 @@ class ImageTower(nn.Module):
         if masked is not None and mask_token is not None:
             tokens_NSD = torch.where(masked[..., None], mask_token, tokens_NSD)
         tokens_NSD, mask = tokens_NSD + positions, Patches(tokens_NSD, valid_NS).attention_mask
-        for block in self.trunk.blocks:
+        for block in self.blocks:
             tokens_NSD = block(tokens_NSD, mask)
         return Patches(self.trunk.norm(tokens_NSD), valid_NS)
 

@@ -14,7 +14,7 @@ from pairloom.curation.models.devices import Device
 from pairloom.curation.models.inputs import resized
 from pairloom.curation.regions.boxes import Candidates, areas
 from pairloom.curation.regions.settings import CANDIDATES
-from pairloom.curation.regions.speed import speed_up
+from pairloom.curation.regions.speed import fastest_precision, speed_up
 
 # The detectors were trained on prompts: with bare phrases, far fewer images get a region at the same precision.
 PROMPT = "a photo of a {}"
@@ -29,9 +29,7 @@ class Detector:
             folder, use_safetensors=True, trust_remote_code=False, dtype=torch.float32
         ).requires_grad_(False)
         self._tokenizer = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
-        # These blocks are not rotated, so int8 is less exact than bfloat16, and little faster.
-        takes_int8 = precision == "auto" and device.gains_from_int8 and not device.gains_from_bfloat16
-        self._device, self._precision = device, "int8" if takes_int8 else device.float_precision(precision)
+        self._device, self._precision = device, fastest_precision(device) if precision == "auto" else precision
         config, processor = self._model.config, json.loads((folder / "preprocessor_config.json").read_bytes())
         self._towers, self._is_v2 = getattr(self._model, config.model_type), config.model_type == "owlv2"
         self._side, self._resample = config.vision_config.image_size, processor["resample"]

@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 from dataclasses import replace
@@ -10,6 +11,7 @@ from torch.nn.functional import normalize
 from pairloom.curation.models.architecture import Tower
 from pairloom.curation.models.devices import Device
 from pairloom.curation.models.encoder import Encoder
+from pairloom.curation.models.int8 import Int8Linear
 from pairloom.curation.models.locating import model_folder
 from pairloom.curation.models.released import load_released
 from pairloom.curation.models.siglip import Siglip
@@ -17,7 +19,7 @@ from tests import drawing
 from tests.curation.models.peers import in_open_clip, scaled_images
 
 TEXTS = [drawing.caption(seed) for seed in range(90)]
-needs_int8 = pytest.mark.skipif(not Device("cpu").gains_from_int8, reason="this CPU has no VNNI")
+needs_int8 = pytest.mark.skipif(not Device("cpu").has_avx2, reason="this CPU has no AVX2")
 
 
 @pytest.fixture(scope="module")
@@ -91,3 +93,28 @@ from pairloom.trainer.evaluation.features import load_encoder
 load_encoder({reference!r}, "cpu", "auto").texts(["a boat"])
 print(*sorted({{"open_clip", "timm", "torch", "torch._dynamo", "torchvision", "transformers"}} & sys.modules.keys()))"""
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "torch\n"
+
+
+@needs_int8
+def test_with_avx2_alone_int8_is_chosen_and_no_sum_saturates():
+    code = """
+import torch
+from pairloom.curation.models.devices import Device
+from pairloom.curation.models.int8 import Int8Linear, sums_saturate
+# The largest weights meet the largest inputs, with either sign.
+weight, tokens = torch.tensor([[1.0], [-1.0]]).repeat(128, 256), torch.ones(64, 256)
+error = (Int8Linear(weight, torch.zeros(256))(tokens) - tokens @ weight.T).abs().max().item()
+print(Device("cpu").has_avx2, Device("cpu").float_precision(), sums_saturate(), error < 0.1)"""
+    capped = os.environ | {"ONEDNN_MAX_CPU_ISA": "AVX2", "ATEN_CPU_CAPABILITY": "avx2"}
+    assert subprocess.check_output([sys.executable, "-c", code], env=capped, text=True) == "True float32 True True\n"
+
+
+@needs_int8
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_an_int8_layer_takes_tokens_of_any_size_and_sign(dtype):
+    torch.manual_seed(0)
+    weight, bias = torch.randn(32, 256), torch.zeros(32)
+    sizes, middles = 10 ** torch.empty(600, 1).uniform_(-4, 4), torch.tensor([[0.0], [9], [-9]]).repeat(200, 1)
+    tokens = torch.cat([(torch.randn(600, 256) + middles) * sizes, torch.zeros(1, 256)]).to(dtype)
+    exact = tokens.float() @ weight.T
+    assert ((Int8Linear(weight, bias)(tokens) - exact).norm(dim=1) <= 0.05 * exact.norm(dim=1) + 1e-9).all()

@@ -86,7 +86,7 @@ def test_extreme_shapes_fit_the_budget_and_padding_changes_nothing(model, length
     np.testing.assert_allclose(ours.jpegs(jpegs[:1]), ours.images(pixels)[:1], atol=1e-5)
 
 
-@pytest.mark.parametrize("precision", ["bfloat16", *["int8"] * Device("cpu").gains_from_int8])
+@pytest.mark.parametrize("precision", ["bfloat16", *["int8"] * Device("cpu").has_avx2])
 def test_naflex_in_low_precision_stays_close(reference, precision):
     jpegs = [simplejpeg.encode_jpeg(noise(30, 90))]
     exact, fast = (encoder(as_naflex(load_released(Path(reference))), kind) for kind in ("float32", precision))
