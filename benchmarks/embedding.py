@@ -1,17 +1,17 @@
-"""The embedding stage beside Transformers' documented use of the same model, on the same pairs.
+"""`pairloom curate --embed` beside a Transformers script, on the same stored photos and texts.
 
-    python -m benchmarks.embedding PAIRS.parquet [--images 200]
+    python -m benchmarks.embedding COCO_FOLDER [--photos 100] [--avx2]
 
-Each side starts cold, in new processes, and its time includes imports and loading the model.
+Each contender is a whole process on all cores, so its time includes imports and loading the model. Ours also scores
+the pairs and publishes a version. Cosines are to Transformers' vectors in float32.
 """
 
 import argparse
 import io
-import json
-import subprocess
+import os
+import shutil
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
@@ -20,74 +20,71 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 import pairloom
+from benchmarks.regions import write_source
+from benchmarks.timing import PAIRLOOM, measure
 from pairloom.curation.core.tables import vector_matrix
 from pairloom.curation.models.locating import DEFAULT_REFERENCE
 
+AVX2_ALONE = {
+    "ONEDNN_MAX_CPU_ISA": "AVX2",
+    "ATEN_CPU_CAPABILITY": "avx2",
+    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+    "FBGEMM_ENABLE_INSTRUCTIONS": "AVX2",
+}
+Vectors = dict[str, np.ndarray]
 
-def run_peer(folder: Path, model_name: str) -> None:
+
+def run_peer(folder: Path, precision: str) -> None:
     from benchmarks.transformers_peer import Peer
 
-    peer, rows = Peer(model_name), pq.read_table(folder / "pairs.parquet").to_pylist()
+    peer, rows = Peer(DEFAULT_REFERENCE, precision), pq.read_table(folder / "stored.parquet").to_pylist()
     images = peer.images([io.BytesIO(row["image"]) for row in rows])
     np.savez(folder / "peer.npz", images=images, texts=peer.texts([c["text"] for row in rows for c in row["captions"]]))
 
 
-def write_stored_pairs(dataset: pairloom.Dataset, path: Path) -> None:
-    """The peer gets the stored JPEGs and the cleaned texts, so that both sides do the same work."""
-    samples = dataset.samples()
-    pq.write_table(pa.table({"image": dataset.jpegs(samples), "captions": samples["texts"]}), path)
-
-
-def cosines(dataset: pairloom.Dataset, peer: dict[str, np.ndarray]) -> dict[str, float]:
+def stored_vectors(dataset: pairloom.Dataset) -> Vectors:
     table = pa.concat_tables(dataset.store.read_table(part.embeddings.path) for part in dataset.manifest.parts)
-    ours = {"images": table["image_embedding"], "texts": pc.list_flatten(table["text_embeddings"])}
-    vectors = {side: vector_matrix(column).astype(np.float32) for side, column in ours.items()}
-    owners = pc.list_parent_indices(table["text_embeddings"].combine_chunks()).to_numpy()
-    our_scores, their_scores = ((both["images"][owners] * both["texts"]).sum(1) for both in (vectors, peer))
-    return {
-        f"{name}_cosine_{side}": float(f((vectors[side] * peer[side]).sum(1)))
-        for side in ours
-        for name, f in (("min", min), ("mean", np.mean))
-    } | {"largest_score_difference": float(abs(our_scores - their_scores).max())}
+    columns = {"images": table["image_embedding"], "texts": pc.list_flatten(table["text_embeddings"])}
+    return {side: vector_matrix(column).astype(np.float32) for side, column in columns.items()}
+
+
+def agreement(found: Vectors, exact: Vectors) -> str:
+    cosines = {side: (found[side] * exact[side]).sum(1) for side in exact}
+    return "; ".join(f"{side} least {each.min():.4f}, mean {each.mean():.4f}" for side, each in cosines.items())
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("source", type=Path, help="a Parquet file with `image` bytes and `captions`")
-    parser.add_argument("--images", type=int, default=200)
-    parser.add_argument("--texts-per-image", type=int, default=2)
-    parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--model", default=DEFAULT_REFERENCE)
-    parser.add_argument("--precision", default="auto")
-    parser.add_argument("--peer", action="store_true", help=argparse.SUPPRESS)
+    parser.add_argument("coco", type=Path, help="has images/ and captions.json")
+    parser.add_argument("--photos", type=int, default=100)
+    parser.add_argument("--texts-per-photo", type=int, default=2)
+    parser.add_argument("--avx2", action="store_true", help="cap both sides' instructions")
+    parser.add_argument("--peer", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.peer:
-        run_peer(arguments.source, arguments.model)
+        run_peer(arguments.coco, arguments.peer)
         return
 
-    rows = pq.read_table(arguments.source).slice(0, arguments.images).to_pylist()
-    for number, row in enumerate(rows):
-        # A different pick for each image, which brings in every language.
-        row["captions"] = [
-            row["captions"][(number + 5 * n) % len(row["captions"])] for n in range(arguments.texts_per_image)
-        ]
-    seconds: dict[str, list[float]] = {"pairloom": [], "transformers": []}
+    os.environ.update(AVX2_ALONE if arguments.avx2 else {})
+    floats = ["float32"] if arguments.avx2 else ["float32", "bfloat16"]
     with tempfile.TemporaryDirectory() as scratch:
-        folder = Path(scratch)
-        pq.write_table(pa.Table.from_pylist(rows), folder / "source.parquet")
-        settings = {"embed.model": arguments.model, "embed.precision": arguments.precision, "dedup.near": False}
-        for attempt in range(arguments.rounds):
-            dataset = pairloom.curate(folder / "source.parquet", folder / str(attempt), embed=True, settings=settings)
-            seconds["pairloom"].append(sum(dataset.report()["seconds"][stage] for stage in ("Embedding", "Scoring")))
-            write_stored_pairs(dataset, folder / "pairs.parquet")
-            started = time.monotonic()
-            subprocess.run(
-                [sys.executable, "-m", __spec__.name, scratch, "--peer", "--model", arguments.model], check=True
-            )
-            seconds["transformers"].append(time.monotonic() - started)
-        agreement = cosines(dataset, np.load(folder / "peer.npz"))
-    ratio = min(seconds["transformers"]) / min(seconds["pairloom"])
-    print(json.dumps({"images": len(rows), "seconds": seconds, "ratio": ratio} | agreement, indent=1))
+        folder, log = Path(scratch), Path(scratch, "log")
+        source = write_source(arguments.coco, folder / "source.parquet", arguments.texts_per_photo, arguments.photos)
+        dataset = pairloom.curate(source, folder / "plain", settings={"dedup.near": False})
+        samples = dataset.samples()
+        pq.write_table(
+            pa.table({"image": dataset.jpegs(samples), "captions": samples["texts"]}), folder / "stored.parquet"
+        )
+        exact: Vectors = {}
+        for precision in [*floats, "int8"]:
+            cost = measure([sys.executable, "-m", __spec__.name, scratch, "--peer", precision], log)
+            exact = exact or dict(np.load(folder / "peer.npz"))
+            print(f"transformers {precision}: {cost}; {agreement(np.load(folder / 'peer.npz'), exact)}", flush=True)
+        for precision in [*floats, "auto"]:
+            out = shutil.copytree(folder / "plain", folder / precision)
+            cost = measure([PAIRLOOM, "curate", "--out", out, "--embed", f"--set=embed.precision={precision}"], log)
+            found = stored_vectors(pairloom.open_dataset(out))
+            print(f"pairloom {precision}: {cost}; {agreement(found, exact)}", flush=True)
 
 
 if __name__ == "__main__":

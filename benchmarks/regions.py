@@ -1,17 +1,16 @@
-"""The region stage's quality on COCO photos, and its speed beside Transformers' documented use of the same detector.
+"""`pairloom curate --regions` beside a Transformers script with the same detector, or the quality of its regions.
 
-    python -m benchmarks.regions COCO_FOLDER [--cores 1]
+    python -m benchmarks.regions COCO_FOLDER [--photos 100] [--quality]
 
-The folder has `images/`, `captions.json` and `instances.json`. Both sides get the stored JPEGs and the same queries,
-and start cold, so their times include imports and loading the model.
+The folder has `images/`, `captions.json` and `instances.json`. Both sides get the stored JPEGs and the same queries.
+Each is a whole process on all cores, so its time includes imports and loading the model.
 """
 
 import argparse
 import io
 import json
-import os
 import re
-import subprocess
+import shutil
 import sys
 import tempfile
 from pathlib import Path
@@ -22,24 +21,31 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 import pairloom
-from benchmarks.timing import timed
+from benchmarks.timing import PAIRLOOM, measure, timed
 from pairloom.curation.regions.boxes import iou
 from pairloom.curation.regions.phrases import text_queries
 from pairloom.curation.regions.settings import DEFAULT_DETECTOR, RegionSettings
 
 
-def run_peer(table: Path) -> None:
+def run_peer(folder: Path, precision: str) -> None:
+    """Leaves each photo's best box."""
     import torch
     from PIL import Image
     from transformers import OwlViTForObjectDetection, OwlViTProcessor
 
+    from benchmarks.transformers_peer import load_in
+
     processor = OwlViTProcessor.from_pretrained(DEFAULT_DETECTOR)
-    model = OwlViTForObjectDetection.from_pretrained(DEFAULT_DETECTOR)
-    for row in pq.read_table(table).to_pylist():
+    model, best = load_in(precision, OwlViTForObjectDetection, DEFAULT_DETECTOR), {}
+    for row in pq.read_table(folder / "peer.parquet").to_pylist():
         image = Image.open(io.BytesIO(row["image"]))
-        with torch.no_grad():
-            outputs = model(**processor(text=[row["queries"]], images=image, truncation=True, return_tensors="pt"))
-        processor.post_process_grounded_object_detection(outputs, target_sizes=[image.size[::-1]], threshold=0.2)
+        inputs = processor(text=[row["queries"]], images=image, truncation=True, return_tensors="pt")
+        with torch.inference_mode():
+            outputs = model(**inputs.to(model.dtype))
+        [found] = processor.post_process_grounded_object_detection(outputs, threshold=RegionSettings().min_score)
+        if len(found["scores"]):
+            best[row["sample"]] = found["boxes"][found["scores"].argmax()].tolist()
+    (folder / "peer.json").write_text(json.dumps(best))
 
 
 def write_peer_input(dataset: pairloom.Dataset, path: Path) -> float:
@@ -48,14 +54,14 @@ def write_peer_input(dataset: pairloom.Dataset, path: Path) -> float:
 
     samples = dataset.samples()
     queries = [[PROMPT.format(query.words) for query in text_queries(texts)] for texts in samples["texts"].to_pylist()]
-    pq.write_table(pa.table({"image": dataset.jpegs(samples), "queries": queries}), path)
+    pq.write_table(pa.table({"sample": samples["sample"], "image": dataset.jpegs(samples), "queries": queries}), path)
     return float(np.mean([len(asked) for asked in queries]))
 
 
-def write_source(coco: Path, path: Path, captions_each: int) -> Path:
+def write_source(coco: Path, path: Path, captions_each: int, photos: int) -> Path:
     content = json.loads((coco / "captions.json").read_bytes())
     rows = []
-    for image in content["images"]:
+    for image in content["images"][:photos]:
         texts = [{"text": a["caption"], "lang": "en"} for a in content["annotations"] if a["image_id"] == image["id"]]
         file = (coco / "images" / image["file_name"]).resolve()
         rows.append({"id": str(image["id"]), "image": str(file), "captions": texts[:captions_each]})
@@ -88,41 +94,57 @@ def quality(dataset: pairloom.Dataset, truth: dict[str, Any]) -> dict[str, dict[
     return {"calibration half": among(ordered[::2]), "other half": among(ordered[1::2]), "all": among(ordered)}
 
 
+def print_quality(coco: Path, folder: Path, photos: int) -> None:
+    truth = json.loads((coco / "instances.json").read_bytes())
+
+    def curate(captions_each: int, **regions: Any) -> pairloom.Dataset:
+        source = write_source(coco, folder / "pairs.parquet", captions_each, photos)
+        return pairloom.curate(source, folder / "dataset", regions=True, settings={"regions": regions})
+
+    def tell(case: str, dataset: pairloom.Dataset) -> None:
+        print(f"{case}: {len(dataset.regions())} regions, {json.dumps(quality(dataset, truth))}", flush=True)
+
+    tell("five captions", curate(5))
+    print("seconds for another threshold:", timed(lambda: curate(5, min_score=0.3)))
+    tell("one caption", curate(1, min_score=RegionSettings().min_score))
+    tell("one caption and categories", curate(1, categories=[category["name"] for category in truth["categories"]]))
+    tell("categories alone", curate(0))
+
+
+def print_speed(coco: Path, folder: Path, photos: int) -> None:
+    """With each time goes the share of photos whose best box is the one that the same side finds in float32."""
+    source, log = write_source(coco, folder / "pairs.parquet", 5, photos), folder / "log"
+    plain = pairloom.curate(source, folder / "plain", settings={"dedup.near": False})
+    print(f"{write_peer_input(plain, folder / 'peer.parquet'):.1f} queries for a photo")
+    exact: dict[str, dict[str, list[float]]] = {}
+
+    def tell(side: str, precision: str, cost: object, best: dict[str, list[float]]) -> None:
+        boxes = exact.setdefault(side, best)
+        same = [key in best and iou(np.array(best[key]), np.array(box)) >= 0.9 for key, box in boxes.items()]
+        print(f"{side} {precision}: {cost}; the same best box in {sum(same)} of {len(same)}", flush=True)
+
+    for precision in ("float32", "bfloat16", "int8"):
+        cost = measure([sys.executable, "-m", __spec__.name, folder, "--peer", precision], log)
+        tell("transformers", precision, cost, json.loads((folder / "peer.json").read_text()))
+    for precision in ("float32", "auto"):
+        out = shutil.copytree(folder / "plain", folder / precision)
+        cost = measure([PAIRLOOM, "curate", "--out", out, "--regions", f"--set=regions.precision={precision}"], log)
+        regions = pairloom.open_dataset(out).regions().sort_by("score").to_pylist()
+        tell("pairloom", precision, cost, {region["sample"]: region["box"] for region in regions})
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("coco", type=Path)
-    parser.add_argument("--cores", type=int, default=1)
-    parser.add_argument("--keep", type=Path, help="leave the dataset in this folder")
-    parser.add_argument("--peer", action="store_true", help=argparse.SUPPRESS)
+    parser.add_argument("--photos", type=int, default=100)
+    parser.add_argument("--quality", action="store_true")
+    parser.add_argument("--peer", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.peer:
-        run_peer(arguments.coco)
+        run_peer(arguments.coco, arguments.peer)
         return
-
-    truth = json.loads((arguments.coco / "instances.json").read_bytes())
     with tempfile.TemporaryDirectory() as scratch:
-        folder = arguments.keep or Path(scratch)
-        source, out, peer_input = folder / "pairs.parquet", folder / "dataset", folder / "peer.parquet"
-
-        def curate(captions_each: int, **settings: Any) -> pairloom.Dataset:
-            write_source(arguments.coco, source, captions_each)
-            return pairloom.curate(source, out, settings=settings, workers=arguments.cores)
-
-        queries = write_peer_input(curate(5), peer_input)
-        command = [sys.executable, "-m", __spec__.name, str(peer_input), "--peer"]
-        environment = os.environ | {"OMP_NUM_THREADS": str(arguments.cores)}
-        seconds = {
-            "pairloom": timed(lambda: pairloom.curate([], out, regions=True, workers=arguments.cores)),
-            "transformers": timed(lambda: subprocess.run(command, env=environment, check=True)),
-        }
-        scores = {"five captions": quality(pairloom.open_dataset(out), truth)}
-        seconds["another threshold"] = timed(lambda: curate(5, regions={"min_score": 0.3}))
-        scores["one caption"] = quality(curate(1, regions={"min_score": RegionSettings().min_score}), truth)
-        names = [category["name"] for category in truth["categories"]]
-        scores["one caption and categories"] = quality(curate(1, regions={"categories": names}), truth)
-        scores["categories alone"] = quality(curate(0), truth)
-    ratios = {kind: round(seconds["transformers"][kind] / seconds["pairloom"][kind], 2) for kind in ("wall", "cpu")}
-    print(json.dumps({"queries": queries, "seconds": seconds, "speed": ratios, "quality": scores}, indent=1))
+        (print_quality if arguments.quality else print_speed)(arguments.coco, Path(scratch), arguments.photos)
 
 
 if __name__ == "__main__":

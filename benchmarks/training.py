@@ -1,9 +1,12 @@
 """Training speed beside `open_clip_train`: the same model, shards, batch, crops and AdamW, under `uniform`.
 
-    python -m benchmarks.training DATASET [--model tiny|b16] [--batch N] [--steps N] [--only NAME...]
+    python -m benchmarks.training DATA WORK [--model tiny|b16] [--batch N] [--steps N] [--only NAME...]
 
-Each contender runs in a process of its own. It is timed from update to update, after two to warm up, so neither
-start-up nor compilation counts. CPU seconds include the processes and threads that load the data.
+DATA holds photos/CLASS/*.jpg and coco/. WORK keeps the dataset that is made of them, in which no image is met twice,
+so that our cache of decoded images is of no use. Both sides see every patch and every token.
+
+Each contender runs in a process of its own. It is timed from update to update, after the first, so neither start-up
+nor compilation counts. CPU seconds include the processes and threads that load the data.
 """
 
 import argparse
@@ -16,36 +19,60 @@ import time
 from pathlib import Path
 
 import psutil
+import pyarrow as pa
+import pyarrow.parquet as pq
 
 import pairloom
+from benchmarks.ingest_web import make_photos
 from pairloom.curation.core.config import resolve
 from pairloom.curation.core.store import Store
 from pairloom.trainer.config.settings import TrainSettings
 
-WARM_UP = 2
-MODELS = {"tiny": ({}, 128, 35), "b16": ({"model.start_from": "google/siglip2-base-patch16-224"}, 16, 3)}
+WARM_UP = 1
+MODELS = {"tiny": ({}, 128, 35), "b16": ({"model.start_from": "google/siglip2-base-patch16-224"}, 64, 3)}
 PEER_FLAGS = {
     "open_clip float32": ["--precision=fp32"],
     "open_clip": ["--precision=amp_bf16"],
     "open_clip compiled blocks": ["--precision=amp_bf16", "--torchcompile", "--torchcompile-strategy=blocks"],
     "open_clip compiled": ["--precision=amp_bf16", "--torchcompile"],
 }
-OUR_SETTINGS = {"pairloom": {}, "pairloom compiled": {"compile": True}}
+# As open_clip_train does by default, whatever the recipe: nearly whole images, no other augmentation, no selection.
+SAME_WORK = {
+    "augment.crop": 0.9,
+    "augment.flip": False,
+    "augment.tone": 0,
+    "augment.drop_patches": 0,
+    "augment.drop_tokens": 0,
+    "selection.policy": "uniform",
+    "optimizer.learning_rate": 1e-5,
+    "device": "cpu",
+}
+OUR_SETTINGS = {"pairloom float32": {"precision": "float32"}, "pairloom": {}, "pairloom compiled": {"compile": True}}
+
+
+def photo_dataset(data: Path, folder: Path, count: int) -> pairloom.Dataset:
+    """Distinct photos, stored as the defaults store them, each with one of COCO's captions."""
+    if not (out := folder / "dataset").exists():
+        make_photos(data, folder / "photos", count, large=False)
+        texts = [row["caption"] for row in json.loads((data / "coco/captions.json").read_bytes())["annotations"]]
+        rows = [{"image": f"photos/{n}.jpg", "text": f"{texts[n % len(texts)]} {n}"} for n in range(count)]
+        pq.write_table(pa.Table.from_pylist(rows), folder / "pairs.parquet")
+        pairloom.curate(folder / "pairs.parquet", out, settings={"dedup.near": False})
+    return pairloom.open_dataset(out)
 
 
 def settings_for(arguments: argparse.Namespace, changes: dict[str, object]) -> TrainSettings:
-    same_work = {"batch_size": arguments.batch, "augment.crop": 0.9, "selection.policy": "uniform", "device": "cpu"}
-    endless = {"steps": 10_000, "checkpoint_every": 10_000, "optimizer.learning_rate": 1e-5}
-    return resolve(TrainSettings, MODELS[arguments.model][0], same_work, endless, changes)
+    endless = {"batch_size": arguments.batch, "steps": 10_000, "checkpoint_every": 10_000}
+    return resolve(TrainSettings, MODELS[arguments.model][0], SAME_WORK, endless, changes)
 
 
-def write_peer_model(arguments: argparse.Namespace, folder: Path) -> None:
+def write_peer_model(settings: TrainSettings, dataset: pairloom.Dataset, folder: Path) -> None:
     from pairloom.curation.models.siglip import Siglip
     from pairloom.trainer.export.formats import open_clip_files
     from pairloom.trainer.export.writing import write_files
     from pairloom.trainer.model.initialization import initial_weights
 
-    spec, weights = initial_weights(settings_for(arguments, {}), pairloom.open_dataset(arguments.dataset))
+    spec, weights = initial_weights(settings, dataset)
     write_files(Store(folder), open_clip_files(Siglip(spec.architecture, spec.preprocessor, weights)))
 
 
@@ -56,7 +83,7 @@ def peer_options(dataset: pairloom.Dataset, model: Path, batch: int, pairs: int)
     return [*data, *sizes, *update, f"--model=local-dir:{model}", f"--logs={tempfile.mkdtemp(dir=model)}"]
 
 
-def contend(arguments: argparse.Namespace) -> None:
+def contend(arguments: argparse.Namespace, dataset: pairloom.Dataset) -> None:
     """Trains until enough updates have been timed, and leaves the times in the folder."""
     from torch.optim.optimizer import register_optimizer_step_post_hook
 
@@ -79,7 +106,6 @@ def contend(arguments: argparse.Namespace) -> None:
             os._exit(0)
 
     register_optimizer_step_post_hook(mark)
-    dataset = pairloom.open_dataset(arguments.dataset)
     if arguments.contender in OUR_SETTINGS:
         from pairloom.trainer.loop.local import train_locally
 
@@ -93,7 +119,8 @@ def contend(arguments: argparse.Namespace) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("dataset")
+    parser.add_argument("data", type=Path)
+    parser.add_argument("work", type=Path)
     parser.add_argument("--model", choices=MODELS, default="tiny")
     parser.add_argument("--batch", type=int)
     parser.add_argument("--steps", type=int)
@@ -103,11 +130,14 @@ def main() -> None:
     arguments = parser.parse_args()
     arguments.batch = arguments.batch or MODELS[arguments.model][1]
     arguments.steps = arguments.steps or MODELS[arguments.model][2]
+    # The feed reads a few steps ahead, and those must not come from the cache either.
+    count = arguments.batch * (WARM_UP + arguments.steps + settings_for(arguments, {}).selection.ahead)
+    dataset = photo_dataset(arguments.data, arguments.work / str(count), count)
     if arguments.contender:
-        contend(arguments)
+        contend(arguments, dataset)
         return
     with tempfile.TemporaryDirectory() as folder:
-        write_peer_model(arguments, Path(folder))
+        write_peer_model(settings_for(arguments, {}), dataset, Path(folder))
         for name in arguments.only:
             command = [sys.executable, "-m", __spec__.name, *sys.argv[1:], "--contender", name, "--folder", folder]
             subprocess.run(command, check=True, stdout=sys.stderr)

@@ -15,7 +15,9 @@ from benchmarks import evaluation_peer, training
 from benchmarks.commands.inputs import FETCH, NO_NEAR, Inputs
 from benchmarks.commands.interfaces import HOME, OUT, Call, Command
 from benchmarks.ingest import tuned_img2dataset
+from pairloom.curation.core.config import resolve
 from pairloom.curation.models.locating import DEFAULT_REFERENCE as MODEL
+from pairloom.trainer.config.settings import TrainSettings
 
 _ROWS = (100_000, 1_000_000)
 
@@ -53,7 +55,7 @@ class Cases:
             Case("takedown", "`takedown`", "photos", (500, 5000), self._takedown),
             Case("compact", "`compact`", "rows", _ROWS, self._compact),
             Case("gc", "`gc`", "rows", _ROWS, self._gc),
-            Case("train", "`train`, tiny", "steps", (50, 500), self._train),
+            Case("train", "`train`, tiny, one pass", "steps", (40, 400), self._train),
             Case("ablate", "`ablate`, one policy, two seeds", "steps", (20, 200), self._ablate),
             Case("compare", "`compare`, two runs", "steps", (50, 500), self._compare),
             Case("retrieval", "`eval retrieval`", "photos", (30, 300), self._retrieval),
@@ -172,9 +174,11 @@ class Cases:
         return self._upkeep(self._inputs.rows(count), ["gc", OUT, "--keep=1"], lambda: pairloom.gc(OUT, keep=1), keep=1)
 
     def _train(self, steps: int) -> Call:
-        dataset, settings = self._inputs.embedded(), {"steps": steps, "batch_size": 128}
-        shutil.copytree(self._inputs.open_clip_tiny(), model := Path("peer-model"), dirs_exist_ok=True)
-        options = training.peer_options(pairloom.open_dataset(dataset), model, 128, 128 * steps)
+        """One pass, since later ones would come from our cache of decoded images."""
+        photos = training.photo_dataset(self._inputs.data, Path(f"inputs/training-{steps}").resolve(), 128 * steps)
+        dataset, settings = photos.url, training.SAME_WORK | {"steps": steps, "batch_size": 128}
+        training.write_peer_model(resolve(TrainSettings, settings), photos, model := Path("peer-model"))
+        options = training.peer_options(photos, model, 128, 128 * steps)
         peer = [sys.executable, "-m", "open_clip_train.main", *options, *training.PEER_FLAGS["open_clip"]]
         step = {"kind": "train", "dataset": str(dataset), "run": OUT.name, "settings": settings}
         return Call(
