@@ -1,6 +1,6 @@
 """`pairloom curate --embed` beside a Transformers script, on the same stored photos and texts.
 
-    python -m benchmarks.embedding COCO_FOLDER [--photos 100] [--avx2]
+    python -m benchmarks.embedding COCO_FOLDER [--photos 100] [--avx2] [--only SIDE:PRECISION...]
 
 Each contender is a whole process on all cores, so its time includes imports and loading the model. Ours also scores
 the pairs and publishes a version. Cosines are to Transformers' vectors in float32.
@@ -59,6 +59,9 @@ def main() -> None:
     parser.add_argument("--photos", type=int, default=100)
     parser.add_argument("--texts-per-photo", type=int, default=2)
     parser.add_argument("--avx2", action="store_true", help="cap both sides' instructions")
+    parser.add_argument(
+        "--only", nargs="+", metavar="SIDE:PRECISION", help="such as transformers:float32 pairloom:auto"
+    )
     parser.add_argument("--peer", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.peer:
@@ -67,6 +70,10 @@ def main() -> None:
 
     os.environ.update(AVX2_ALONE if arguments.avx2 else {})
     floats = ["float32"] if arguments.avx2 else ["float32", "bfloat16"]
+
+    def chosen(side: str, fastest: str) -> list[str]:
+        return [each for each in (*floats, fastest) if not arguments.only or f"{side}:{each}" in arguments.only]
+
     with tempfile.TemporaryDirectory() as scratch:
         folder, log = Path(scratch), Path(scratch, "log")
         source = write_source(arguments.coco, folder / "source.parquet", arguments.texts_per_photo, arguments.photos)
@@ -76,11 +83,11 @@ def main() -> None:
             pa.table({"image": dataset.jpegs(samples), "captions": samples["texts"]}), folder / "stored.parquet"
         )
         exact: Vectors = {}
-        for precision in [*floats, "int8"]:
+        for precision in chosen("transformers", "int8"):
             cost = measure([sys.executable, "-m", __spec__.name, scratch, "--peer", precision], log)
-            exact = exact or dict(np.load(folder / "peer.npz"))
+            exact = dict(np.load(folder / "peer.npz")) if precision == "float32" else exact
             print(f"transformers {precision}: {cost}; {agreement(np.load(folder / 'peer.npz'), exact)}", flush=True)
-        for precision in [*floats, "auto"]:
+        for precision in chosen("pairloom", "auto"):
             out = shutil.copytree(folder / "plain", folder / precision)
             cost = measure([PAIRLOOM, "curate", "--out", out, "--embed", f"--set=embed.precision={precision}"], log)
             found = stored_vectors(pairloom.open_dataset(out))

@@ -36,7 +36,7 @@ def make_int8(block: Block, dtype: torch.dtype) -> None:
         return _Product(weight, bias, _STEP, dtype, gelu=isinstance(layer, GeluLinear))
 
     def rotating(layer: nn.Linear) -> nn.Module:
-        return Int8Linear(_rotated(layer.weight.T).T, _rotated(layer.bias))
+        return Int8Linear(_rotated(layer.weight, axis=0), _rotated(layer.bias))
 
     first, qkv, out, second, up, down = block.layers()
     block.set_layers(
@@ -83,8 +83,11 @@ class _Product(nn.Module):
         self, weight: torch.Tensor, bias: torch.Tensor | None, step: float, dtype: torch.dtype, gelu: bool = False
     ) -> None:
         super().__init__()
-        # 64 keeps the sum of two products with 255 inside 16 bits.
-        scales = weight.abs().amax(1).clamp_min_(1e-8) / (64 if sums_saturate() else 127)
+        largest = _largest(weight)
+        if sums_saturate():
+            # Two neighbours that add up to 128 at most keep their products with 255 inside 16 bits.
+            largest = largest.maximum(_largest(weight[:, :-1:2] + weight[:, 1::2]))
+        scales = largest.clamp_min_(1e-8) / 127
         self._weights = _packed((weight / scales[:, None]).round_().to(torch.int8), scales)
         # With AVX2, the exact GELU takes a third of the time of the tanh one. They differ by less than a step.
         self._step, self._rest = step, (bias, 1.0, 0, dtype, *(("gelu", [], "none") if gelu else ("none", [], "")))
@@ -108,12 +111,13 @@ def _packed(int8: torch.Tensor, scales: torch.Tensor) -> tuple[torch.Tensor, tor
     return torch.ops.onednn.qlinear_prepack(int8.contiguous(), None), scales, torch.zeros(len(int8), dtype=torch.long)
 
 
-def _rotated(rows: torch.Tensor) -> torch.Tensor:
-    return (rows.reshape(-1, ROTATED_WIDTH) @ _hadamard()).view(rows.shape)
+def _largest(rows: torch.Tensor) -> torch.Tensor:
+    return rows.amax(1).maximum(-rows.amin(1))
 
 
-@cache
-def _hadamard() -> torch.Tensor:
-    """Spreads each channel evenly over all, and leaves a constant row as it is."""
+def _rotated(tensor: torch.Tensor, axis: int = -1) -> torch.Tensor:
+    """Spreads each channel evenly over 256, and leaves a constant row as it is. Two passes over 16 do that quickest."""
     four = 0.5 - torch.eye(4)
-    return torch.kron(torch.kron(four, four), torch.kron(four, four))
+    hadamard, inner = torch.kron(four, four), tensor.shape[1] if axis == 0 else 1
+    near = tensor.reshape(-1, 16) @ hadamard if inner == 1 else hadamard @ tensor.reshape(-1, 16, inner)
+    return (hadamard @ near.view(-1, 16, 16 * inner)).view(tensor.shape)

@@ -1,5 +1,6 @@
 """A SigLIP model together with the preprocessing that it was trained on."""
 
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -24,6 +25,13 @@ class Towers(nn.Module):
         self.text = TextTower(shape)
 
 
+class _Unfilled(torch.overrides.TorchFunctionMode):
+    """Skips random numbers for `meta` tensors, for which torch would take half a second to import sympy."""
+
+    def __torch_function__(self, function: Any, types: Any, arguments: Any = (), named: Any = None) -> Any:
+        return None if function in (nn.init.kaiming_uniform_, nn.init.uniform_) else function(*arguments, **named or {})
+
+
 @dataclass(frozen=True)
 class Siglip:
     architecture: Architecture
@@ -40,9 +48,10 @@ class Siglip:
 
     def towers(self) -> Towers:
         """New modules around the same tensors."""
-        # Skips the random initialisation, and leaves the large token table mapped from its file.
+        # No memory is taken, so the large token table stays mapped from its file.
         # A backbone may have buffers that its weights do not hold.
-        with torch.device("cpu" if self.architecture.backbone else "meta"):
+        place = "cpu" if self.architecture.backbone else "meta"
+        with nullcontext() if self.architecture.backbone else _Unfilled(), torch.device(place):
             towers = Towers(self.architecture)
         towers.load_state_dict(self.weights, assign=True)
         return towers

@@ -17,7 +17,7 @@ _LOGITS_IN_CACHE = 1_000_000
 
 
 def fastest_precision(device: Device) -> str:
-    """These blocks are not rotated, so int8 is less exact than bfloat16, and needs all eight bits of its weights."""
+    """These blocks are not rotated, so int8 is less exact than bfloat16, and is left alone where sums saturate."""
     takes_int8 = device.has_avx2 and not device.gains_from_bfloat16 and not sums_saturate()
     return "int8" if takes_int8 else device.float_precision()
 
