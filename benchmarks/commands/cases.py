@@ -179,7 +179,8 @@ class Cases:
         dataset, settings = photos.url, training.SAME_WORK | {"steps": steps, "batch_size": 128}
         training.write_peer_model(resolve(TrainSettings, settings), photos, model := Path("peer-model"))
         options = training.peer_options(photos, model, 128, 128 * steps)
-        peer = [sys.executable, "-m", "open_clip_train.main", *options, *training.PEER_FLAGS["open_clip"]]
+        # For a model this small, float32 is the faster of its precisions.
+        peer = [sys.executable, "-m", "open_clip_train.main", *options, *training.PEER_FLAGS["open_clip float32"]]
         step = {"kind": "train", "dataset": str(dataset), "run": OUT.name, "settings": settings}
         return Call(
             ["train", dataset, "--out", OUT, *_set(settings)],
