@@ -88,7 +88,7 @@ def resized(rgb: np.ndarray, height: int, width: int, resample: int) -> np.ndarr
     # Not at the top: the driver reads a model's preprocessing too, and must start without torch.
     import torch
 
-    image = torch.from_numpy(np.require(rgb, requirements="CW"))[None].permute(0, 3, 1, 2)
+    image = torch.from_numpy(np.require(rgb, requirements=["C", "W"]))[None].permute(0, 3, 1, 2)
     image = torch.nn.functional.interpolate(image, (height, width), mode=_TORCH_FILTERS[resample], antialias=True)
     return image[0].permute(1, 2, 0).contiguous().numpy()
 

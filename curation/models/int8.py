@@ -90,7 +90,8 @@ class _Product(nn.Module):
         scales = largest.clamp_min_(1e-8) / 127
         self._weights = _packed((weight / scales[:, None]).round_().to(torch.int8), scales)
         # With AVX2, the exact GELU takes a third of the time of the tanh one. They differ by less than a step.
-        self._step, self._rest = step, (bias, 1.0, 0, dtype, *(("gelu", [], "none") if gelu else ("none", [], "")))
+        activation: tuple = ("gelu", [], "none") if gelu else ("none", [], "")
+        self._step, self._rest = step, (bias, 1.0, 0, dtype, *activation)
 
     def forward(self, steps: torch.Tensor) -> torch.Tensor:
         # Adds 128: oneDNN is a thousand times slower on signed inputs.
@@ -102,7 +103,7 @@ class _Product(nn.Module):
 def sums_saturate() -> bool:
     """Without VNNI, products are added in pairs in 16 bits. Trying it also sees a cap on oneDNN's instructions."""
     inputs, weights = torch.full((64, 256), 255, dtype=torch.uint8), torch.full((256, 256), 127, dtype=torch.int8)
-    plain = None, 1.0, 0, torch.float32, "none", [], ""
+    plain: tuple = None, 1.0, 0, torch.float32, "none", [], ""
     sums = torch.ops.onednn.qlinear_pointwise(inputs, 1.0, 0, *_packed(weights, torch.ones(256)), *plain)
     return bool((sums != 256 * 255 * 127).any())
 

@@ -18,7 +18,7 @@ class PackedLinear(nn.Module):
         super().__init__()
         self._weight, self._bias = torch.ops.mkldnn._reorder_linear_weight(layer.weight.to(dtype)), layer.bias.to(dtype)
         gelu = isinstance(layer, GeluLinear)
-        self._activation = ("gelu", [], "tanh") if gelu else ("swish" if swish else "none", [], "")
+        self._activation: tuple = ("gelu", [], "tanh") if gelu else ("swish" if swish else "none", [], "")
 
     def forward(self, tokens: torch.Tensor) -> torch.Tensor:
         tokens = tokens.to(self._bias.dtype)
