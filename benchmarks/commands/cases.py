@@ -31,7 +31,7 @@ class Case(NamedTuple):
 
 
 def _set(settings: dict[str, Any]) -> list[str]:
-    return [f"--set={key}={json.dumps(value)}" for key, value in settings.items()]
+    return [f"--set={key}={value if isinstance(value, str) else json.dumps(value)}" for key, value in settings.items()]
 
 
 class Cases:
