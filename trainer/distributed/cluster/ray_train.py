@@ -1,7 +1,6 @@
 """Ray Train, which places the trainers and starts them again when one is lost.
 
-Ray has no public way to say which failures are worth a restart, so that part leans on its internals.
-Its controller imports this module too, so it loads no model library.
+This leans on Ray's internals. Its controller imports it too, so it loads no model library.
 """
 
 import sys
@@ -11,7 +10,10 @@ from typing import Any
 from pyarrow.fs import FSSpecHandler, PyFileSystem
 from ray.train import FailureConfig, RunConfig, ScalingConfig, TrainingFailedError, get_context
 from ray.train.backend import Backend, BackendConfig
+from ray.train.v2._internal.callbacks import DatasetsCallback
+from ray.train.v2._internal.callbacks.placement_group_callback import PlacementGroupCleanerCallback
 from ray.train.v2._internal.execution.failure_handling import DefaultFailurePolicy, FailureDecision
+from ray.train.v2._internal.execution.scaling_policy import FixedScalingPolicy
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
 from pairloom.curation.core.errors import PairloomError
@@ -55,8 +57,15 @@ class _Trainer(DataParallelTrainer):
             run_config=run_config,
         )
 
+    def _create_default_callbacks(self) -> list[Any]:
+        # Each starts a process. Nothing here uses Ray Data, and a cluster that ends with the run needs no cleaner.
+        unwanted = DatasetsCallback, () if self._launch.address else PlacementGroupCleanerCallback
+        return [callback for callback in super()._create_default_callbacks() if not isinstance(callback, unwanted)]
+
     def _initialize_and_run_controller(self, **parts: Any) -> Any:
         parts["failure_policy"] = _Restarts(self.run_config.failure_config, self._launch)
+        if not self._launch.address:
+            parts["scaling_policy"] = _WithoutAutoscaler(self.scaling_config)
         return super()._initialize_and_run_controller(**parts)
 
 
@@ -65,6 +74,16 @@ class _SharedGpus(BackendConfig):
 
     class backend_cls(Backend):
         share_cuda_visible_devices = True
+
+
+class _WithoutAutoscaler(FixedScalingPolicy):
+    """Spares one machine the wait for an actor that would ask for more nodes."""
+
+    def _send_resource_request(self) -> None: ...
+
+    def _maybe_send_resource_request(self) -> None: ...
+
+    def _cancel_resource_request(self) -> None: ...
 
 
 class _Restarts(DefaultFailurePolicy):
