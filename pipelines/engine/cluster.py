@@ -1,12 +1,14 @@
 """The Dask cluster that Beam's Dask runner works on."""
 
 import logging
-from contextlib import ExitStack
-from importlib.metadata import version
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 from pairloom.curation.core.errors import PairloomError, UsageError
 from pairloom.curation.core.store import Store
+from pairloom.pipelines.engine import passwords
+from pairloom.pipelines.engine.fitness import objection_to
 
 _WAIT_SECONDS = 60
 _ANY_LOOPBACK_PORT = "127.0.0.1:0"
@@ -33,22 +35,35 @@ class Cluster:
         return sum(self._client.nthreads().values())
 
     def check_workers(self, store: Store, name: str) -> None:
-        """A worker with a disk of its own would write where nobody reads, and other code would give other results."""
         store.write_note(name, "")
-        url, ours = store.url(), version("pairloom")
-
-        # Defined here, so that it travels by value and can say that pairloom is missing.
-        def objection() -> str | None:
-            from pairloom.curation.core.store import Store
-
-            if (theirs := version("pairloom")) != ours:
-                return f"it has pairloom {theirs}, and this machine {ours}"
-            return None if Store(url).exists(name) else "it does not see the same files there"
-
+        url, objection = store.url(), objection_to(store, name, "install the same release on every worker")
         for worker, problem in self._client.run(objection, on_error="return").items():
             # A worker that has just died is Dask's to replace.
             if problem and "CommClosedError" not in repr(problem):
                 raise PairloomError(f"the Dask worker {worker} cannot work on {url}: {problem}")
+
+    @contextmanager
+    def lending(self, folder: str, whole_urls: Mapping[str, str]) -> Iterator[None]:
+        """Keeps the sources' passwords in every worker's memory, also of those that join later, for one pipeline."""
+        if not whole_urls:
+            yield
+            return
+        from distributed import WorkerPlugin
+
+        class Loan(WorkerPlugin):
+            def setup(self, worker: Any) -> None:
+                passwords.lent[folder] = whole_urls
+
+            def teardown(self, worker: Any) -> None:
+                passwords.lent.pop(folder, None)
+
+        self._client.register_plugin(Loan(), name=folder)
+        try:
+            yield
+        finally:
+            # A scheduler that has gone holds no password, and this error would hide the pipeline's.
+            with suppress(Exception):
+                self._client.unregister_worker_plugin(folder)
 
 
 def _on_loopback(workers: int) -> Any:

@@ -1,28 +1,40 @@
 """Runs a job's stages, each as one Beam pipeline, with progress and timing."""
 
 import json
-import math
-import threading
 import time
 import uuid
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager, suppress
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from typing import Any, Self
 
 import loky
 
-from pairloom.curation.core.errors import PairloomError, UsageError
-from pairloom.curation.core.progress import progress_bar
+from pairloom.curation.core import credentials
+from pairloom.curation.core.errors import UsageError
 from pairloom.curation.core.store import SCRATCH, Store
+from pairloom.pipelines.engine import routing
+from pairloom.pipelines.engine.calls import steps_of
 from pairloom.pipelines.engine.cluster import Cluster
+from pairloom.pipelines.engine.failures import unmarked
+from pairloom.pipelines.engine.meters import showing_progress
+from pairloom.pipelines.engine.parcels import require_all
 from pairloom.pipelines.engine.processes import WorkerPool
 from pairloom.pipelines.engine.spool import Spool, new_spool
-from pairloom.pipelines.engine.steps import Step, unmarked
+from pairloom.pipelines.engine.work import PoolWork, Results, StoredWork
 
 LOCAL = "local"
 _LOCAL_NAMES = (LOCAL, "direct", "directrunner", "fnapi", "fnapirunner")
-_ROWS_PER_BUCKET = 250_000
+_MODEL_ACCELERATOR = "--model_accelerator"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Hints:
+    """What a stage's workers need, for runners that start machines to suit."""
+
+    memory_gb: int | None = None
+    accelerator: bool = False
+    """Whether it can use one. Each runner has its own names for them, so the option `model_accelerator` says which."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,12 +60,26 @@ class Runner:
     @property
     def address(self) -> str | None:
         """Of the Dask scheduler, which Beam's own option can name too."""
-        options = dict(option.partition("=")[::2] for option in self.options)
-        return self.scheduler or options.get("--dask_client_address")
+        return self.scheduler or self._option("--dask_client_address")
 
     @property
     def is_local(self) -> bool:
         return self.name.lower() in _LOCAL_NAMES
+
+    @property
+    def beam_options(self) -> list[str]:
+        return [option for option in self.options if option.partition("=")[0] != _MODEL_ACCELERATOR]
+
+    def resource_hints(self, hints: Hints) -> dict[str, str]:
+        """By Beam's names."""
+        named = {
+            "min_ram": f"{hints.memory_gb}GB" if hints.memory_gb else None,
+            "accelerator": self._option(_MODEL_ACCELERATOR) if hints.accelerator else None,
+        }
+        return {name: value for name, value in named.items() if value}
+
+    def _option(self, name: str) -> str | None:
+        return dict(option.partition("=")[::2] for option in self.options).get(name)
 
 
 class Engine:
@@ -91,10 +117,16 @@ class Engine:
 
     def buckets(self, rows: int) -> int:
         """How many ways to split a shuffle. No result may depend on it."""
-        return self.workers * max(1, math.ceil(rows / _ROWS_PER_BUCKET / self.workers))
+        return routing.bucket_count(rows, self.workers)
 
     def run(
-        self, title: str, tasks: Sequence[Any], *functions: Callable[..., Any], total: int, unit: str = "pairs"
+        self,
+        title: str,
+        tasks: Sequence[Any],
+        *functions: Callable[..., Any],
+        total: int,
+        unit: str = "pairs",
+        hints: Hints | None = None,
     ) -> list[Any]:
         """Runs a line of steps with a shuffle between each two, and returns the last one's results in key order.
 
@@ -106,48 +138,33 @@ class Engine:
         from pairloom.pipelines.engine import runners
 
         started = time.monotonic()
-        scratch = f"{self.scratch}/{uuid.uuid4().hex}"
-        last, spool = len(functions) - 1, self._spool
-        steps = [Step(function, self.store, scratch, n == 0, n == last, spool) for n, function in enumerate(functions)]
+        steps = steps_of(functions, routing.needs_relays(len(tasks), total, self.workers), self._spool)
         try:
-            with self._showing_progress(f"{scratch}/progress", title, total, unit):
-                if self._pool:
-                    runners.run_locally(tasks, steps, self._pool, self.workers)
-                elif self._cluster:
-                    runners.run_on_dask(self._cluster.address, self._runner.options, tasks, steps, self.workers)
-                else:
-                    runners.run_on(self._runner.name, self._runner.options, tasks, steps)
+            if self._pool and self._spool:
+                work = PoolWork(self._pool, tasks, steps)
+                with showing_progress(title, total, unit, lambda: work.meter.total):
+                    runners.run_locally(title, work, self.workers)
+                self._spool.clear()
+                results = work.results
+            else:
+                stored = StoredWork(self.store, f"{self.scratch}/{uuid.uuid4().hex}", tasks, steps)
+                results = self._run_elsewhere(title, stored, total, unit, hints or Hints())
         except Exception as error:
             raise unmarked(error) or error from None
-        if spool:
-            spool.clear()
-        results = dict(json.loads(note) for note in self.store.read_notes(f"{scratch}/results"))
-        if not last and len(results) != len(tasks):
-            raise PairloomError(f"{title}: {self.store.url()} lists {len(results)} of its {len(tasks)} results")
+        require_all(title, len(tasks), (check for check, _ in results.values()))
         self.seconds[title] = self.seconds.get(title, 0) + time.monotonic() - started
-        return [results[key] for key in sorted(results)]
+        return [json.loads(result) for _, (_, result) in sorted(results.items()) if result]
 
-    @contextmanager
-    def _showing_progress(self, folder: str, title: str, total: int, unit: str) -> Iterator[None]:
-        finished = threading.Event()
+    def _run_elsewhere(self, title: str, work: StoredWork, total: int, unit: str, hints: Hints) -> Results:
+        from pairloom.pipelines.engine import runners
 
-        def follow() -> None:
-            with progress_bar(title, total, unit) as bar:
-                while True:
-                    ending = finished.wait(1)
-                    # If the store has failed, the stage will say so.
-                    with suppress(Exception):
-                        done = sum(map(int, self.store.read_notes(folder)))
-                        # The total is an estimate, and a task that is repeated counts twice.
-                        bar.total = max(total, done)
-                        bar.update(done - bar.n)
-                    if ending:
-                        return
-
-        follower = threading.Thread(target=follow, daemon=True)
-        follower.start()
-        try:
-            yield
-        finally:
-            finished.set()
-            follower.join()
+        runner, finished = self._runner, False
+        # The workers do not note their last counts.
+        with showing_progress(title, total, unit, lambda: total if finished else work.count_done()):
+            if self._cluster:
+                with self._cluster.lending(work.folder, credentials.given()):
+                    runners.run_on_dask(self._cluster.address, runner.beam_options, title, unit, work, self.workers)
+            else:
+                runners.run_on(runner.name, runner.beam_options, title, unit, work, runner.resource_hints(hints))
+            finished = True
+        return work.read_results()

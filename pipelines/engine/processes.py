@@ -10,6 +10,7 @@ import sys
 import traceback
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from multiprocessing.connection import Connection, Pipe
 from typing import Any
 
@@ -17,9 +18,11 @@ from pairloom.curation.core.children import exit_with_parent, start_module
 from pairloom.curation.core.errors import PairloomError
 from pairloom.curation.core.imports import import_for_good
 from pairloom.curation.core.progress import say
+from pairloom.pipelines.engine.meters import Meter, advance, listening
 from pairloom.pipelines.engine.spool import Spool
 
 ATTEMPTS = 3
+_REPORT_SECONDS = 0.5
 # One thread each: the workers already fill the cores, and sums then do not depend on how many there are.
 _SINGLE_THREADED = dict.fromkeys(
     ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "OPENCV_FOR_THREADS_NUM", "RAYON_NUM_THREADS"), "1"
@@ -42,7 +45,8 @@ class WorkerPool:
             self._idle.put(slot)
 
     def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        return self._turns.submit(self._call_on_idle_worker, function, arguments).result()
+        """What the function tells `advance` in the worker is told to `advance` here."""
+        return self._turns.submit(copy_context().run, self._call_on_idle_worker, function, arguments).result()
 
     def _call_on_idle_worker(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
         slot = self._idle.get()
@@ -91,7 +95,13 @@ class _Worker:
 
     def exchange(self, request: Any) -> Any:
         self._connection.send(request)
-        return self._connection.recv()
+        told = 0
+        while True:
+            done, reply = self._connection.recv()
+            advance(done - told)
+            told = done
+            if reply:
+                return reply
 
     def stop(self) -> int:
         self._process.kill()
@@ -109,11 +119,13 @@ def _serve(connection: Connection, preload: str) -> None:
             function, arguments = connection.recv()
         except (EOFError, ConnectionError):
             return
+        meter = Meter(lambda done: connection.send((done, None)), _REPORT_SECONDS)
         try:
-            reply = True, function(*arguments)
+            with listening(meter.add):
+                reply = True, function(*arguments)
         except Exception:
             reply = False, traceback.format_exc()
-        connection.send(reply)
+        connection.send((meter.stop(), reply))
 
 
 if __name__ == "__main__":

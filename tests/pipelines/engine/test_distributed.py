@@ -11,15 +11,18 @@ from PIL import ImageOps
 
 import pairloom
 from benchmarks.drawn_photos import drawn_photo
+from pairloom.curation.core import credentials
 from pairloom.curation.core.store import Store
 from pairloom.curation.core.uploads import Upload
 from pairloom.curation.dataset import leases
 from pairloom.curation.dataset.verify import problems
+from pairloom.pipelines.engine import passwords, routing
 from pairloom.pipelines.engine.engine import Engine, Runner
 from tests import commands
-from tests.curation.fetching.web import Site
+from tests.curation.fetching.web import Site, status
 from tests.drawing import encoded, picture, rows, write_table
 from tests.object_store import KEY, SECRET, answers, free_ports, s3_server
+from tests.pipelines.engine.shuffles import go_home, listed, spread_oddly
 from tests.upkeep import (
     files_of,
     in_this_process,  # noqa: F401
@@ -66,7 +69,9 @@ def test_dask_on_s3_gives_the_local_version_though_a_worker_is_killed(bucket, tm
         urls = [{"url": url, "text": "A wall of coloured noise"} for url in site.urls(70)]
         for name, table in {"rows": rows([*range(70), *range(5)]), "copies": copies, "urls": urls}.items():
             store.write(f"in/{name}.parquet", write_table(tmp_path / name, table).read_bytes())
-        sources = f"{bucket}/in/*.parquet"
+        site.routes["/list.csv?token=hunter2"] = f"url,text\n{site.url}/70.jpg,A listed wall\n".encode()
+        site.routes["/list.csv"] = status(403)
+        sources = [f"{bucket}/in/*.parquet", f"{site.url}/list.csv?token=hunter2"]
         local = pairloom.curate(sources, tmp_path / "local", settings={"fetch.allow_private": True}, workers=1)
 
         def kill_a_worker(request):
@@ -76,7 +81,7 @@ def test_dask_on_s3_gives_the_local_version_though_a_worker_is_killed(bucket, tm
         # By then both workers hold shuffled rows, and images are on their way to packs.
         site.routes["/40.jpg"] = kill_a_worker
         options = ["--runner=dask", f"--scheduler={scheduler}", "--set=fetch.allow_private=true"]
-        done = commands.run("curate", sources, "--out", f"{bucket}/dataset", *options)
+        done = commands.run("curate", *sources, "--out", f"{bucket}/dataset", *options)
         assert workers[0].poll() == -9 and workers[1].poll() is None
         with pytest.raises(pairloom.PairloomError, match="cannot work on memory://"):
             Engine(Store("memory://not-shared"), Runner(name="dask", scheduler=scheduler), "")
@@ -85,7 +90,7 @@ def test_dask_on_s3_gives_the_local_version_though_a_worker_is_killed(bucket, tm
     assert set(remote.report()["reasons"]) >= {"exact_duplicate", "near_duplicate"} and problems(remote) == []
     printed = [done.stdout, done.stderr, *(log.read_text() for log in tmp_path.glob("*.log"))]
     for content in [*files_of(remote.url).values(), *map(str.encode, printed)]:
-        assert KEY.encode() not in content and SECRET.encode() not in content
+        assert not any(secret.encode() in content for secret in (KEY, SECRET, "hunter2"))
 
 
 STARTED, ENDED = threading.Event(), threading.Event()
@@ -97,11 +102,30 @@ def waiting(_):
     return []
 
 
-def test_a_pipeline_that_the_cluster_cancels_is_not_taken_for_done(tmp_path):
+@pytest.fixture
+def cluster():
     distributed = pytest.importorskip("distributed")
     options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "protocol": "tcp://"}
+    with distributed.LocalCluster(n_workers=1, threads_per_worker=2, processes=False, **options) as started:
+        yield started
+
+
+def test_relays_work_on_dask_and_its_workers_forget_the_passwords(cluster, tmp_path, monkeypatch):
+    with Engine(Store(tmp_path), Runner(workers=1), "") as engine:
+        expected = engine.run("Shuffling", range(12), spread_oddly, go_home, listed, total=0)
+    monkeypatch.setattr(routing, "MANY_TASKS", 0)
     with (
-        distributed.LocalCluster(n_workers=1, processes=False, **options) as cluster,
+        Engine(Store(tmp_path), Runner(name="dask", scheduler=cluster.scheduler_address), "") as engine,
+        credentials.applied({"https://host/a": "https://me:hunter2@host/a"}),
+    ):
+        assert engine.run("Shuffling", range(12), spread_oddly, go_home, listed, total=0) == expected
+        assert not passwords.lent and not any(engine.scratch in name for name in cluster.scheduler.worker_plugins)
+
+
+def test_a_pipeline_that_the_cluster_cancels_is_not_taken_for_done(cluster, tmp_path):
+    import distributed
+
+    with (
         distributed.Client(cluster, set_as_default=False) as operator,
         Engine(Store(tmp_path), Runner(name="dask", scheduler=cluster.scheduler_address), "") as engine,
         ThreadPoolExecutor() as pool,
