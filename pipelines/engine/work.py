@@ -87,7 +87,9 @@ class StoredStep:
             step, protected = self._loaded
             whole_urls = passwords.whole_urls(self._folder, protected)
             if step.number == 0:
-                parcels = [(tag, self._shelf.read(pickle.loads(at)), *rest) for tag, at, *rest in parcels]
+                parcels = [
+                    (tag, self._shelf.read(pickle.loads(at)), check, weight) for tag, at, check, weight in parcels
+                ]
         own, process = Meter(), noting_meter(self._shelf.store, f"{self._folder}/progress")
 
         def count(units: int) -> None:
