@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.timing import PAIRLOOM, measure
-from pairloom.service.state.home import Home
+from pairloom.service.state.home import HomeFolder
 
 Command = Sequence[str | Path]
 HOME = Path("home")
@@ -53,7 +53,7 @@ def service() -> Iterator[Service]:
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True) as server:
         try:
             url = re.findall(r"http://[\d.:]+", server.stdout.readline())[0]
-            yield Service(url, Home(HOME).token_file.read_text().strip())
+            yield Service(url, HomeFolder(HOME).token_file.read_text().strip())
         finally:
             server.terminate()
 

@@ -100,7 +100,7 @@ def _devices(kind: str, subject: str) -> Finding:
         raise PairloomError(f"{device.kind} multiplies wrongly")
     names = [torch.cuda.get_device_name(index) for index in range(torch.cuda.device_count())]
     detail = ", ".join([f"torch {torch.__version__} on {device.kind}", *names])
-    detail += "; bfloat16 is fast" if device.gains_from_bfloat16 else "; float32 only"
+    detail += "; bfloat16 is fast" if device.gains_from_bfloat16 else "; bfloat16 is not fast"
     if kind == "auto" and device.kind == "cpu" and shutil.which("nvidia-smi"):
         fix = "update the driver, or install a torch built for CUDA" if torch.version.cuda else "install torch for CUDA"
         return Finding(subject, "warning", f"{detail}; NVIDIA's driver is here, but torch finds no GPU", fix)

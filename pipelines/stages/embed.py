@@ -17,7 +17,7 @@ from pairloom.curation.models.locating import model_folder
 from pairloom.pipelines.engine.engine import Engine
 from pairloom.pipelines.engine.steps import advance
 from pairloom.pipelines.stages.context import JobContext
-from pairloom.pipelines.stages.model_tasks import ModelTask, model_tasks
+from pairloom.pipelines.stages.model_tasks import MODEL_HINTS, ModelTask, model_tasks
 from pairloom.pipelines.stages.segments import Segment, live_samples
 
 if TYPE_CHECKING:
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 def embed(engine: Engine, job: JobContext, segments: Sequence[Segment], reference: Reference) -> list[Segment]:
     tasks, total = model_tasks(segments, engine.workers), sum(segment.images for segment in segments)
-    engine.run("Embedding", tasks, partial(_embed_task, job, reference), total=total, unit="images")
+    engine.run("Embedding", tasks, partial(_embed_task, job, reference), total=total, unit="images", hints=MODEL_HINTS)
     scored = engine.run("Scoring", segments, partial(_score, job, reference), total=sum(at.rows for at in segments))
     return [Segment(*segment) for segment in scored]
 

@@ -6,12 +6,14 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
+from pairloom.pipelines.engine.engine import Hints
 from pairloom.pipelines.stages.segments import Segment
 
 # Samples are encoded and saved in chunks, so a crash loses at most one on each worker. The chunks depend on the segment
 # alone, because a vector's last digits may depend on its batch.
 _CHUNKS_IN_SEGMENT, _SMALLEST_CHUNK, _LARGEST_CHUNK = 8, 8, 128
 _TASKS_PER_WORKER = 12
+MODEL_HINTS = Hints(accelerator=True)
 
 
 class ModelTask(NamedTuple):

@@ -20,7 +20,7 @@ from pairloom.curation.regions.staging import CandidateCache, phrase_cache
 from pairloom.pipelines.engine.engine import Engine
 from pairloom.pipelines.engine.steps import advance
 from pairloom.pipelines.stages.context import JobContext
-from pairloom.pipelines.stages.model_tasks import ModelTask, model_tasks
+from pairloom.pipelines.stages.model_tasks import MODEL_HINTS, ModelTask, model_tasks
 from pairloom.pipelines.stages.segments import Segment, live_samples
 
 if TYPE_CHECKING:
@@ -35,7 +35,14 @@ def find_regions(
 ) -> list[Segment]:
     total = sum(segment.images for segment in segments)
     tasks = model_tasks(segments, engine.workers)
-    engine.run("Detecting", tasks, partial(_detect, job, detector, bool(categories)), total=total, unit="images")
+    engine.run(
+        "Detecting",
+        tasks,
+        partial(_detect, job, detector, bool(categories)),
+        total=total,
+        unit="images",
+        hints=MODEL_HINTS,
+    )
     if categories:
         engine.run(
             "Embedding categories", [categories], partial(_embed_categories, job, detector), total=1, unit="lists"

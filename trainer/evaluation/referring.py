@@ -14,7 +14,7 @@ from pairloom.curation.core.errors import PairloomError
 from pairloom.curation.core.locations import Location
 from pairloom.curation.core.tables import look_up
 from pairloom.curation.dataset.reader import Dataset, open_dataset
-from pairloom.curation.images.decode import decode_reduced
+from pairloom.curation.images.decode import decode
 from pairloom.curation.regions.boxes import iou
 from pairloom.trainer.evaluation.features import File, readable_batches
 from pairloom.trainer.evaluation.files import listed_images, read_files, read_json_lines, volume_at
@@ -22,7 +22,6 @@ from pairloom.trainer.evaluation.identity import checksums
 from pairloom.trainer.model.locator import Locator
 
 LEAST_IOU = 0.5
-_DECODED_SIDE = 1024
 _READ_AT_ONCE = 64
 _WHOLE_IMAGE = np.array([0.0, 0.0, 1.0, 1.0])
 
@@ -80,16 +79,21 @@ class Referring:
         The chance level is the score of always answering with the whole image.
         """
         overlaps, by_chance = [], []
-        decode = partial(decode_reduced, short_side=_DECODED_SIDE)
-        for images in readable_batches(decode, self._files(), len(self._asked)):
+        for images in readable_batches(partial(_prepared, locator), self._files(), len(self._asked)):
             asked = [(image, *each) for number, image in images.items() for each in self._asked[number].items()]
-            found = locator.locate([image.pixels for image, _, _ in asked], [phrase for _, phrase, _ in asked])
-            for box, (image, _, true) in zip(found, asked, strict=True):
-                scale = np.tile([image.width, image.height], 2) if self._in_pixels else 1
+            found = locator.locate_prepared([pixels for (pixels, _), _, _ in asked], [phrase for _, phrase, _ in asked])
+            for box, ((_, size), _, true) in zip(found, asked, strict=True):
+                scale = np.tile(size, 2) if self._in_pixels else 1
                 overlaps.append(iou(box, np.array(true) / scale).max())
                 by_chance.append(iou(_WHOLE_IMAGE, np.array(true) / scale).max())
         chance = {f"chance_{name}": value for name, value in _scores(by_chance).items()}
         return _scores(overlaps) | {"phrases": len(overlaps)} | chance
+
+
+def _prepared(locator: Locator, file: bytes) -> tuple[np.ndarray, tuple[int, int]]:
+    """With the original's width and height. Shrunk at once, since a batch of camera photos takes gigabytes."""
+    rgb = decode(file)
+    return locator.prepared(rgb), (rgb.shape[1], rgb.shape[0])
 
 
 def _scores(overlaps: list[float]) -> dict[str, float]:

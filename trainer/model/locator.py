@@ -51,6 +51,14 @@ class Locator:
         if len(images) != len(phrases):
             raise UsageError(f"each image needs one phrase, but there are {len(images)} and {len(phrases)}")
         images = list(images)
+        distinct = {id(image): image for image in images}
+        rows = {name: self.prepared(image) for name, image in distinct.items()}
+        return self.locate_prepared([rows[id(image)] for image in images], phrases)
+
+    def prepared(self, rgb: np.ndarray) -> np.ndarray:
+        return self._preprocessor.prepared(rgb)
+
+    def locate_prepared(self, images: Sequence[np.ndarray], phrases: Sequence[str]) -> np.ndarray:
         batches = (slice(start, start + _BATCH) for start in range(0, len(images), _BATCH))
         return np.concatenate([np.empty((0, 4)), *(self._located(images[rows], phrases[rows]) for rows in batches)])
 
@@ -59,7 +67,7 @@ class Locator:
         vocabulary, sides = self._vocabulary, self._vocabulary.box_ids
         # An image that comes with several phrases is encoded once.
         _, firsts, places = np.unique([id(image) for image in images], return_index=True, return_inverse=True)
-        pixels = np.stack([self._preprocessor.prepared(images[row]) for row in firsts])
+        pixels = np.stack([images[row] for row in firsts])
         encoded = self._tower.patches(torch.from_numpy(pixels).to(self._device))
         patches = [None if part is None else part[places] for part in encoded]
         prompt = np.insert(vocabulary.phrase_tokens(phrases), 0, vocabulary.special(REFERRING), axis=1)
