@@ -12,9 +12,11 @@ from pairloom.curation.sources.notes import Notes
 _MAX_NAMED = 3
 
 
-def notes_of(content: Content, previous: Manifest | None, vanished: Sequence[str], skipped: Notes) -> dict[str, Any]:
+def notes_of(
+    content: Content, previous: Manifest | None, vanished: Sequence[str], skipped: Notes | None = None
+) -> dict[str, Any]:
     """Fields of the report."""
-    read = Notes.summed([skipped.as_json(), *(source.notes for source in content.sources)])
+    read = Notes.summed([(skipped or Notes()).as_json(), *(source.notes for source in content.sources)])
     counts = {
         "samples_without_text": sum(part.sample_count - part.captioned_count for part in content.parts),
         "waiting_texts": sum(part.waiting_texts for part in content.parts),
