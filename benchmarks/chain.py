@@ -1,6 +1,6 @@
 """What users chain after img2dataset: imagededup's CNN, and then open_clip to score the pairs that are left.
 
-python -m benchmarks.chain {defaults,best} DOWNLOADS MODEL_FOLDER SCORES.json
+python -m benchmarks.chain DOWNLOADS MODEL_FOLDER SCORES.json
 
 Needs imagededup, which is best kept in an environment of its own.
 """
@@ -16,6 +16,8 @@ from PIL import Image
 
 from benchmarks.near_duplicates_peers import cnn
 
+BATCH = 4
+
 
 def survivors(downloads: Path) -> list[Path]:
     (images := downloads / "images").mkdir()
@@ -28,36 +30,29 @@ def survivors(downloads: Path) -> list[Path]:
     return [(images / name).resolve() for name in sorted(duplicates.keys() - removed)]
 
 
-def scores(folder: str, files: list[Path], *, precision: str, batch: int, threads: int | None) -> dict[str, float]:
+def scores(folder: str, files: list[Path]) -> dict[str, float]:
     import open_clip
     import torch
 
-    if threads:
-        torch.set_num_threads(threads)
-    model, _, preprocess = open_clip.create_model_and_transforms(f"local-dir:{folder}", precision=precision)
+    torch.set_num_threads(1)
+    model, _, preprocess = open_clip.create_model_and_transforms(f"local-dir:{folder}", precision="pure_bf16")
     model, tokenizer, found = model.eval(), open_clip.get_tokenizer(f"local-dir:{folder}"), []
-    dtype = torch.float32 if precision == "fp32" else torch.bfloat16
     with torch.inference_mode():
-        for some in (files[start : start + batch] for start in range(0, len(files), batch)):
-            images = model.encode_image(torch.stack([preprocess(Image.open(file)) for file in some]).to(dtype), True)
+        for some in (files[start : start + BATCH] for start in range(0, len(files), BATCH)):
+            images = model.encode_image(torch.stack([preprocess(Image.open(file)) for file in some]).bfloat16(), True)
             texts = model.encode_text(tokenizer([file.with_suffix(".txt").read_text() for file in some]), True)
             found += (images * texts).sum(1).tolist()
     return dict(zip(map(str, files), found, strict=True))
 
 
 def main() -> None:
-    settings, downloads, model, out = sys.argv[1:]
+    downloads, model, out = sys.argv[1:]
     files = survivors(Path(downloads))
-    if settings == "defaults":
-        found = scores(model, files, precision="fp32", batch=32, threads=None)
-    else:
-        # A process for each core, and small batches in bfloat16.
-        cores = len(os.sched_getaffinity(0))
-        with multiprocessing.get_context("spawn").Pool(cores) as pool:
-            score = partial(scores, model, precision="pure_bf16", batch=4, threads=1)
-            found = dict(
-                pair for part in pool.map(score, [files[n::cores] for n in range(cores)]) for pair in part.items()
-            )
+    # Its best settings: a process for each core, and small batches in bfloat16.
+    cores = len(os.sched_getaffinity(0))
+    with multiprocessing.get_context("spawn").Pool(cores) as pool:
+        parts = pool.map(partial(scores, model), [files[n::cores] for n in range(cores)])
+    found = dict(pair for part in parts for pair in part.items())
     Path(out).write_text(json.dumps(found))
 
 

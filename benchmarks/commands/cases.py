@@ -89,18 +89,8 @@ class Cases:
 
     def _whole_job(self, count: int) -> Call:
         urls, scores = self._inputs.crawl(count) / "urls.parquet", OUT / "scores.json"
-        options = {
-            "defaults": ["--input_format=parquet", "--caption_col=caption"],
-            "best": tuned_img2dataset(count, "files"),
-        }
-        chain = [self._imagededup, "-m", "benchmarks.chain"]
-        peers = {
-            f"the chain, {name}": [
-                self._download(urls, flags),
-                [*chain, name, OUT, self._inputs.open_clip_reference(), scores],
-            ]
-            for name, flags in options.items()
-        }
+        chain = [self._imagededup, "-m", "benchmarks.chain", OUT, self._inputs.open_clip_reference(), scores]
+        peers = {"the chain": [self._download(urls, tuned_img2dataset(count, "files")), chain]}
 
         def outcome() -> str:
             if scores.exists():

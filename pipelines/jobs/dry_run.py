@@ -1,14 +1,10 @@
 """Curates a small random part of the sources in a temporary folder, and scales up what happened."""
 
-import logging
 import tempfile
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
-from pairloom.curation import sources
 from pairloom.curation.core.errors import PairloomError
 from pairloom.curation.core.store import Store
 from pairloom.curation.report.summary import VERDICTS, combined, largest_first
@@ -25,25 +21,12 @@ TRIAL_ROWS = 500
 _WARM_UP_ROWS = 8
 
 
-@contextmanager
-def _without_warnings_about_sources() -> Iterator[None]:
-    """Each attempt plans the sources again, and counting their rows has already said what there is to say."""
-    log = logging.getLogger(sources.__name__)
-    level = log.level
-    log.setLevel(logging.ERROR)
-    try:
-        yield
-    finally:
-        log.setLevel(level)
-
-
 def estimate(store: Store, request: Request, workers: int | None) -> dict[str, Any]:
     """For the named sources as if they were alone, under the settings that the dataset at `store` would use."""
     prepared = Prepared.of(store, request)
     rows = sum(split.rows for source in plan(prepared.sources.named) for split in source.splits)
     named = prepared.sources._replace(kept={})
     with (
-        _without_warnings_about_sources(),
         tempfile.TemporaryDirectory() as folder,
         Engine(scratch := Store(folder), Runner(workers=workers), curate.__name__) as engine,
     ):

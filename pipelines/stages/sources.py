@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from itertools import count
 from typing import NamedTuple
 
@@ -20,7 +19,7 @@ from pairloom.curation.sources.settings import SourceSettings
 from pairloom.pipelines.engine.engine import Engine
 from pairloom.pipelines.stages.context import JobContext
 from pairloom.pipelines.stages.fetch import fetch
-from pairloom.pipelines.stages.ingest import SourcePlan, ingest, plan
+from pairloom.pipelines.stages.ingest import ingest, plan
 from pairloom.pipelines.stages.restore import FILE_FAILURES, carry_images, restore_splits
 
 
@@ -119,10 +118,12 @@ class SourceStage:
 
     def _read_again(self, source: Source) -> dict[str, Source]:
         """The user has not named it, so a source that is gone or has shrunk is not taken for an edit."""
-        plans: list[SourcePlan] = []
-        with suppress(PairloomError):
+        try:
             plans = plan({source.location: SourceSettings(**source.settings)})
-        if (read := ingest(self._engine, self._job, plans)) and read[source.location].pair_count >= source.pair_count:
+        except PairloomError as error:
+            say(f"{source.location} is not read again, so its stored images stay as they are: {error}")
+            return {}
+        if (read := ingest(self._engine, self._job, plans))[source.location].pair_count >= source.pair_count:
             return read
         say(f"{source.location} no longer has all of its rows, so their stored images stay as they are.")
         return {}

@@ -144,7 +144,8 @@ def test_settings_that_a_dataset_keeps_are_checked_too(served, key, value):
 def test_a_stored_source_outside_the_roots_is_not_read_again(served):
     outside = {"location": str(served.root / "door"), "stored_with": "other settings"}
     name = planted(served, "stored", lambda manifest: manifest["sources"][0].update(outside))
-    assert "outside the folders" in served.ended(*served.submit(curating(name)))["message"]
+    job = served.ended(*served.submit(curating(name)))
+    assert "outside the folders" in served.client.get(f"/api/jobs/{job['id']}/log").text
 
 
 def test_a_manifest_cannot_make_the_service_show_its_own_files(served):

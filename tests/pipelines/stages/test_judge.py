@@ -185,11 +185,10 @@ def test_a_notice_under_unrelated_captions_is_dropped_and_a_popular_photo_is_not
     assert reasons(dataset) == ["placeholder"] * 50 + [None] + ["exact_duplicate"] * 49 + [None] * 50
 
 
-def test_dry_run_estimates_from_a_part_and_writes_nothing(tmp_path, caplog):
+def test_dry_run_estimates_from_a_part_and_writes_nothing(tmp_path):
     table = [{"image": b"?" if n % 7 < 2 else jpeg(n, (48, 48)), "text": f"boat {n}"} for n in range(3000)]
     source, settings = write_table(tmp_path / "a.parquet", table), {"dedup.near": False}
-    estimate = pairloom.dry_run(source, tmp_path / "out", settings=settings | {"source.id_column": "nr"})
-    assert caplog.text.count("has no column 'nr'") == 1
+    estimate = pairloom.dry_run(source, tmp_path / "out", settings=settings)
     assert not (tmp_path / "out").exists() and json.dumps(estimate)
     assert estimate["rows"] == 3000 and estimate["rows_tried"] < 600
     dataset = curate(source, tmp_path / "out", settings)

@@ -21,7 +21,10 @@ class Oracle:
     def __init__(self, dataset):
         self._boxes = {region["phrase"]: region["box"] for region in dataset.regions().to_pylist()}
 
-    def locate(self, images, phrases):
+    def prepared(self, rgb):
+        return rgb
+
+    def locate_prepared(self, images, phrases):
         return np.array([self._boxes[phrase] for phrase in phrases])
 
 

@@ -9,7 +9,10 @@ from tests import drawing
 
 
 class LeftHalf:
-    def locate(self, images, phrases):
+    def prepared(self, rgb):
+        return rgb
+
+    def locate_prepared(self, images, phrases):
         return np.tile([0, 0, 0.5, 1], (len(phrases), 1))
 
 
