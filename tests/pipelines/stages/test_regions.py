@@ -53,7 +53,8 @@ def test_regions_are_published_and_each_image_is_encoded_once(tmp_path, detector
 
     assert phrases_by_id(first) == {"0": {"a boat"}, "1": {"a horse"}}
     assert problems(first) == []
-    assert Referring(out).scores(Oracle(first)) == pytest.approx({"accuracy": 1, "mean_iou": 1, "phrases": 2})
+    scores = Referring(out).scores(Oracle(first))
+    assert [scores[name] for name in ("accuracy", "mean_iou", "phrases")] == pytest.approx([1, 1, 2])
     counts = first.report()["regions"]
     assert (counts["count"], counts["samples"], counts["unread_texts"]) == (len(first.regions()), 2, {"de": 1})
     assert "<b>a horse</b>" in Path(first.report_page).read_text()
