@@ -1,15 +1,22 @@
-PYTHON ?= python3
+# uv looks for these Pythons, and downloads one that it does not find. torch_xla has no build for 3.14.
+PYTHON ?= $(file < .python-version)
+XLA_PYTHON ?= 3.13
 UV := .uv/bin/uv
 
-.PHONY: setup demo test lint
+.PHONY: setup setup-xla demo test test-xla lint
 
 setup: .venv/.installed
+
+setup-xla: .venv-xla/.installed
 
 demo: setup
 	.venv/bin/pairloom demo
 
 test: setup
 	OMP_NUM_THREADS=1 .venv/bin/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+
+test-xla: setup-xla
+	OMP_NUM_THREADS=1 .venv-xla/bin/pytest --numprocesses 2 tests/trainer/distributed/test_xla*.py
 
 lint: setup
 	.venv/bin/ruff check
@@ -18,9 +25,13 @@ lint: setup
 	.venv/bin/lint-imports
 
 $(UV):
-	$(PYTHON) -m venv .uv
+	python3 -m venv .uv
 	.uv/bin/pip install --quiet 'uv>=0.14,<0.15'
 
 .venv/.installed: pyproject.toml uv.lock | $(UV)
 	$(UV) sync --locked --all-extras --python $(PYTHON)
+	touch $@
+
+.venv-xla/.installed: pyproject.toml uv.lock | $(UV)
+	UV_PROJECT_ENVIRONMENT=.venv-xla $(UV) sync --locked --all-extras --python $(XLA_PYTHON)
 	touch $@

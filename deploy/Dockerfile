@@ -1,8 +1,9 @@
 # From the repository's root: docker build -f deploy/Dockerfile --target cpu -t pairloom:cpu .
-# The other targets are cuda and tpu.
+# The other targets are cuda and tpu. For tpu, add --build-arg PYTHON=3.13: torch_xla has no build for 3.14.
 
-FROM python:3.12-slim AS system
-# KubeRay's probes use wget, and torch.compile a C++ compiler. tini reaps the processes that jobs leave behind.
+ARG PYTHON=3.14
+FROM python:${PYTHON}-slim AS system
+# KubeRay's probes use wget, and torch.compile and the build of pycld2 a C++ compiler. tini reaps the processes that jobs leave behind.
 RUN apt-get update \
     && apt-get install -y --no-install-recommends g++ tini wget \
     && rm -rf /var/lib/apt/lists/*
@@ -12,13 +13,13 @@ ENV VIRTUAL_ENV=/opt/pairloom PATH=/opt/pairloom/bin:$PATH
 
 FROM system AS locked
 ENV UV_COMPILE_BYTECODE=1 UV_NO_CACHE=1
-RUN python -m venv /opt/uv && /opt/uv/bin/pip install --no-cache-dir 'uv>=0.14,<0.15' && /opt/uv/bin/uv venv /opt/pairloom
+RUN python -m venv /opt/uv && /opt/uv/bin/pip install --no-cache-dir 'uv>=0.14,<0.15' && /opt/uv/bin/uv venv --python /usr/local/bin/python /opt/pairloom
 ENV PATH=$PATH:/opt/uv/bin
 WORKDIR /source
 COPY . .
 RUN uv export --quiet --frozen --no-dev --no-hashes --no-emit-project --no-annotate \
     --extra dask --extra gcs --extra postgres --extra s3 --output-file cuda.txt
-RUN grep -Ev '^(nvidia-|triton=)' cuda.txt > cpu.txt
+RUN grep -Ev '^(nvidia-|cuda-|triton=)' cuda.txt > cpu.txt
 
 # RayJob submits through Ray's dashboard, which is in ray[default].
 FROM locked AS cpu-packages

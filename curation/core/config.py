@@ -5,7 +5,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 import fsspec
 import yaml
@@ -25,9 +25,6 @@ class Section(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True)
 
 
-SectionT = TypeVar("SectionT", bound=Section)
-
-
 def fields_of(section: type[Section], prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:
     for name, field in section.model_fields.items():
         if isinstance(field.annotation, type) and issubclass(field.annotation, Section):
@@ -44,7 +41,7 @@ def flattened(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
-def resolve(section: type[SectionT], *layers: Mapping[str, Any]) -> SectionT:
+def resolve[SectionT: Section](section: type[SectionT], *layers: Mapping[str, Any]) -> SectionT:
     """Checks the layers, nested or dotted, and lays them over the defaults. A later layer wins."""
     known = dict(fields_of(section))
     nested: dict[str, Any] = {}

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -30,7 +30,6 @@ _THREADS = 16
 # Reading this many bytes between two ranges costs less than another call, or another request.
 _LOCAL_GAP, _REMOTE_GAP = 16 << 10, 256 << 10
 _HIDDEN = re.compile(r"/(\.[^/]*)?$")
-RecordT = TypeVar("RecordT", bound=BaseModel)
 
 
 class _WatchedFile:
@@ -159,7 +158,7 @@ class Store:
         if checksum != blob.sha256:
             raise self.damaged(blob.path, "it does not match its checksum")
 
-    def read_record(self, name: str, kind: type[RecordT], newest_format: int) -> RecordT:
+    def read_record[RecordT: BaseModel](self, name: str, kind: type[RecordT], newest_format: int) -> RecordT:
         """Reads a JSON file that carries a format version."""
         try:
             content = self.read_json(name)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from pydantic import BaseModel, ValidationError
 
@@ -32,9 +32,6 @@ class PlaceholderReview(BaseModel, frozen=True):
     """True for a real picture, and false for a placeholder."""
     who: str
     when: datetime
-
-
-ReviewT = TypeVar("ReviewT", Review, PlaceholderReview)
 
 
 def signature(review: Review | PlaceholderReview) -> dict[str, str]:
@@ -74,7 +71,9 @@ def reviews_since(store: Store, moment: datetime) -> int:
     return sum(when > moment for when in times)
 
 
-def _oldest_first(store: Store, folder: str, kind: type[ReviewT]) -> list[ReviewT]:
+def _oldest_first[ReviewT: (Review, PlaceholderReview)](
+    store: Store, folder: str, kind: type[ReviewT]
+) -> list[ReviewT]:
     reviews = []
     for name in store.names(folder):
         try:

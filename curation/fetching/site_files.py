@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Callable, Coroutine
-from typing import Generic, TypeVar
 
 from yarl import URL
 
@@ -10,10 +9,9 @@ from pairloom.curation.fetching.failures import Deferred
 from pairloom.curation.fetching.urls import host_of
 
 MAX_REMEMBERED_SITES = 4096
-RulesT = TypeVar("RulesT")
 
 
-class SiteFiles(Generic[RulesT]):
+class SiteFiles[RulesT]:
     def __init__(self, path: str, look_up: Callable[[URL], Coroutine[None, None, RulesT]]) -> None:
         self._path, self._look_up = path, look_up
         self._lookups: dict[tuple[str, str], asyncio.Task[RulesT]] = {}

@@ -4,7 +4,7 @@ import posixpath
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any
 from urllib.parse import unquote
 
 from pairloom.curation.core.errors import RowFailure
@@ -26,7 +26,6 @@ _PAGE_URL = re.compile(r"(/|\.html?)([?#].*)?$")
 _NOT_THE_SUBJECT = ANNOTATION_WORDS | {"logo", "icon", "avatar", "swatch"}
 
 Cells = Mapping[str, Any] | RowFailure
-T = TypeVar("T")
 
 
 class NoImageColumn(NotASource):
@@ -39,7 +38,7 @@ class NoImageColumn(NotASource):
         )
 
 
-def spread(items: Sequence[T], count: int) -> list[T]:
+def spread[T](items: Sequence[T], count: int) -> list[T]:
     """At most `count`, at even steps from the first to the last."""
     if len(items) <= count:
         return list(items)

@@ -100,9 +100,7 @@ def read(split: Split, settings: SourceSettings, notes: Notes | None = None) -> 
     return surveyed_records(split, settings, notes or Notes(), Survey(token=split.token))
 
 
-def surveyed_records(
-    split: Split, settings: SourceSettings, notes: Notes, survey: Survey
-) -> Generator[Record, None, None]:
+def surveyed_records(split: Split, settings: SourceSettings, notes: Notes, survey: Survey) -> Generator[Record]:
     file, reader, address = _file_of(split, settings, notes, survey), reader_of(split.kind), split.part["address"]
     is_table = split.kind in TABLE_KINDS
     with file.volume.errors_named(file.path):

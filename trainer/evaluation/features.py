@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
-from typing import TypeVar
 
 import numpy as np
 
@@ -19,7 +18,6 @@ from pairloom.curation.models.inputs import Preprocessor
 from pairloom.curation.models.siglip import Siglip
 from pairloom.trainer.model.loading import load_model
 
-T = TypeVar("T")
 File = bytes | RowFailure
 _CHUNK = 64
 
@@ -41,7 +39,7 @@ def pixel_batches(
         yield list(images), np.stack(list(images.values()))
 
 
-def readable_batches(decode: Callable[[bytes], T], files: Iterable[File], total: int) -> Iterator[dict[int, T]]:
+def readable_batches[T](decode: Callable[[bytes], T], files: Iterable[File], total: int) -> Iterator[dict[int, T]]:
     """Decoded images by the numbers of their files. Those that cannot be read are counted on standard error."""
 
     def read(file: File) -> T | RowFailure:

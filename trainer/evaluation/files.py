@@ -2,7 +2,6 @@
 
 import posixpath
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -15,7 +14,6 @@ from pairloom.curation.sources.files import IMAGE_SUFFIXES, Volume, suffix_of
 from pairloom.curation.sources.settings import SourceSettings
 from pairloom.curation.sources.splitting import SourceFile
 
-T = TypeVar("T")
 _HELD_OUT_EVERY = 5
 _SETTINGS = SourceSettings()
 
@@ -48,16 +46,16 @@ def read_text(volume: Volume) -> str:
     return decoded(content, _SETTINGS.encoding)
 
 
-def read_json(volume: Volume, kind: type[T]) -> T:
+def read_json[T](volume: Volume, kind: type[T]) -> T:
     return _parsed(TypeAdapter(kind), read_text(volume), volume.url(volume.path))
 
 
-def read_json_lines(volume: Volume, kind: type[T]) -> list[T]:
+def read_json_lines[T](volume: Volume, kind: type[T]) -> list[T]:
     adapter, lines = TypeAdapter(kind), enumerate(read_text(volume).split("\n"), 1)
     return [_parsed(adapter, line, f"{volume.url(volume.path)}, line {n}") for n, line in lines if line.strip()]
 
 
-def _parsed(adapter: TypeAdapter[T], text: str, where: str) -> T:
+def _parsed[T](adapter: TypeAdapter[T], text: str, where: str) -> T:
     try:
         return adapter.validate_json(text)
     except ValidationError as error:
@@ -82,7 +80,7 @@ def listed_images(listing: Volume, names: Sequence[str], folder: Location | None
     return volume, paths
 
 
-def held_out(items: Sequence[T]) -> tuple[list[T], list[T]]:
+def held_out[T](items: Sequence[T]) -> tuple[list[T], list[T]]:
     """Those to fit a probe on, and every fifth to score it on."""
     if len(items) < _HELD_OUT_EVERY:
         raise PairloomError(f"a probe needs {_HELD_OUT_EVERY} images or more, or a --test set; there are {len(items)}")

@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from copy import deepcopy
-from typing import TypeVar
 
 import torch
 from torch import nn
@@ -11,8 +10,6 @@ from pairloom.curation.models.devices import Device
 from pairloom.trainer.config.settings import TrainSettings
 from pairloom.trainer.data.raw_batch import Inputs, RawBatch
 from pairloom.trainer.model.student import ModelSpec, Student, Tensors
-
-ModuleT = TypeVar("ModuleT", bound=nn.Module)
 
 
 class Objective(nn.Module, ABC):
@@ -60,7 +57,7 @@ class Objective(nn.Module, ABC):
         return {}
 
 
-def frozen_copy(module: ModuleT) -> ModuleT:
+def frozen_copy[ModuleT: nn.Module](module: ModuleT) -> ModuleT:
     return deepcopy(module).requires_grad_(False)
 
 

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Iterable
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from pydantic import BaseModel
 
@@ -16,7 +16,6 @@ FORMAT = 1
 KEPT = 2
 Tell = Callable[[str], None]
 """Takes a message for the user."""
-_T = TypeVar("_T")
 
 
 class _Index(BaseModel):
@@ -82,7 +81,7 @@ class Checkpoints:
         folders = (name.partition("/")[2] for name in self._store.names("checkpoints"))
         return [int(name) for name in folders if name.isdecimal()]
 
-    def _newest_that_gives(self, read: Callable[[int], _T], tell: Tell) -> _T | None:
+    def _newest_that_gives[T](self, read: Callable[[int], T], tell: Tell) -> T | None:
         for step in reversed(steps := self.steps()):
             try:
                 return read(step)

@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any
 
 import sqlalchemy as sql
 from alembic import command
@@ -18,7 +18,6 @@ from pairloom.service.errors import NotFound
 from pairloom.service.state.home import HomeFolder
 from pairloom.service.state.tables import Base, Event, Owner
 
-RowT = TypeVar("RowT", bound=Base)
 # Under load, waiting for a connection is cheaper than opening one for each request.
 _POOL: dict[str, Any] = {"pool_size": 10, "max_overflow": 0}
 _SQLITE_PRAGMAS = ("busy_timeout=30000", "journal_mode=WAL", "foreign_keys=ON")
@@ -44,11 +43,11 @@ class Database:
         with self._one_writer, Session(self.engine, expire_on_commit=False) as session, session.begin():
             yield session
 
-    def get(self, table: type[RowT], number: int) -> RowT:
+    def get[RowT: Base](self, table: type[RowT], number: int) -> RowT:
         with self.reading() as session:
             return row_of(session, table, number)
 
-    def all(self, query: sql.Select[RowT]) -> Sequence[RowT]:
+    def all[RowT: Base](self, query: sql.Select[RowT]) -> Sequence[RowT]:
         with self.reading() as session:
             return session.scalars(query).all()
 
@@ -78,13 +77,13 @@ class Database:
                 )
 
 
-def row_of(session: Session, table: type[RowT], number: int) -> RowT:
+def row_of[RowT: Base](session: Session, table: type[RowT], number: int) -> RowT:
     if row := session.get(table, number):
         return row
     raise NotFound(f"there is no {table.__name__.lower()} {number}")
 
 
-def newest(table: type[RowT], limit: int, before: int | None) -> sql.Select[RowT]:
+def newest[RowT: Base](table: type[RowT], limit: int, before: int | None) -> sql.Select[RowT]:
     """A page of rows. Unlike an offset, `before` costs the same on every page and is not shifted by new rows."""
     query = sql.select(table).order_by(table.id.desc()).limit(limit)
     return query.where(table.id < before) if before else query

@@ -4,7 +4,7 @@ import json
 import uuid
 from collections.abc import Callable, Iterable, Sequence
 from itertools import accumulate
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
@@ -14,7 +14,6 @@ from pairloom.curation.core.tables import stable_hashes
 from pairloom.pipelines.engine.engine import Engine
 from pairloom.pipelines.stages.near_duplicates.describe import Described
 
-ItemT = TypeVar("ItemT")
 _OFFSET = np.dtype("<i8")
 
 
@@ -65,7 +64,7 @@ def _buckets(names: list[str], buckets: int) -> list[int]:
     return (stable_hashes(pa.chunked_array([names], pa.string())) % buckets).tolist()
 
 
-def batched(items: Iterable[ItemT], weight: Callable[[ItemT], int], size: int) -> list[list[ItemT]]:
+def batched[ItemT](items: Iterable[ItemT], weight: Callable[[ItemT], int], size: int) -> list[list[ItemT]]:
     """Small segments share a task, so that the blocks which it sends are not tiny."""
     batches: dict[int, list[ItemT]] = {}
     total = 0
