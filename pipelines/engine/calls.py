@@ -6,6 +6,7 @@ import traceback
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from functools import cached_property
 from typing import Any
 
@@ -23,24 +24,48 @@ from pairloom.pipelines.engine.parcels import (
     Parcel,
     addressed,
     packed,
+    task_key,
     unpacked,
     weight_of,
 )
 from pairloom.pipelines.engine.spool import Spool
+from pairloom.pipelines.engine.stage import Stage
 from pairloom.pipelines.engine.steps import Block
+
+_GATHERED = "all"
+
+
+class Cargo(Enum):
+    """What passes between two steps."""
+
+    BLOCKS = auto()
+    TASK = auto()
+    """One result, for the next stage's first step. It is the only cargo that needs no shuffle."""
+    RESULTS = auto()
+    """All of a stage's results, for a plan."""
+    TASKS = auto()
+    """A plan's, or the driver's."""
+    JSON = auto()
+    """For the driver."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Step:
     name: str
     number: int
+    stage: int
     pickled: bytes | None = field(repr=False)
     """The stage's function. A relay has none."""
-    last: bool = False
+    takes: Cargo
+    gives: Cargo
     to_relays: bool = False
     spool: Spool | None = None
     limit: roots.Roots | None = field(default_factory=roots.current)
     """A cluster's workers do not inherit the driver's environment."""
+
+    @property
+    def last(self) -> bool:
+        return self.gives is Cargo.JSON
 
     def __call__(self, key: str, parcels: Sequence[Parcel], whole_urls: Mapping[str, str]) -> list[Element]:
         """The last step gives one element, whose content is its result as JSON, or empty if the key had no rows."""
@@ -48,9 +73,11 @@ class Step:
             if self.pickled is None and key.startswith(routing.DIRECT):
                 return [(key.removeprefix(routing.DIRECT), parcel) for parcel in parcels]
             sent: dict[str, list[Content]] = {}
-            if any(parcel[1] for parcel in parcels):
+            if self.takes is Cargo.RESULTS or any(parcel[1] for parcel in parcels):
                 for to, content in self._outputs(key, parcels):
                     sent.setdefault(to, []).append(content)
+            elif self.gives is Cargo.RESULTS:
+                sent[_GATHERED] = [Content(key, b"", 0)]
             return addressed(self.number, key, parcels, sent)
 
     @cached_property
@@ -61,14 +88,25 @@ class Step:
     def _outputs(self, key: str, parcels: Sequence[Parcel]) -> Iterator[tuple[str, Content]]:
         if self.pickled is None:
             result: Any = routing.from_relay(self._received(parcels))
-        elif self.number == 0:
-            result = self._function(pickle.loads(parcels[0][1]))
-        else:
+        elif self.takes is Cargo.BLOCKS:
             result = self._function(key, _by_tag(self._received(parcels)))
-        if self.last:
-            yield key, Content("result", json.dumps(result).encode(), 0)
-            return
-        blocks: Iterable[Block] = result
+        elif self.takes is Cargo.RESULTS:
+            result = self._function([pickle.loads(content) for _, content, *_ in sorted(parcels) if content])
+        else:
+            result = self._function(pickle.loads(parcels[0][1]))
+        match self.gives:
+            case Cargo.BLOCKS:
+                yield from self._packed(result, key, parcels)
+            case Cargo.TASK:
+                yield key, Content("task", pickle.dumps(result), 0)
+            case Cargo.RESULTS:
+                yield _GATHERED, Content(key, pickle.dumps(result), 0)
+            case Cargo.TASKS:
+                yield from ((task_key(at), Content("task", pickle.dumps(task), 0)) for at, task in enumerate(result))
+            case Cargo.JSON:
+                yield key, Content("result", json.dumps(result).encode(), 0)
+
+    def _packed(self, blocks: Iterable[Block], key: str, parcels: Sequence[Parcel]) -> Iterator[tuple[str, Content]]:
         if self.to_relays:
             blocks = routing.to_relays(blocks, key, WHOLE_WEIGHT // max(1, weight_of(parcels)))
         for block in blocks:
@@ -81,14 +119,35 @@ class Step:
                 yield tag, unpacked(self.spool.get(content) if self.spool else content)
 
 
-def steps_of(functions: Sequence[Callable[..., Any]], relayed: bool, spool: Spool | None) -> list[Step]:
+def steps_of(stages: Sequence[Stage], tasks: int, workers: int, spool: Spool | None) -> list[Step]:
+    """If the first stage has a plan, the driver's one task is the list that it takes."""
     steps: list[Step] = []
-    for count, function in enumerate(functions, 1):
-        last, name = count == len(functions), _name_of(function)
-        to_relays, pickled = relayed and not last, cloudpickle.dumps(function)
-        steps.append(Step(name=name, number=len(steps), pickled=pickled, last=last, to_relays=to_relays, spool=spool))
-        if to_relays:
-            steps.append(Step(name="relay", number=len(steps), pickled=None, spool=spool))
+
+    def add(name: str, stage: int, function: Any, gives: Cargo, to_relays: bool = False) -> None:
+        steps.append(
+            Step(
+                name=name,
+                number=len(steps),
+                stage=stage,
+                pickled=cloudpickle.dumps(function) if function else None,
+                takes=steps[-1].gives if steps else Cargo.TASKS,
+                gives=gives,
+                to_relays=to_relays,
+                spool=spool,
+            )
+        )
+
+    for number, stage in enumerate(stages):
+        if stage.plan:
+            add("plan", number, stage.plan, Cargo.TASKS)
+            tasks = routing.bucket_count(stage.total, workers)
+        relayed = routing.needs_relays(tasks, stage.total, workers)
+        for function in stage.steps[:-1]:
+            add(_name_of(function), number, function, Cargo.BLOCKS, relayed)
+            if relayed:
+                add("relay", number, None, Cargo.BLOCKS)
+        gives = Cargo.JSON if number + 1 == len(stages) else Cargo.RESULTS if stages[number + 1].plan else Cargo.TASK
+        add(_name_of(stage.steps[-1]), number, stage.steps[-1], gives)
     return steps
 
 

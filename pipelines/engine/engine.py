@@ -1,8 +1,9 @@
-"""Runs a job's stages, each as one Beam pipeline, with progress and timing."""
+"""Runs a job's stages, chained into Beam pipelines, with progress and timing."""
 
 import json
 import time
 import uuid
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
@@ -21,20 +22,12 @@ from pairloom.pipelines.engine.meters import showing_progress
 from pairloom.pipelines.engine.parcels import require_all
 from pairloom.pipelines.engine.processes import WorkerPool
 from pairloom.pipelines.engine.spool import Spool, new_spool
+from pairloom.pipelines.engine.stage import Hints, Memo, Stage
 from pairloom.pipelines.engine.work import PoolWork, Results, StoredWork
 
 LOCAL = "local"
 _LOCAL_NAMES = (LOCAL, "direct", "directrunner", "fnapi", "fnapirunner")
 _MODEL_ACCELERATOR = "--model_accelerator"
-
-
-@dataclass(frozen=True, kw_only=True)
-class Hints:
-    """What a stage's workers need, for runners that start machines to suit."""
-
-    memory_gb: int | None = None
-    accelerator: bool = False
-    """Whether it can use one. Each runner has its own names for them, so the option `model_accelerator` says which."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -88,6 +81,8 @@ class Engine:
         self.store = store
         self.workers = runner.workers or loky.cpu_count()
         self.seconds: dict[str, float] = {}
+        self.pipelines = 0
+        """How many it has run."""
         self.scratch = f"{SCRATCH}/{uuid.uuid4().hex}"
         """A folder of the store that lasts as long as the engine."""
         self._runner = runner
@@ -128,43 +123,61 @@ class Engine:
         unit: str = "pairs",
         hints: Hints | None = None,
     ) -> list[Any]:
-        """Runs a line of steps with a shuffle between each two, and returns the last one's results in key order.
+        """Runs one stage as a pipeline."""
+        return self.chain(tasks, Stage(title, functions, total=total, unit=unit, hints=hints))
 
-        The first function takes a task. Each later one takes a key and its tables by tag, with rows in no fixed order.
-        The last returns a small JSON value; the others yield Blocks. Any call may be repeated after a crash.
+    def memo(self) -> Memo:
+        return Memo(self.store, f"{self.scratch}/{uuid.uuid4().hex}")
+
+    def chain(self, tasks: Sequence[Any], *stages: Stage) -> list[Any]:
+        """Runs the stages as one pipeline, and returns the last one's results, which must be JSON, in key order.
+
+        If the first stage has a plan, that takes `tasks`.
         """
-        if not tasks:
+        while stages and not tasks and not stages[0].plan:
+            stages = stages[1:]
+        if not stages:
             return []
         from pairloom.pipelines.engine import runners
 
-        started = time.monotonic()
-        steps = steps_of(functions, routing.needs_relays(len(tasks), total, self.workers), self._spool)
+        started, tasks = time.monotonic(), [list(tasks)] if stages[0].plan else tasks
+        steps = steps_of(stages, len(tasks), self.workers, self._spool)
+        titles = ", ".join(dict.fromkeys(stage.title for stage in stages))
+        self.pipelines += 1
+        # Fused stages run at the same time, so each gets the share of the time that its calls took.
+        shares: dict[str, float] = defaultdict(float)
         try:
             if self._pool and self._spool:
                 work = PoolWork(self._pool, tasks, steps)
-                with showing_progress(title, total, unit, lambda: work.meter.total):
-                    runners.run_locally(title, work, self.workers)
+                with showing_progress(stages, lambda stage: work.meters[stage].total):
+                    runners.run_locally(stages, work, self.workers)
                 self._spool.clear()
                 results = work.results
+                for stage, seconds in work.busy:
+                    shares[stages[stage].title] += seconds
             else:
                 stored = StoredWork(self.store, f"{self.scratch}/{uuid.uuid4().hex}", tasks, steps)
-                results = self._run_elsewhere(title, stored, total, unit, hints or Hints())
+                results, shares[titles] = self._run_elsewhere(stages, stored), 1
         except Exception as error:
             raise unmarked(error) or error from None
-        require_all(title, len(tasks), (check for check, _ in results.values()))
-        self.seconds[title] = self.seconds.get(title, 0) + time.monotonic() - started
+        require_all(titles, len(tasks), (check for check, _ in results.values()))
+        for title, share in shares.items():
+            self.seconds[title] = self.seconds.get(title, 0) + (time.monotonic() - started) * share / sum(
+                shares.values()
+            )
         return [json.loads(result) for _, (_, result) in sorted(results.items()) if result]
 
-    def _run_elsewhere(self, title: str, work: StoredWork, total: int, unit: str, hints: Hints) -> Results:
+    def _run_elsewhere(self, stages: Sequence[Stage], work: StoredWork) -> Results:
         from pairloom.pipelines.engine import runners
 
         runner, finished = self._runner, False
         # The workers do not note their last counts.
-        with showing_progress(title, total, unit, lambda: total if finished else work.count_done()):
+        with showing_progress(stages, lambda stage: stages[stage].total if finished else work.count_done[stage]()):
             if self._cluster:
                 with self._cluster.lending(work.folder, credentials.given()):
-                    runners.run_on_dask(self._cluster.address, runner.beam_options, title, unit, work, self.workers)
+                    runners.run_on_dask(self._cluster.address, runner.beam_options, stages, work, self.workers)
             else:
-                runners.run_on(runner.name, runner.beam_options, title, unit, work, runner.resource_hints(hints))
+                hints = [runner.resource_hints(stage.hints or Hints()) for stage in stages]
+                runners.run_on(runner.name, runner.beam_options, stages, work, hints)
             finished = True
         return work.read_results()

@@ -5,17 +5,18 @@ import os
 import threading
 import time
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from functools import lru_cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from pairloom.curation.core.progress import progress_bar
 
 if TYPE_CHECKING:
     # A local worker imports this module before it can ignore Ctrl-C, so it must load quickly.
     from pairloom.curation.core.store import Store
+    from pairloom.pipelines.engine.stage import Stage
 
 NOTE_SECONDS = 15.0
 """Between two writes of a progress note, and between two reads. GCS allows an object one write a second."""
@@ -60,7 +61,7 @@ class Meter:
             return self.total
 
 
-@lru_cache(maxsize=16)
+@lru_cache(maxsize=64)
 def noting_meter(store: "Store", folder: str) -> Meter:
     """Keeps one note for this process, however many tasks it does. Some runners give counters only at the end."""
     name = f"{folder}/{os.getpid()}-{uuid.uuid4().hex}"
@@ -84,19 +85,29 @@ def noted_total(store: "Store", folder: str) -> Callable[[], int]:
 
 
 @contextmanager
-def showing_progress(title: str, total: int, unit: str, count_done: Callable[[], int]) -> Iterator[None]:
+def showing_progress(stages: Sequence["Stage"], count_done: Callable[[int], int]) -> Iterator[None]:
+    """A stage's bar appears with its first count, and ends when a stage that waits for it has begun."""
     finished = threading.Event()
 
     def follow() -> None:
-        with progress_bar(title, total, unit) as bar:
+        bars, first = {0: _bar(stages[0])}, 0
+        try:
             while True:
                 ending = finished.wait(1)
-                done = count_done()
-                # The total is an estimate, and a task that is repeated counts twice.
-                bar.total = max(total, done)
-                bar.update(done - bar.n)
+                for number, stage in enumerate(stages[first:], first):
+                    if (done := count_done(number)) and number not in bars:
+                        if waiting := [at for at in range(first + 1, number + 1) if stages[at].plan]:
+                            first = waiting[-1]
+                            _close(bars, below=first)
+                        bars[number] = _bar(stage, done)
+                    if (bar := bars.get(number)) is not None:
+                        # The total is an estimate, and a task that is repeated counts twice.
+                        bar.total = max(stage.total, done)
+                        bar.update(done - bar.n)
                 if ending:
                     return
+        finally:
+            _close(bars, below=len(stages))
 
     follower = threading.Thread(target=follow, daemon=True)
     follower.start()
@@ -105,3 +116,12 @@ def showing_progress(title: str, total: int, unit: str, count_done: Callable[[],
     finally:
         finished.set()
         follower.join()
+
+
+def _bar(stage: "Stage", done: int = 0) -> Any:
+    return progress_bar(stage.title, stage.total, stage.unit, done)
+
+
+def _close(bars: dict[int, Any], below: int) -> None:
+    for number in [at for at in bars if at < below]:
+        bars.pop(number).close()

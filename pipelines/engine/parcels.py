@@ -29,8 +29,12 @@ class Content(NamedTuple):
     rows: int
 
 
+def task_key(number: int) -> str:
+    return f"{number:09}"
+
+
 def task_element(number: int, count: int, content: bytes) -> Element:
-    return f"{number:09}", ("task", content, _check_number(number), WHOLE_WEIGHT // count)
+    return task_key(number), ("task", content, _check_number(number), WHOLE_WEIGHT // count)
 
 
 def addressed(step: int, key: str, received: Sequence[Parcel], sent: Mapping[str, list[Content]]) -> list[Element]:

@@ -9,9 +9,12 @@ from contextlib import closing
 from typing import Any
 
 from pairloom.curation.core.errors import PairloomError, UsageError
+from pairloom.pipelines.engine.calls import Cargo, Step
 from pairloom.pipelines.engine.failures import MARK
 from pairloom.pipelines.engine.fitness import objection_to
 from pairloom.pipelines.engine.parcels import Element, Parcel
+from pairloom.pipelines.engine.routing import ROWS_PER_BUCKET
+from pairloom.pipelines.engine.stage import Stage
 from pairloom.pipelines.engine.work import PoolWork, StoredStep, StoredTasks, StoredWork
 
 # Importing Beam warns, on the root logger, about cloud clients that no job uses.
@@ -49,8 +52,9 @@ class RunLocalStep(beam.DoFn):
     def __init__(self, name: str, number: int) -> None:
         self._name, self._number = name, number
 
-    def process(self, element: tuple[str, Iterable[Parcel]]) -> Iterator[Element]:
-        yield from _local[self._name].call(self._number, element[0], list(element[1]))
+    def process(self, element: tuple[str, Any]) -> Iterator[Element]:
+        work = _local[self._name]
+        yield from work.call(self._number, element[0], _parcels(element[1], work.steps[self._number].takes))
 
 
 class ListStoredTasks:
@@ -68,11 +72,11 @@ class ListStoredTasks:
 
 
 class RunStoredStep:
-    def __init__(self, step: StoredStep, unit: str) -> None:
-        self._step, self._unit = step, unit
+    def __init__(self, step: StoredStep, unit: str, takes: Cargo) -> None:
+        self._step, self._unit, self._takes = step, unit, takes
 
-    def process(self, element: tuple[str, Iterable[Parcel]]) -> list[Element]:
-        elements, done = self._step.call(element[0], list(element[1]))
+    def process(self, element: tuple[str, Any]) -> list[Element]:
+        elements, done = self._step.call(element[0], _parcels(element[1], self._takes))
         sizes = [len(parcel[1]) for _, parcel in elements if parcel[1]]
         for name, count in {"calls": 1, self._unit: done, "blocks": len(sizes), "block_bytes": sum(sizes)}.items():
             Metrics.counter("pairloom", name).inc(count)
@@ -82,6 +86,16 @@ class RunStoredStep:
         self._step.write_results()
 
 
+def _parcels(value: Any, takes: Cargo) -> list[Parcel]:
+    """Only a shuffle groups them."""
+    return [value] if takes is Cargo.TASK else list(value)
+
+
+def _expected_tasks(stages: Sequence[Stage], tasks: int, workers: int) -> int:
+    planned = [max(workers * _BUNDLES_PER_WORKER, stage.total // ROWS_PER_BUCKET) for stage in stages if stage.plan]
+    return max([tasks, *planned])
+
+
 def check_runner(name: str) -> None:
     try:
         create_runner(name)
@@ -89,28 +103,28 @@ def check_runner(name: str) -> None:
         raise UsageError(f"--runner {name} cannot be used: {' '.join(str(error).split())}") from None
 
 
-def run_locally(title: str, work: PoolWork, workers: int) -> None:
+def run_locally(stages: Sequence[Stage], work: PoolWork, workers: int) -> None:
     # Failures are reported once, by us; Beam would log each with its traceback.
     logging.getLogger("apache_beam").setLevel(logging.CRITICAL)
-    bundles = min(workers * _BUNDLES_PER_WORKER, max(len(work.tasks), workers))
+    bundles = min(workers * _BUNDLES_PER_WORKER, max(_expected_tasks(stages, len(work.tasks), workers), workers))
     options = [f"--direct_num_workers={bundles}", "--direct_running_mode=in_memory"]
     _local[name := uuid.uuid4().hex] = work
-    steps = [(step.name, beam.ParDo(RunLocalStep(name, step.number))) for step in work.steps]
+    steps = [(step, beam.ParDo(RunLocalStep(name, step.number))) for step in work.steps]
     try:
         # Named in full: Beam's default runner first tries to download a program.
-        _finish("FnApiRunner", _pipeline("FnApiRunner", options, title, ListLocalTasks(name), steps))
+        _finish("FnApiRunner", _pipeline("FnApiRunner", options, stages, ListLocalTasks(name), steps))
     except Exception as error:
         raise work.pool.failure or error from None
     # After an interrupt the entry stays, so that leftover bundles meet the closed pool.
     del _local[name]
 
 
-def run_on_dask(address: str, options: Sequence[str], title: str, unit: str, work: StoredWork, threads: int) -> None:
+def run_on_dask(address: str, options: Sequence[str], stages: Sequence[Stage], work: StoredWork, threads: int) -> None:
     # A shuffle there has as many partitions as its input, so a job with few tasks has some empty ones.
     least, most = (threads * factor for factor in _DASK_PARTITIONS_PER_THREAD)
-    lanes = min(max(work.tasks.count, least if len(work.steps) > 1 else 1), most)
+    lanes = min(max(_expected_tasks(stages, work.tasks.count, threads), least if len(work.steps) > 1 else 1), most)
     options = [f"--dask_client_address={address}", f"--dask_npartitions={lanes}", *options]
-    result = _stored_pipeline(_DASK_RUNNER, options, title, unit, work, {}, lanes).run()
+    result = _stored_pipeline(_DASK_RUNNER, options, stages, work, [{}] * len(stages), lanes).run()
     # The runner opens a client for each pipeline and never closes it. Closing also cancels what is left of a failure.
     with closing(result.client):
         try:
@@ -121,9 +135,9 @@ def run_on_dask(address: str, options: Sequence[str], title: str, unit: str, wor
 
 
 def run_on(
-    runner: str, options: Sequence[str], title: str, unit: str, work: StoredWork, hints: Mapping[str, str]
+    runner: str, options: Sequence[str], stages: Sequence[Stage], work: StoredWork, hints: Sequence[Mapping[str, str]]
 ) -> None:
-    _finish(runner, _stored_pipeline(runner, options, title, unit, work, hints, None))
+    _finish(runner, _stored_pipeline(runner, options, stages, work, hints, None))
 
 
 def _finish(runner: str, pipeline: Any) -> None:
@@ -135,19 +149,19 @@ def _finish(runner: str, pipeline: Any) -> None:
 def _stored_pipeline(
     runner: str,
     options: Sequence[str],
-    title: str,
-    unit: str,
+    stages: Sequence[Stage],
     work: StoredWork,
-    hints: Mapping[str, str],
+    hints: Sequence[Mapping[str, str]],
     lanes: int | None,
 ) -> Any:
     store = work.shelf.store
     check = store.url(), objection_to(store, work.shelf.name(0), _HOW_TO_INSTALL)
-    steps = [
-        (name, beam.ParDo(_on_fit_workers(RunStoredStep(step, unit), *check)).with_resource_hints(**hints))
-        for name, step in work.steps
-    ]
-    return _pipeline(runner, options, title, _on_fit_workers(ListStoredTasks(work.tasks, lanes), *check), steps, lanes)
+    steps = []
+    for step, stored in work.steps:
+        transform = beam.ParDo(_on_fit_workers(RunStoredStep(stored, stages[step.stage].unit, step.takes), *check))
+        # A plan needs no accelerator, even if its stage does.
+        steps.append((step, transform.with_resource_hints(**{} if step.gives is Cargo.TASKS else hints[step.stage])))
+    return _pipeline(runner, options, stages, _on_fit_workers(ListStoredTasks(work.tasks, lanes), *check), steps, lanes)
 
 
 def _on_fit_workers(inner: ListStoredTasks | RunStoredStep, url: str, objection: Callable[[], str | None]) -> Any:
@@ -175,18 +189,20 @@ def _on_fit_workers(inner: ListStoredTasks | RunStoredStep, url: str, objection:
 def _pipeline(
     runner: str,
     options: Sequence[str],
-    title: str,
+    stages: Sequence[Stage],
     list_tasks: Any,
-    steps: Sequence[tuple[str, Any]],
+    steps: Sequence[tuple[Step, Any]],
     lanes: int | None = None,
 ) -> Any:
     """One line of steps without tags or branches, which some runners get silently wrong."""
     pipeline = beam.Pipeline(runner=runner, options=PipelineOptions(list(options)))
+    title = stages[0].title
     elements = pipeline | f"{title}: start" >> (beam.Create(range(lanes)) if lanes else beam.Impulse())
     elements |= f"{title}: list tasks" >> beam.ParDo(list_tasks)
-    for number, (name, transform) in enumerate(steps, 1):
+    for step, transform in steps:
+        title, number = stages[step.stage].title, step.number + 1
         # The first shuffle spreads the tasks over the workers, unless lanes have done so.
-        if number > 1 or not lanes:
+        if step.takes is not Cargo.TASK and (step.number or not lanes):
             elements |= f"{title}: shuffle {number}" >> beam.GroupByKey()
-        elements |= f"{title}: {number} {name}" >> transform
+        elements |= f"{title}: {number} {step.name}" >> transform
     return pipeline

@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import time
 import uuid
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -12,7 +13,7 @@ from pairloom.curation.core import credentials, roots
 from pairloom.curation.core.errors import PairloomError
 from pairloom.curation.core.store import Store
 from pairloom.pipelines.engine import passwords
-from pairloom.pipelines.engine.calls import Step, marking_failures
+from pairloom.pipelines.engine.calls import Cargo, Step, marking_failures
 from pairloom.pipelines.engine.failures import marked
 from pairloom.pipelines.engine.meters import Meter, listening, noted_total, noting_meter
 from pairloom.pipelines.engine.parcels import Element, Parcel, task_element
@@ -29,13 +30,20 @@ def _as_results(elements: Sequence[Element]) -> Results:
     return {key: (check, content.decode()) for key, (_, content, check, _) in elements}
 
 
+def _timed(step: Step, *arguments: Any) -> tuple[list[Element], float]:
+    started = time.perf_counter()
+    return step(*arguments), time.perf_counter() - started
+
+
 class PoolWork:
     """Everything stays in the driver's memory, and reaches the workers through their pipes."""
 
     def __init__(self, pool: WorkerPool, tasks: Sequence[Any], steps: Sequence[Step]) -> None:
         self.pool, self.tasks, self.steps = pool, tasks, steps
         self.results: Results = {}
-        self.meter = Meter()
+        self.meters = [Meter() for _ in range(steps[-1].stage + 1)]
+        self.busy: list[tuple[int, float]] = []
+        """The stage and the seconds of each call."""
         self._whole_urls = credentials.given()
 
     def task_elements(self) -> Iterator[Element]:
@@ -44,12 +52,16 @@ class PoolWork:
     def call(self, number: int, key: str, parcels: list[Parcel]) -> list[Element]:
         # A copy, so that no two calls share a function's state.
         step = replace(self.steps[number])
+        if step.takes is Cargo.RESULTS and step.spool:
+            # Every step before a plan has ended.
+            step.spool.clear()
         try:
-            with listening(self.meter.add):
-                elements = self.pool.call(step, key, parcels, self._whole_urls)
+            with listening(self.meters[step.stage].add):
+                elements, seconds = self.pool.call(_timed, step, key, parcels, self._whole_urls)
         except (PairloomError, RuntimeError) as error:
             self.pool.fail(marked(error) if isinstance(error, PairloomError) else error)
             raise
+        self.busy.append((step.stage, seconds))
         if step.last:
             self.results.update(_as_results(elements))
         return [] if step.last else elements
@@ -90,7 +102,7 @@ class StoredStep:
                 parcels = [
                     (tag, self._shelf.read(pickle.loads(at)), check, weight) for tag, at, check, weight in parcels
                 ]
-        own, process = Meter(), noting_meter(self._shelf.store, f"{self._folder}/progress")
+        own, process = Meter(), noting_meter(self._shelf.store, f"{self._folder}/progress/{step.stage}")
 
         def count(units: int) -> None:
             own.add(units)
@@ -117,9 +129,9 @@ class StoredWork:
 
     def __init__(self, store: Store, folder: str, tasks: Sequence[Any], steps: Sequence[Step]) -> None:
         self.folder, self.shelf = folder, Shelf(store, f"{folder}/work")
-        self.count_done = noted_total(store, f"{folder}/progress")
+        self.count_done = [noted_total(store, f"{folder}/progress/{stage}") for stage in range(steps[-1].stage + 1)]
         writer, protected = ShelfWriter(self.shelf), sorted(credentials.given())
-        self.steps = [(step.name, StoredStep(self.shelf, writer.add((step, protected)), folder)) for step in steps]
+        self.steps = [(step, StoredStep(self.shelf, writer.add((step, protected)), folder)) for step in steps]
         self.tasks = StoredTasks(self.shelf, writer.add_tasks(tasks), len(tasks), roots.current())
         writer.finish()
 

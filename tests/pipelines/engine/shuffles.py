@@ -33,3 +33,16 @@ def go_home(key, tables):
 
 def listed(key, tables):
     return [key, {tag: sorted(table["value"].to_pylist()) for tag, table in tables.items()}]
+
+
+def count_values(_, tables):
+    return len(tables["rows"])
+
+
+def one_task_for_each_ten(memo, counts):
+    memo.write(counts)
+    return range(sum(counts) // 10)
+
+
+def with_total(memo, task):
+    return task, sum(memo.read())

@@ -21,9 +21,10 @@ from pairloom.curation.core import credentials
 from pairloom.curation.core.errors import PairloomError
 from pairloom.curation.core.store import Store
 from pairloom.pipelines.engine import calls, fitness, meters, parcels, passwords, shelf
-from pairloom.pipelines.engine.engine import Engine, Hints, Runner
+from pairloom.pipelines.engine.engine import Engine, Runner
 from pairloom.pipelines.engine.processes import WorkerPool
 from pairloom.pipelines.engine.spool import new_spool
+from pairloom.pipelines.engine.stage import Hints, Stage
 from pairloom.pipelines.engine.steps import Block, advance
 from tests.upkeep import files_of, in_this_process  # noqa: F401
 
@@ -120,6 +121,24 @@ def test_steps_carry_their_names_and_hints(engine):
         named = {transform.unique_name: transform for transform in parts.transforms.values()}
         for name in ("Adding: 1 spread", "Adding: 2 add up"):
             assert sorted(parts.environments[named[name].environment_id].resource_hints.values()) == expected
+
+
+def test_stages_are_fused_and_keep_their_own_names_hints_and_counters(engine):
+    stages = [
+        Stage("Negating", [int.__neg__], total=8),
+        Stage("Again", [abs], total=8, hints=Hints(memory_gb=8)),
+        Stage("Adding", [spread, add_up], total=16, unit="rows"),
+    ]
+    assert engine.chain(range(8), *stages) == [24, 18, 10] and engine.pipelines == 1
+    parts = Watched.graph.components
+    named = {transform.unique_name: transform for transform in parts.transforms.values()}
+    assert {name for name in named if "shuffle" in name} == {"Negating: shuffle 1", "Adding: shuffle 4"}
+    hinted = {name for name, at in named.items() if parts.environments[at.environment_id].resource_hints}
+    assert hinted == {"Again: 2 abs"}
+    (counter,) = Watched.result.metrics().query(MetricsFilter().with_name("rows").with_step("Adding: 3 spread"))[
+        "counters"
+    ]
+    assert counter.result == 16
 
 
 @pytest.mark.parametrize("changed", [b"spread", b"a task"])
