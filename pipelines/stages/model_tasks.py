@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from pairloom.pipelines.engine.engine import Hints
+from pairloom.pipelines.engine.stage import Hints
 from pairloom.pipelines.stages.segments import Segment
 
 # Samples are encoded and saved in chunks, so a crash loses at most one on each worker. The chunks depend on the segment
