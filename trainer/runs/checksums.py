@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 from pydantic import BaseModel
 
 from pairloom.curation.core.blobs import parquet_bytes
-from pairloom.curation.core.store import RecordT, Store
+from pairloom.curation.core.store import Store
 
 _MARK = "pairloom-sha256:"
 _BLANK = _MARK + "0" * 64
@@ -25,7 +25,9 @@ def checksummed_table(table: pa.Table) -> bytes:
     return _with_checksum(parquet_bytes(table.replace_schema_metadata({"seal": _BLANK})))
 
 
-def read_checked_record(store: Store, name: str, kind: type[RecordT], newest_format: int) -> RecordT:
+def read_checked_record[RecordT: BaseModel](
+    store: Store, name: str, kind: type[RecordT], newest_format: int
+) -> RecordT:
     _checked(store, name)
     return store.read_record(name, kind, newest_format)
 
