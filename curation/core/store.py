@@ -8,7 +8,6 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -22,6 +21,7 @@ from pairloom.curation.core import roots
 from pairloom.curation.core.blobs import Blob, parquet_bytes
 from pairloom.curation.core.errors import PairloomError, StoreUnavailable, UsageError
 from pairloom.curation.core.locations import Location, file_system_of
+from pairloom.curation.core.presence import is_present
 from pairloom.curation.core.ranges import gather_ranges
 from pairloom.curation.core.uploads import Upload
 
@@ -87,8 +87,7 @@ class Store:
         if not self.is_local:
             with self._asking_for(name):
                 return self.fs.exists(self.path(name))
-        # fsspec would also answer no for a disk that fails, or a folder that may not be read.
-        return Path(self.path(name)).exists()
+        return is_present(self.path(name))
 
     def holds(self, blob: Blob) -> bool:
         return self.exists(blob.path) and self.fs.size(self.path(blob.path)) == blob.size

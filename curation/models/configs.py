@@ -8,6 +8,7 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from pairloom.curation.core.errors import PairloomError
+from pairloom.curation.core.presence import is_present
 from pairloom.curation.models.architecture import Architecture, Tower
 from pairloom.curation.models.inputs import Preprocessor
 from pairloom.curation.models.locating import DEFAULT_REFERENCE, OPEN_CLIP_CONFIG, PROCESSOR_CONFIG, model_folder
@@ -35,7 +36,7 @@ _BASE = {
 
 def described(folder: Path) -> tuple[Architecture, Preprocessor]:
     """For SigLIP and SigLIP 2 in Transformers' format, and for our own exports to open_clip."""
-    if ours := (folder / OPEN_CLIP_CONFIG).exists() and _read(folder, OPEN_CLIP_CONFIG).get("pairloom"):
+    if ours := is_present(folder / OPEN_CLIP_CONFIG) and _read(folder, OPEN_CLIP_CONFIG).get("pairloom"):
         architecture = TypeAdapter(Architecture).validate_python(ours["architecture"])
         resample, length = ours["resample"], ours["length"]
     else:
@@ -56,7 +57,7 @@ def published_preprocessor(image_size: int) -> Preprocessor:
 
 
 def _from_transformers(folder: Path) -> tuple[Architecture, int, int | None]:
-    config = _read(folder, "config.json") if (folder / "config.json").exists() else {}
+    config = _read(folder, "config.json") if is_present(folder / "config.json") else {}
     if (kind := config.get("model_type", "unknown")) not in ("siglip", "siglip2"):
         raise PairloomError(
             f"{folder} holds a model of type {kind!r}; "
@@ -77,7 +78,7 @@ def _from_transformers(folder: Path) -> tuple[Architecture, int, int | None]:
 
 def _image_processor(folder: Path) -> dict[str, Any]:
     """Transformers 5 saves it inside the processor's file, and earlier versions in one of its own."""
-    nested = (folder / PROCESSOR_CONFIG).exists() and _read(folder, PROCESSOR_CONFIG).get("image_processor")
+    nested = is_present(folder / PROCESSOR_CONFIG) and _read(folder, PROCESSOR_CONFIG).get("image_processor")
     return nested or _read(folder, "preprocessor_config.json")
 
 

@@ -29,7 +29,7 @@ def available_kind(kind: str) -> str:
     if kind == "cuda" and not torch.cuda.is_available():
         raise UsageError("device=cuda, but torch finds no GPU here")
     if kind == "xla" and not importlib.util.find_spec("torch_xla"):
-        raise UsageError("device=xla needs torch_xla: install pairloom with its `xla` extra")
+        raise UsageError("device=xla needs torch_xla: install pairloom with its `xla` extra, on Python 3.13")
     return kind
 
 

@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 from pairloom.api.curate import curate
 from pairloom.api.train import train
 from pairloom.curation.core.errors import UsageError
+from pairloom.curation.core.presence import is_present
 from pairloom.curation.core.progress import say
 from pairloom.curation.report.text import headline, reasons_table
 from pairloom.demo.crawl import HELD_OUT, write_crawl
@@ -64,7 +65,7 @@ def _claim(root: Path) -> None:
     """Marks the folder as the demo's. A user's own `dataset` may be there, and must not gain the drawn scenes."""
     if root.is_file():
         raise UsageError(f"{root} is a file; name a folder")
-    if not (root / _MARK).exists() and (taken := [name for name in _WRITTEN if (root / name).exists()]):
+    if not is_present(root / _MARK) and (taken := [name for name in _WRITTEN if is_present(root / name)]):
         raise UsageError(f"{root / taken[0]} is not the demo's; name another folder")
     root.mkdir(parents=True, exist_ok=True)
     (root / _MARK).touch()

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from pairloom.curation.core.errors import UsageError
+from pairloom.curation.core.presence import is_present
 from pairloom.curation.models.architecture import check_side
 from pairloom.curation.models.configs import described
 from pairloom.curation.models.inputs import Preprocessor
@@ -62,7 +63,7 @@ def fitted_to_teacher(settings: TrainSettings) -> TrainSettings:
 def timm_folder(name: str) -> tuple[Path, dict[str, Any] | None]:
     """Any model's folder, and its configuration if it is one of timm's."""
     folder = model_folder(name, needed=("config.json",))
-    config = json.loads((folder / "config.json").read_bytes()) if (folder / "config.json").exists() else {}
+    config = json.loads((folder / "config.json").read_bytes()) if is_present(folder / "config.json") else {}
     return folder, config if "pretrained_cfg" in config else None
 
 

@@ -11,6 +11,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from pairloom.curation.core.presence import is_present
 from pairloom.service.jobs.specs import Spec
 from pairloom.service.policy import Policy
 from pairloom.service.state.home import DATABASE_VARIABLE, try_lock, write_private
@@ -76,7 +77,7 @@ class JobFolder:
             )
 
     def is_running(self) -> bool:
-        if not self.path.exists():
+        if not is_present(self.path):
             return False
         if lock := try_lock(self._lock):
             lock.close()
@@ -89,13 +90,13 @@ class JobFolder:
         write_private(self._outcome, outcome.model_dump_json())
 
     def outcome(self) -> Outcome | None:
-        return Outcome.model_validate_json(self._outcome.read_bytes()) if self._outcome.exists() else None
+        return Outcome.model_validate_json(self._outcome.read_bytes()) if is_present(self._outcome) else None
 
     def cancel(self) -> None:
         self._cancel.touch()
 
     def is_cancelled(self) -> bool:
-        return self._cancel.exists()
+        return is_present(self._cancel)
 
     def result(self) -> str:
         return _piece(self.output, 0, LOG_BYTES).text

@@ -6,6 +6,8 @@ import secrets
 from pathlib import Path
 from typing import IO
 
+from pairloom.curation.core.presence import is_present
+
 DATABASE_VARIABLE = "PAIRLOOM_DATABASE"
 
 
@@ -28,7 +30,7 @@ class HomeFolder:
     def secret(self, name: str) -> str:
         """The random text in the named file, which is created on first use."""
         path = self.folder / name
-        if not path.exists():
+        if not is_present(path):
             write_private(path, secrets.token_urlsafe(32))
         return path.read_text().strip()
 
