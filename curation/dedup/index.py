@@ -4,6 +4,7 @@ Looking only ahead meets each pair once and points every copy towards its best v
 the answer is the same however the work is split.
 """
 
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -19,6 +20,8 @@ LAST_RANK = 2**63 - 1
 # Of many codes that nearly repeat one another only the best are members, so a huge group costs linear time.
 CROWD = 256
 REPEAT_SHARE = 3 / 32
+# Among look-alikes every pair passes a screen, and takes 400 bytes while it is measured.
+_PAIRS_AT_ONCE = 2**20
 
 
 class Scan(NamedTuple):
@@ -99,6 +102,21 @@ class Members:
             pairs = pairs.where(np.lexsort((pairs.member, pairs.distance, pairs.query)))
             pairs = pairs.where(_places(pairs.query) < scan.shortlist)
             yield pairs._replace(member=self.rows[pairs.member])
+
+    def within_radius(self, screen: Scan, queries: np.ndarray, ranks: np.ndarray) -> Iterator[Neighbours]:
+        """All members ahead of each query that are within the radius of `screen` too, in pieces."""
+        band, ahead = self._scan.band, np.searchsorted(self._ranks, ranks)
+        screened, index = screen.of(queries), faiss.IndexBinaryFlat(8 * (screen.stop - screen.start))
+        bands = (ahead - 1) // band
+        for last in np.unique(bands[ahead > 0]).tolist():
+            index.add(screen.of(self._scanned[index.ntotal : (last + 1) * band]))
+            asking = np.flatnonzero(bands == last)
+            for rows in np.array_split(asking, math.ceil(len(asking) * index.ntotal / _PAIRS_AT_ONCE)):
+                limits, _, member = index.range_search(screened.take(rows, axis=0), screen.radius + 1)
+                query = np.repeat(rows, np.diff(limits.astype(np.int64)))
+                distances = hamming(queries.take(query, axis=0), self._scanned.take(member, axis=0))
+                pairs = Neighbours(query, self.rows[member], distances)
+                yield pairs.where((distances <= self._scan.radius) & (member < ahead[query]))
 
 
 def _without_crowds(codes: np.ndarray) -> np.ndarray:

@@ -14,6 +14,8 @@ from pairloom.curation.dedup.index import RADII, Members, Neighbours, Scan, near
 # Codes that share a cell are alike in their first bits by chance, so the half that follows tells copies better.
 IN_CELLS = Scan(start=32, stop=160, radius=400, shortlist=2, band=128)
 SCANNED_BYTES = IN_CELLS.stop - IN_CELLS.start
+# Of the scanned bytes, the first quarter is compared eight times as fast, and rules out 99 in 100 unrelated pairs.
+SCREEN = Scan(start=0, stop=32, radius=95, shortlist=0, band=IN_CELLS.band)
 MEMBER_COLUMNS = ["key", "home", "rank", "scanned"]
 _PAIRS_IN_MEMORY = 2**21
 
@@ -51,16 +53,16 @@ def search_partition(rows: pa.Table, stored: pa.Table) -> pa.Table:
         pairs = Neighbours.joined(pieces)
         return pairs.where(nearest_distinct(pairs.query, pairs.distance, ranks[pairs.member], IN_CELLS.shortlist))
 
-    found: list[Neighbours] = []
+    found, waiting = list[Neighbours](), 0
     for cell in probed_cells(rows).tolist():
         visitors, new = (np.flatnonzero(mask[cell // 8] & (0x80 >> cell % 8) != 0) for mask in (probes, memberships))
         old = np.flatnonzero(stored_cells == cell)
         its_rows = np.concatenate([new, len(rows) + old])
         its_members = Members(IN_CELLS, np.concatenate([scanned[new], stored_scanned[old]]), ranks[its_rows])
-        for pairs in its_members.shortlists(scanned[visitors], ranks[visitors]):
+        for pairs in its_members.within_radius(SCREEN, scanned[visitors], ranks[visitors]):
             found.append(Neighbours(visitors[pairs.query], its_rows[pairs.member], pairs.distance))
-        if sum(len(pairs.query) for pairs in found[1:]) > _PAIRS_IN_MEMORY:
-            found = [nearest(found)]
+            if (waiting := waiting + len(pairs.query)) > _PAIRS_IN_MEMORY:
+                found, waiting = [nearest(found)], 0
     pairs = nearest(found)
     # As if whole codes had been compared.
     return candidates_table(rows, members, pairs._replace(distance=pairs.distance * CODE_BYTES // SCANNED_BYTES))

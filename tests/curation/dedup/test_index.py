@@ -11,7 +11,7 @@ from pairloom.curation.dedup.cells import MEMBERSHIPS, PROBES, Layout, fit_axes,
 from pairloom.curation.dedup.descriptor import CODE_BITS, CODE_BYTES
 from pairloom.curation.dedup.entries import Index, binary_column
 from pairloom.curation.dedup.index import CROWD, EXHAUSTIVE, RADII, RADIUS, Members
-from pairloom.curation.dedup.partitions import IN_CELLS, by_cell, routed, search_partition
+from pairloom.curation.dedup.partitions import IN_CELLS, SCREEN, by_cell, routed, search_partition
 from pairloom.curation.dedup.plan import plan_search
 from pairloom.curation.dedup.runs import DamagedRunError, read_cells, with_change
 
@@ -98,6 +98,7 @@ def test_a_partition_gives_the_nearest_of_the_pairs_that_share_a_cell(stored_sha
     memberships = np.array(list(map(int.from_bytes, rows["memberships"].to_pylist())))
     for row in asking.to_pylist():
         met = numbers[(memberships & int.from_bytes(row["probes"]) > 0) & (ranks[numbers] < row["rank"])]
+        met = met[np.bitwise_count(SCREEN.of(scanned[met] ^ scanned[int(row["key"])])).sum(axis=1) <= SCREEN.radius]
         distances = np.bitwise_count(scanned[met] ^ scanned[int(row["key"])]).sum(axis=1)
         nearest = [n for n in np.lexsort((ranks[met], distances))[:2] if distances[n] <= IN_CELLS.radius]
         expected |= {(int(row["key"]), met[n], 2 * distances[n]) for n in nearest}
