@@ -52,7 +52,14 @@ services:
 
   worker:
     <<: *pairloom
-    command: [dask, worker, "tcp://scheduler:8786", --nthreads=1, --no-dashboard, "--dashboard-address=127.0.0.1:0"]
+    command:
+      - dask
+      - worker
+      - tcp://scheduler:8786
+      - --nthreads=1
+      - --memory-limit=6GiB
+      - --no-dashboard
+      - --dashboard-address=127.0.0.1:0
     volumes: [*data]
     deploy: {replicas: 2}
     depends_on: [scheduler]

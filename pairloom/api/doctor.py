@@ -21,7 +21,7 @@ from pairloom.pipelines.engine.cluster import Cluster
 from pairloom.trainer.config.recipes import DEFAULT_RECIPE, recipe_settings
 from pairloom.trainer.config.settings import TrainSettings
 from pairloom.trainer.distributed.cluster.inspection import inspect_cluster
-from pairloom.trainer.distributed.cluster.resources import allocate
+from pairloom.trainer.distributed.cluster.resources import allocate, usable_resources
 
 _PROBE = "probe"
 _LEAST_FREE_BYTES = 5 * 10**9
@@ -155,13 +155,20 @@ def _dask(scheduler: str, probes: Sequence[Store], subject: str) -> Finding:
 
 def _ray(address: str, probes: Sequence[Store], settings: TrainSettings, subject: str) -> Finding:
     nodes = inspect_cluster(address, [probe.url(_PROBE) for probe in probes])
-    if objections := [f"node {node['name']}: {node['objection']}" for node in nodes if node["objection"]]:
+    if objections := [f"node {node.name}: {objection}" for node, objection in nodes if objection]:
         return Finding(
             subject, "failed", "; ".join(objections), "give all nodes the same image, mounts and credentials"
         )
+    unused: list[str] = []
     try:
-        allocation = allocate(settings, [node["resources"] for node in nodes], own_cluster=False)
+        usable = usable_resources(settings, [node for node, _ in nodes], unused.append)
+    except UsageError as error:
+        return Finding(subject, "failed", str(error), "give those nodes the image for their accelerator")
+    try:
+        allocation = allocate(settings, usable, own_cluster=False)
     except UsageError as error:
         return Finding(subject, "failed", str(error), "add nodes, or lower workers, selection.scorers or cpus")
+    if unused:
+        return Finding(subject, "warning", " ".join(unused), "check the driver and the build of torch on those nodes")
     fits = f"{settings.workers} worker(s) on {allocation.device} and {settings.selection.scorers} scorer(s)"
     return Finding(subject, "ok", f"{len(nodes)} node(s) see {len(probes)} location(s), and have room for {fits}")

@@ -2,6 +2,7 @@
 
 import ast
 import json
+import logging
 import re
 import shlex
 import shutil
@@ -117,7 +118,40 @@ def test_each_cluster_has_room_for_its_job_in_separate_groups(hardware, device):
     assert allocation.trainer["CPU"] == 8
 
 
-def test_the_manifests_commands_curate_on_dask_and_serve(tmp_path):
+def test_a_dask_worker_may_use_all_of_its_pods_memory_on_a_node_of_any_size():
+    pytest.importorskip("distributed")
+    from dask.utils import parse_bytes
+    from distributed.cli.dask_worker import main
+    from distributed.worker_memory import parse_memory_limit
+
+    worker = containers("curation")["worker"]
+    options, limit = main.make_context("worker", worker["args"][2:]).params, worker["resources"]["limits"]["memory"]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("distributed.system.MEMORY_LIMIT", parse_bytes(limit))
+        taken = parse_memory_limit(options["memory_limit"], options["nthreads"], 16, logger=logging.getLogger())
+    assert taken == parse_bytes(limit)
+
+
+def test_kuberays_operator_may_reach_a_job_and_other_namespaces_may_not():
+    (rule,) = one("job-gpu", "NetworkPolicy")["spec"]["ingress"]
+    inside, outside = rule["from"]
+    (namespaces,) = outside["namespaceSelector"]["matchExpressions"]
+    assert inside == {"podSelector": {}} and "ports" not in rule
+    assert namespaces == {
+        "key": "kubernetes.io/metadata.name",
+        "operator": "In",
+        "values": ["ray-system", "kuberay-system"],
+    }
+
+
+def test_the_dataset_that_the_job_selects_from_is_curated_with_embeddings():
+    curate = parser().parse_args(containers("curation")["curate"]["args"][1:])
+    train = parser().parse_args(shlex.split(one("job-gpu", "RayJob")["spec"]["entrypoint"])[1:])
+    assert resolve(TrainSettings, recipe_settings(train.recipe)).selection.uses_cache
+    assert curate.out == train.dataset and curate.embed
+
+
+def test_the_manifests_commands_curate_on_dask_and_serve(tmp_path, small_default_models):
     pytest.importorskip("distributed")
     with socket.create_server(("127.0.0.1", 0)) as first, socket.create_server(("127.0.0.1", 0)) as second:
         dask, http = (str(free.getsockname()[1]) for free in (first, second))
@@ -145,7 +179,7 @@ def test_the_manifests_commands_curate_on_dask_and_serve(tmp_path):
         ):
             stack.callback(stack.enter_context(subprocess.Popen([*command(name), *extra], cwd=tmp_path)).terminate)
         subprocess.run(command("curate"), check=True)
-        assert len(pairloom.open_dataset(data.parent / "datasets/web")) == 4
+        assert len(pairloom.open_dataset(data.parent / "datasets/web").embeddings()) == 4
         assert wait_for(
             lambda: all(answers(probe) for name, probe in found["service"].items() if name.endswith("Probe"))
         )

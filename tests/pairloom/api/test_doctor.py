@@ -4,6 +4,7 @@ import subprocess
 import sys
 
 import pytest
+import torch
 
 from pairloom.cli.main import main
 from pairloom.trainer.distributed.cluster.launch import NO_TELEMETRY, OWN_CLUSTER
@@ -11,7 +12,7 @@ from tests.end_to_end.docs.pages import ROOT, command_in
 
 _ONE_NODE = """
 import sys, ray
-node = ray.init(address="local", num_cpus=2, resources={"trainer": 1, "scorer": 1}, include_dashboard=False)
+node = ray.init(address="local", num_cpus=2, num_gpus=1, resources={"trainer": 1, "scorer": 1}, include_dashboard=False)
 print(node["gcs_address"], flush=True)
 sys.stdin.read()
 """
@@ -57,3 +58,6 @@ def test_the_cluster_guide_s_command_compares_a_cluster_with_the_training(cluste
     assert fits["detail"] == "1 node(s) see 1 location(s), and have room for 1 worker(s) on cpu and 1 scorer(s)"
     status, too_many = finding()
     assert status == 1 and "2 trainer" in too_many["detail"] and "add nodes" in too_many["fix"]
+    if not torch.cuda.is_available():
+        status, without = finding("--set=workers=1", "--set=device=auto")
+        assert (status, without["status"]) == (0, "warning") and "GPU on" in without["detail"]

@@ -3,7 +3,7 @@ import pytest
 from pairloom.curation.core.errors import UsageError
 from pairloom.trainer.config.settings import TrainSettings
 from pairloom.trainer.distributed.cluster.ray_train import scaling_of
-from pairloom.trainer.distributed.cluster.resources import allocate
+from pairloom.trainer.distributed.cluster.resources import Node, allocate, usable_resources
 
 GROUPS = {"trainer_resource": "trainer", "selection": {"resource": "scorer", "scorers": 2, "cpus": 3}}
 
@@ -50,3 +50,29 @@ def test_several_workers_are_refused_when_the_device_turns_out_to_be_xla():
 def test_what_the_cluster_lacks_is_refused_with_the_numbers(settings, message):
     with pytest.raises(UsageError, match=message):
         allocate(TrainSettings(**settings), [{"CPU": 4}], own_cluster=False)
+
+
+@pytest.mark.parametrize(("gpus", "most"), [(0.6, 2), (0.5, 4), (0.4, 4), (0.3, 6), (1, 2), (2, 1)])
+def test_a_part_of_a_gpu_must_fit_on_one_gpu(gpus, most):
+    nodes, settings = [{"CPU": 16, "GPU": 3}], TrainSettings(selection={"gpus": gpus, "scorers": most})
+    assert allocate(settings, nodes, own_cluster=False).scorer["GPU"] == gpus
+    with pytest.raises(UsageError, match="single GPU" if gpus < 1 else "GPU in all"):
+        allocate(settings.changed({"selection.scorers": most + 1}), nodes, own_cluster=False)
+
+
+def test_one_and_a_half_gpus_are_refused():
+    with pytest.raises(UsageError, match="a part of one GPU, or whole ones"):
+        allocate(TrainSettings(selection={"gpus": 1.5}), [{"CPU": 4, "GPU": 4}], own_cluster=False)
+
+
+@pytest.mark.parametrize(("name", "device"), [("GPU", "cuda"), ("TPU", "xla")])
+def test_an_accelerator_that_torch_cannot_use_is_left_out_or_refused(name, device):
+    broken, sound, said = Node("a", {"CPU": 4, name: 1}, [name]), Node("b", {"CPU": 4, name: 1}, []), []
+    assert usable_resources(TrainSettings(), [broken], said.append) == [{"CPU": 4}]
+    assert usable_resources(TrainSettings(device="cpu"), [broken, sound], said.append) == [{"CPU": 4}, sound.resources]
+    assert said == [f"Ray counts a {name} on a, but torch cannot use it there, so training does without it."]
+    for settings, nodes in ((TrainSettings(device=device), [broken]), (TrainSettings(), [broken, sound])):
+        with pytest.raises(UsageError, match=f"a {name} on a, but torch cannot"):
+            usable_resources(settings, nodes, said.append)
+    marked = sound._replace(resources=sound.resources | {"trainer": 1, "scorer": 2})
+    assert usable_resources(TrainSettings(**GROUPS), [broken, marked], said.append) == [{"CPU": 4}, marked.resources]

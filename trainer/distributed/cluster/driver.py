@@ -13,9 +13,10 @@ import ray
 
 from pairloom.curation.core.children import exit_with_parent
 from pairloom.curation.core.errors import PairloomError, UsageError
+from pairloom.trainer.distributed.cluster.inspection import living_nodes
 from pairloom.trainer.distributed.cluster.launch import USAGE_STATUS, Launch
 from pairloom.trainer.distributed.cluster.ray_train import fit
-from pairloom.trainer.distributed.cluster.resources import allocate
+from pairloom.trainer.distributed.cluster.resources import allocate, usable_resources
 
 # Ray asks the cloud's metadata service about the machine unless this file is in the home folder.
 _NO_PROBE = "ray_bootstrap_config.yaml"
@@ -29,7 +30,7 @@ def drive(launch: Launch, scratch: Path, give_up: Callable[[Exception], None]) -
         _join(launch.address, give_up)
     else:
         _start_on_loopback(launch, scratch)
-    nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+    nodes = usable_resources(launch.settings, list(living_nodes().values()), launch.tell)
     fit(launch, allocate(launch.settings, nodes, own_cluster=not launch.address))
 
 

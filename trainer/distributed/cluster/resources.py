@@ -1,13 +1,15 @@
 """What trainers and scorers ask of a cluster, and whether it has that."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from pairloom.curation.core.errors import UsageError
 from pairloom.trainer.config.settings import TrainSettings
 
 Resources = dict[str, float]
+ACCELERATORS = {"GPU": "cuda", "TPU": "xla"}
+"""Ray's name for each, and the `device` that uses it."""
 
 _MOST_CPUS_ON_A_CLUSTER = 8
 # More than half, so that two trainers never share a GPU.
@@ -19,6 +21,31 @@ class Allocation(NamedTuple):
     device: str
     trainer: Resources
     scorer: Resources
+
+
+class Node(NamedTuple):
+    name: str
+    resources: Resources
+    unusable: list[str]
+    """The accelerators that Ray counts there, but that torch cannot use."""
+
+
+def usable_resources(settings: TrainSettings, nodes: Sequence[Node], tell: Callable[[str], None]) -> list[Resources]:
+    """Ray counts an accelerator that it can see, whatever the driver and the build of torch."""
+    marks = {settings.trainer_resource, settings.selection.resource}
+    eligible = [node for node in nodes if None in marks or marks & node.resources.keys()]
+    for name, device in ACCELERATORS.items():
+        having = [node for node in eligible if node.resources.get(name)]
+        if not (broken := [node.name for node in having if name in node.unusable]):
+            continue
+        problem = f"Ray counts a {name} on {', '.join(broken)}, but torch cannot use it there"
+        is_asked_for = settings.device == device or (name == "GPU" and settings.selection.gpus)
+        # Ray would place a process on any node that has one.
+        if is_asked_for or (settings.device == "auto" and len(broken) < len(having)):
+            raise UsageError(f"{problem}; check the driver and the build of torch, or set device=cpu")
+        if settings.device == "auto":
+            tell(f"{problem}, so training does without it.")
+    return [{name: amount for name, amount in node.resources.items() if name not in node.unusable} for node in nodes]
 
 
 def allocate(settings: TrainSettings, nodes: Sequence[Mapping[str, float]], own_cluster: bool) -> Allocation:
@@ -40,6 +67,7 @@ def allocate(settings: TrainSettings, nodes: Sequence[Mapping[str, float]], own_
         f"{settings.workers} worker(s) with {_listed(allocation.trainer)} each and {selection.scorers} scorer(s) with "
         f"{_listed(allocation.scorer)} each need {_listed(needed)} in all; the cluster's {len(nodes)} node(s) have "
         f"{_listed(total)}, and at most {_listed(largest)} on one"
+        + ("; a part of a GPU must fit on a single GPU" if allocation.scorer.get("GPU", 0) % 1 else "")
     )
 
 
@@ -49,6 +77,8 @@ def _accelerators(settings: TrainSettings, nodes: Sequence[Mapping[str, float]])
     device = settings.device if settings.device != "auto" else "cuda" if gpus else "xla" if tpus else "cpu"
     # Some settings do not go with the device that `auto` turns out to be.
     settings.changed({"device": device})
+    if selection.gpus and selection.gpus > 1 and selection.gpus % 1:
+        raise UsageError(f"selection.gpus={selection.gpus:g}: Ray gives out a part of one GPU, or whole ones")
     asked = {"GPU": selection.gpus} if selection.gpus else {}
     if device != "cuda":
         on_one_host = max(node.get("TPU", 0) for node in nodes)
@@ -67,12 +97,26 @@ def _accelerators(settings: TrainSettings, nodes: Sequence[Mapping[str, float]])
 
 def _fits(processes: Sequence[Resources], nodes: Sequence[Mapping[str, float]]) -> bool:
     """Packs them in the order in which they start: trainers first."""
-    free = [dict(node) for node in nodes]
+    free = [(dict(node), [1.0] * int(node.get("GPU", 0))) for node in nodes]
     for needs in processes:
-        roomy = (node for node in free if all(node.get(name, 0) + _ROUNDING >= needs[name] for name in needs))
-        if (node := next(roomy, None)) is None:
+        for node, gpus in free:
+            has_room = all(node.get(name, 0) + _ROUNDING >= needs[name] for name in needs)
+            if has_room and _take_gpus(gpus, needs.get("GPU", 0)):
+                node.update({name: node[name] - amount for name, amount in needs.items()})
+                break
+        else:
             return False
-        node.update({name: node[name] - amount for name, amount in needs.items()})
+    return True
+
+
+def _take_gpus(free: list[float], amount: float) -> bool:
+    """As Ray does: whole GPUs, or a part of the fullest one that has room for it."""
+    each, count = min(amount, 1), math.ceil(amount)
+    roomy = sorted((gpu for gpu, left in enumerate(free) if left + _ROUNDING >= each), key=free.__getitem__)
+    if len(roomy) < count:
+        return False
+    for gpu in roomy[:count]:
+        free[gpu] -= each
     return True
 
 

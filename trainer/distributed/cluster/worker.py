@@ -75,8 +75,10 @@ def _own_device(allocation: Allocation) -> Device:
     if "TPU" in allocation.trainer:
         # Unset, XLA would train on the host's CPU.
         os.environ["PJRT_DEVICE"] = "TPU"
-    if allocation.device == "cuda":
+    # First, since its refusal ends the run, and an error of torch's would be met again at each restart.
+    device = Device(allocation.device)
+    if device.kind == "cuda":
         from ray.train.torch import get_device
 
         torch.cuda.set_device(get_device())
-    return Device(allocation.device)
+    return device

@@ -32,6 +32,8 @@ spec:
                 - curate
                 - /data/incoming/*
                 - --out=/data/datasets/web
+                # Selection needs the embeddings, and `train` would otherwise compute them on Ray's small head.
+                - --embed
                 - --runner=dask
                 - --scheduler=tcp://pairloom-dask:8786
               envFrom:

@@ -20,7 +20,15 @@ spec:
       containers:
         - name: worker
           image: pairloom:cpu
-          args: [dask, worker, "tcp://pairloom-dask:8786", --nthreads=1, --no-dashboard, "--dashboard-address=127.0.0.1:0"]
+          args:
+            - dask
+            - worker
+            - tcp://pairloom-dask:8786
+            - --nthreads=1
+            # The pod's limit. Unset, Dask divides that by the number of the node's cores.
+            - --memory-limit=6GiB
+            - --no-dashboard
+            - --dashboard-address=127.0.0.1:0
           envFrom:
             - secretRef: {name: pairloom-credentials, optional: true}
           resources:

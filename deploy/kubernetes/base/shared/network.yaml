@@ -10,4 +10,6 @@ spec:
     - from:
         - podSelector: {}
         - namespaceSelector:
-            matchLabels: {kubernetes.io/metadata.name: kuberay-system}
+            matchExpressions:
+              # Where the operator runs. If it cannot ask a RayJob how it is doing, it tears the job down.
+              - {key: kubernetes.io/metadata.name, operator: In, values: [ray-system, kuberay-system]}
