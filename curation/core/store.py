@@ -223,7 +223,7 @@ class Store:
             upload.commit(name, durable=False)
 
     def read_notes(self, folder: str) -> list[bytes]:
-        return self._for_each(self.read, self.names(folder))
+        return self.for_each(self.read, self.names(folder))
 
     def put(self, folder: str, suffix: str, content: bytes) -> Blob:
         """Stores content under a name made from it, so equal content is shared and no writer damages another's."""
@@ -238,19 +238,19 @@ class Store:
         """A file, or a folder with all that it holds."""
         if not self.is_local:
             # There, `rm` would read brackets and stars in the store's name as a pattern, and not report a refusal.
-            self._for_each(self._remove_file, [path for path, _ in self._files_under(self.path(name))])
+            self.for_each(self._remove_file, [path for path, _ in self._files_under(self.path(name))])
             return
         with suppress(FileNotFoundError):
             self.fs.rm(self.path(name), recursive=True)
 
     def remove_files(self, names: Sequence[str]) -> None:
-        self._for_each(self._remove_file, list(map(self.path, names)))
+        self.for_each(self._remove_file, list(map(self.path, names)))
 
     def _remove_file(self, path: str) -> None:
         with suppress(FileNotFoundError):
             self.fs.rm_file(path)
 
-    def _for_each(self, request: Callable[[str], Any], files: Sequence[str]) -> list[Any]:
+    def for_each(self, request: Callable[[str], Any], files: Sequence[str]) -> list[Any]:
         """Side by side, where each request has a long way to go."""
         if self.is_local:
             return list(map(request, files))

@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from pathlib import PurePosixPath
 
 from pairloom.curation.core.blobs import NAME_LENGTH
 from pairloom.curation.core.store import SCRATCH, Store
 from pairloom.curation.core.uploads import INCOMPLETE
-from pairloom.curation.dataset import packs
+from pairloom.curation.dataset import forwarding, packs
 from pairloom.curation.dataset.manifest import Manifest
 
 RECORDS, IMAGES = "staging/records", "staging/images"
@@ -14,7 +15,8 @@ RECORDS, IMAGES = "staging/records", "staging/images"
 CACHES = ("staging/embeddings", "staging/classified", "staging/detections")
 # What it would take the sources, the network or a model to make again, and what running jobs have in hand.
 # Any other staged file is made from these.
-_COSTLY = (packs.FOLDER, packs.DOWNLOADS, RECORDS, IMAGES, *CACHES, "staging/done/ingest", SCRATCH)
+PIXELS = (packs.FOLDER, forwarding.FOLDER, forwarding.REMAINDERS)
+_COSTLY = (*PIXELS, packs.DOWNLOADS, RECORDS, IMAGES, *CACHES, "staging/done/ingest", SCRATCH)
 _PUBLISHED = ("shards", "tables", "reports")
 # The dataset's folder may have had a `shards/` or `reports/` of the user's before it was one.
 _OUR_NAMES = re.compile(rf"/[0-9a-f]{{{NAME_LENGTH}}}\.(json|parquet|pack|tar|html)$|^{SCRATCH}/|^{INCOMPLETE}/")
@@ -35,15 +37,16 @@ def unpublished(store: Store, manifests: Sequence[Manifest]) -> dict[str, int]:
 
 
 def unused_staging(store: Store, manifests: Sequence[Manifest], *, everything: bool) -> dict[str, int]:
-    """With their sizes: the costly files that serve none of these versions. Downloads are kept."""
+    """With their sizes: the costly files that serve none of these versions. Downloads and remainders are kept."""
     needed = {path for manifest in manifests for path in _strings([manifest.matches, manifest.dedup])}
     files = {name: size for name, size in own_files(store, "dedup", SCRATCH).items() if name not in needed}
     if everything:
         # The ledger cannot stand in for evaluation sources, which are small.
         records = {table for source in manifests[-1].excluded for split in source.splits for table in split.tables}
         records &= own_files(store, RECORDS).keys()
-        kept = records | set(map(packs.pack_path, _packs_in(store, records)))
-        return files | {name: size for name, size in own_files(store, "staging").items() if name not in kept}
+        staged = {name: size for name, size in own_files(store, "staging").items() if not name.startswith(PIXELS)}
+        files |= {name: size for name, size in staged.items() if name not in records}
+        return files | unnamed_packs(store, _packs_in(store, records))
     sources = [source for manifest in manifests for source in (*manifest.sources, *manifest.excluded)]
     needed |= {table for source in sources for split in source.splits for table in split.tables}
     tables = own_files(store, RECORDS, IMAGES)
@@ -62,15 +65,30 @@ def _packs_in(store: Store, tables: Iterable[str]) -> set[str]:
 
 
 def unnamed_packs(store: Store, named: Iterable[str]) -> dict[str, int]:
-    paths = set(map(packs.pack_path, named))
-    return {name: size for name, size in own_files(store, packs.FOLDER).items() if name not in paths}
+    """Whole ones, and the forwarding tables of retired ones."""
+    files, named = own_files(store, packs.FOLDER, forwarding.FOLDER), set(named)
+    return {name: size for name, size in files.items() if PurePosixPath(name).stem not in named}
+
+
+def stored_packs(store: Store) -> list[str]:
+    """Whole or retired."""
+    return sorted({PurePosixPath(name).stem for name in own_files(store, packs.FOLDER, forwarding.FOLDER)})
+
+
+def retired_packs(store: Store) -> list[str]:
+    return [PurePosixPath(name).stem for name in own_files(store, forwarding.FOLDER)]
+
+
+def unnamed_remainders(store: Store, named: Iterable[str]) -> dict[str, int]:
+    named = set(named)
+    return {name: size for name, size in own_files(store, forwarding.REMAINDERS).items() if name not in named}
 
 
 def remove(store: Store, names: Iterable[str]) -> None:
     """Packs go last, so that no table is left that leads to a missing one if this is cut short."""
     names = list(names)
     for is_pack in (False, True):
-        store.remove_files([name for name in names if name.startswith(packs.FOLDER) is is_pack])
+        store.remove_files([name for name in names if name.startswith(PIXELS) is is_pack])
 
 
 def cached_segment(name: str) -> str | None:

@@ -2,10 +2,11 @@
 
 import re
 from contextlib import suppress
+from functools import cache, partial
 
 from pairloom.curation.core.errors import PairloomError
 from pairloom.curation.core.store import Store
-from pairloom.curation.dataset import garbage, packs
+from pairloom.curation.dataset import forwarding, garbage, packs
 
 _SIGNS = re.compile(r"is damaged|is missing|is cut short|No such file")
 
@@ -18,10 +19,23 @@ def broken_staging(store: Store, error: Exception) -> str | None:
 
 def give_up(store: Store, name: str) -> None:
     """With a pack go the records that lead to it, so that their rows are read or restored again."""
-    if name.startswith(packs.FOLDER):
-        for table in garbage.own_files(store, garbage.RECORDS):
-            # A second damaged file is met, and given up, in its turn.
-            with suppress(PairloomError):
-                used = store.read_table(table, ["pack"])["pack"].drop_null().unique().to_pylist()
-                store.remove_files([table] * (name in map(packs.pack_path, used)))
     store.remove_files([name])
+    if not name.startswith(garbage.PIXELS):
+        return
+    # A missing shard takes many retired packs with it, and each would cost the job another start.
+    retired = garbage.retired_packs(store)
+    for pack, is_cut_off in zip(retired, store.for_each(partial(_is_cut_off, store), retired), strict=True):
+        store.remove_files([forwarding.forwarding_path(pack)] * is_cut_off)
+    is_stored = cache(partial(packs.is_stored, store))
+    for table in garbage.own_files(store, garbage.RECORDS):
+        # A second damaged file is met, and given up, in its turn.
+        with suppress(PairloomError):
+            used = store.read_table(table, ["pack"])["pack"].drop_null().unique().to_pylist()
+            store.remove_files([table] * (not all(map(is_stored, used))))
+
+
+def _is_cut_off(store: Store, pack: str) -> bool:
+    with suppress(PairloomError):
+        pieces = forwarding.read_forwarding(store, pack, ["file"])
+        return bool(pieces and not all(map(store.exists, forwarding.files_in(pieces))))
+    return False

@@ -49,7 +49,7 @@ class Outcomes:
         )
 
     def _holds(self, pack: str) -> bool:
-        return self._store.exists(packs.pack_path(pack))
+        return packs.is_stored(self._store, pack)
 
     def fetch(
         self,

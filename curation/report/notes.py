@@ -23,7 +23,17 @@ def notes_of(
     }
     unused = {topic: read.as_json().get(topic, {}) for topic in ("unused_files", "unused_columns")}
     lines = [*read.lines(), *_count_lines(**counts), *_history_lines(content, previous, vanished)]
+    lines += _replaced_shards(content, previous)
     return counts | unused | {"vanished_sources": list(vanished), "notes": lines}
+
+
+def _replaced_shards(content: Content, previous: Manifest | None) -> Iterator[str]:
+    before, now = ({part.shard for part in at.parts if part.shard} if at else set() for at in (previous, content))
+    if replaced := before - now:
+        yield (
+            f"This version replaces {counted(len(replaced), 'shard')}, which the older versions keep. "
+            f"`pairloom gc DATASET --keep 1` frees up to {sum(shard.size for shard in replaced) / 1e6:,.1f} MB there."
+        )
 
 
 def _count_lines(samples_without_text: int, waiting_texts: int) -> Iterator[str]:

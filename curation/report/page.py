@@ -7,7 +7,7 @@ from typing import Any
 from PIL import Image
 
 from pairloom.curation.core.store import Store
-from pairloom.curation.dataset.packs import pack_path
+from pairloom.curation.dataset.packs import read_unchecked
 from pairloom.curation.report import content, reasons, summary
 from pairloom.curation.report.templates import page_environment
 from pairloom.curation.report.text import counted, evidence
@@ -19,8 +19,7 @@ def render_page(store: Store, report: dict[str, Any]) -> str:
     def thumbnail(row: dict[str, Any], size: tuple[int, int] = _THUMBNAIL) -> str | None:
         if not row.get("pack") or row.get("reason") in reasons.NEVER_SHOWN:
             return None
-        (jpeg,) = store.read_ranges([(pack_path(row["pack"]), row["offset"], row["length"])])
-        image, small = Image.open(io.BytesIO(jpeg)), io.BytesIO()
+        image, small = Image.open(io.BytesIO(read_unchecked(store, row))), io.BytesIO()
         image.thumbnail(size)
         image.save(small, "JPEG", quality=80)
         return "data:image/jpeg;base64," + base64.b64encode(small.getvalue()).decode()

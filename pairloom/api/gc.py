@@ -6,10 +6,11 @@ from typing import Any
 
 from pairloom.curation.core.errors import PairloomError, UsageError
 from pairloom.curation.core.locations import Location, listed
-from pairloom.curation.dataset import garbage
+from pairloom.curation.dataset.collection import Collection
 from pairloom.curation.dataset.leases import exclusive_lock, leases, new_epoch
 from pairloom.curation.dataset.manifest import all_manifests, manifest_name
 from pairloom.curation.dataset.reader import open_dataset
+from pairloom.curation.dataset.retiring import retire
 from pairloom.pipelines.engine.engine import Engine, Runner
 from pairloom.pipelines.stages.takedown.sweep import JOB, needs_sweep, sweep
 from pairloom.trainer.runs.pins import named_traces, pinned_versions, refresh_notes
@@ -47,6 +48,8 @@ def gc(
                     sweep(engine)
             stack.enter_context(new_epoch(store))
         manifests = all_manifests(store)
+        if not dry_run:
+            retire(store, manifests[-1])
         traces = [trace for trace in traced_runs(store) if trace.name not in forgotten]
         pins = [
             (trace, version) for trace in traces for version in pinned_versions(trace, [at.version for at in manifests])
@@ -54,12 +57,14 @@ def gc(
         pinned = {version for _, version in pins}
         kept = [at for at in manifests if at in manifests[-keep:] or at.version in pinned]
         old = sorted({at.version for at in manifests} - {at.version for at in kept})
-        files = garbage.unpublished(store, kept) | garbage.unused_staging(store, kept, everything=staging)
-        if not dry_run:
+        collection = Collection.of(store, kept, staging=staging)
+        if dry_run:
+            freed = collection.estimate()
+        else:
             # Manifests first, so that no version is ever seen without its files.
             store.remove_files(list(map(manifest_name, old)))
-            garbage.remove(store, [*files, *leases(store, JOB)])
-            store.remove_files(list(forgotten))
+            freed = collection.carry_out()
+            store.remove_files([*leases(store, JOB), *forgotten])
             refresh_notes(store, traces)
     unreachable = {trace.note.run: trace.problem for trace in traces if not trace.run}
     return {
@@ -73,6 +78,6 @@ def gc(
             for run in unreachable
         },
         "runs_forgotten": sorted(set(forgotten.values())),
-        "files": len(files),
-        "bytes": sum(files.values()),
+        "files": freed.files,
+        "bytes": freed.bytes,
     }

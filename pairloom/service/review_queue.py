@@ -11,7 +11,7 @@ from pydantic import BaseModel, StringConstraints
 
 from pairloom.curation.core.config import resolve
 from pairloom.curation.core.errors import UsageError
-from pairloom.curation.dataset.packs import pack_path, read_jpegs
+from pairloom.curation.dataset.packs import is_readable, read_jpegs
 from pairloom.curation.dataset.pairs import cleaned_texts
 from pairloom.curation.dataset.privacy import without_private_data
 from pairloom.curation.dataset.reader import Dataset
@@ -110,7 +110,7 @@ class ReviewQueue:
             samples = self._parts[pairs_segment].samples
             staged = self._dataset.manifest.dedup.get("images", {}).get(segment)
             rows = self._with(samples.path if samples else None, "sample", key) or self._with(staged, "key", key)
-        if not rows or ("pack" in rows.column_names and not store.exists(pack_path(rows["pack"][0].as_py()))):
+        if not rows or ("pack" in rows.column_names and not is_readable(store, rows)[0].as_py()):
             raise NotFound(f"the pixels of {key} are no longer in staging")
         return read_jpegs(store, rows)[0]
 

@@ -61,7 +61,7 @@ def _compacted(previous: Manifest, shard_samples: int | None, engine: Engine) ->
     }
     changed = {"version": version, "created": created, "parts": parts, "settings": settings, "first_identity": None}
     compacted = previous.model_copy(update=changed)
-    return restate_report(store, compacted, report | notes_of(compacted, None, ()))
+    return restate_report(store, compacted, report | notes_of(compacted, previous, ()))
 
 
 def even_groups(sizes: Mapping[str, int], count: int) -> list[list[str]]:

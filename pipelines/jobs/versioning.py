@@ -9,6 +9,7 @@ from pairloom.curation.dataset.leases import Lease, epoch, exclusive_lock
 from pairloom.curation.dataset.manifest import Manifest, publish_manifest
 from pairloom.curation.dataset.reader import Dataset
 from pairloom.curation.dataset.repair import broken_staging, give_up
+from pairloom.curation.dataset.retiring import retire
 from pairloom.curation.takedown.removals import Takedowns
 from pairloom.pipelines.engine.engine import Engine, Runner
 from pairloom.pipelines.stages.takedown.sweep import lease_kind, needs_sweep, sweep
@@ -64,11 +65,12 @@ def _published(engine: Engine, attempt: Attempt, seen: bytes, repaired: set[str]
         if epoch(store) != seen:
             say("A takedown or gc changed the dataset meanwhile; starting again from what is staged.")
             return None
-        if manifest is attempt.previous:
-            return Published(Dataset(store, manifest), is_new=False)
         try:
-            publish_manifest(store, manifest)
+            if is_new := manifest is not attempt.previous:
+                publish_manifest(store, manifest)
         except FileExistsError:
             say(f"Another job published version {manifest.version} first; adding to that one.")
             return None
-    return Published(Dataset(store, manifest), is_new=True)
+        # Also with no new version, because the job that published this one may have been killed here.
+        retire(store, manifest)
+    return Published(Dataset(store, manifest), is_new)

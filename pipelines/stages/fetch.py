@@ -22,7 +22,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pairloom.curation.core.tables import look_up, runs, with_columns
-from pairloom.curation.dataset import packs
+from pairloom.curation.dataset import garbage
 from pairloom.curation.dataset.leases import epoch
 from pairloom.curation.dataset.manifest import StagedSplit, newest_manifest
 from pairloom.curation.dataset.schemas import IMAGE_FACTS
@@ -78,7 +78,7 @@ def fetch(engine: Engine, job: JobContext, splits: Sequence[StagedSplit], blockl
 
     def inputs() -> list[Any]:
         rules = refusal_rules(settings.fetch), sorted(blocklists.hosts)
-        return [list(wanted), settings.image, rules, job.store.names(packs.FOLDER), epoch(job.store).hex()]
+        return [list(wanted), settings.image, rules, garbage.stored_packs(job.store), epoch(job.store).hex()]
 
     def is_final(results: list[dict[str, Any]]) -> bool:
         return all(not result["passing"] and job.store.exists(result["records"]) for result in results)

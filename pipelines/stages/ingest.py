@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from pairloom.curation.core.blobs import digest
 from pairloom.curation.core.tables import with_columns
 from pairloom.curation.dataset.manifest import Source, StagedSplit
-from pairloom.curation.dataset.packs import PackWriter, failure_facts, pack_path, stored_form
+from pairloom.curation.dataset.packs import PackWriter, failure_facts, is_stored, stored_form
 from pairloom.curation.dataset.schemas import IMAGE_FACTS, RECORDS, conformed
 from pairloom.curation.sources import reading
 from pairloom.curation.sources.notes import Notes
@@ -71,7 +71,7 @@ def ingest(engine: Engine, job: JobContext, plans: Sequence[SourcePlan]) -> dict
 
 def stage_split(job: JobContext, task: tuple[Split, SourceSettings]) -> dict[str, Any]:
     def is_whole(result: dict[str, Any]) -> bool:
-        whole = all(map(job.store.exists, [result["records"], *map(pack_path, result["packs"])]))
+        whole = job.store.exists(result["records"]) and all(is_stored(job.store, pack) for pack in result["packs"])
         advance(result["rows"] if whole else 0)
         return whole
 

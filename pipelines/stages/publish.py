@@ -1,7 +1,7 @@
 """Writes a version's shards and tables. Nothing written here is visible until the manifest is."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from pairloom.curation.core.errors import PairloomError
 from pairloom.curation.core.store import Store
+from pairloom.curation.dataset import retiring
 from pairloom.curation.dataset.embeddings import embeddings_table
 from pairloom.curation.dataset.manifest import SHARD_FORMAT, Manifest, Part, Reference
 from pairloom.curation.dataset.parts import PartTables
@@ -17,7 +18,8 @@ from pairloom.curation.dataset.paths import SourcePaths
 from pairloom.curation.dataset.verdicts import settle
 from pairloom.curation.report.summary import summarize
 from pairloom.pipelines.engine.engine import Engine
-from pairloom.pipelines.engine.steps import advance
+from pairloom.pipelines.engine.stage import Stage
+from pairloom.pipelines.engine.steps import Block, advance, by_value
 from pairloom.pipelines.stages.context import JobContext
 from pairloom.pipelines.stages.segments import Segment
 
@@ -29,6 +31,7 @@ _MIN_SHARD_SAMPLES = 256
 class PartPlan(NamedTuple):
     segments: list[Segment]
     earlier: Part | None
+    number: int = 0
 
 
 def publish_parts(
@@ -41,10 +44,21 @@ def publish_parts(
 ) -> tuple[list[Part], list[str]]:
     """Gives the parts, and where their summaries for the report are staged."""
     plans = _plan_parts(segments, previous.parts if previous else [], job.settings.publish.shard_samples)
-    results = engine.run(
-        "Publishing", plans, partial(_publish, job, reference, paths), total=sum(segment.rows for segment in segments)
-    )
+    results = engine.chain(plans, *publishing(job, reference, paths, sum(segment.rows for segment in segments)))
+    results = list(filter(None, results))
     return [Part(**result) for result in results], [result["summary"] for result in results]
+
+
+def publishing(
+    job: JobContext,
+    reference: Reference | None,
+    paths: SourcePaths,
+    total: int,
+    plan: Callable[[list[Any]], Iterable[PartPlan]] | None = None,
+) -> list[Stage]:
+    """Its tasks are PartPlans. Its results are None, or a Part's fields and `summary`, in order of `number`."""
+    steps = partial(_publish, job, reference, paths), partial(_draft_or_pass_on, job.store)
+    return [Stage("Publishing", steps, total=total, plan=plan)]
 
 
 def shard_target(samples: int, shard_samples: int) -> int:
@@ -63,10 +77,10 @@ def _plan_parts(segments: Sequence[Segment], earlier: Sequence[Part], shard_samp
             filled = 0
         plans[-1].segments.append(segment)
         filled += segment.images or segment.rows
-    return [plan for plan in plans if plan.segments]
+    return [plan._replace(number=number) for number, plan in enumerate(plans) if plan.segments]
 
 
-def _publish(job: JobContext, reference: Reference | None, paths: SourcePaths, plan: PartPlan) -> dict[str, Any]:
+def _publish(job: JobContext, reference: Reference | None, paths: SourcePaths, plan: PartPlan) -> Iterator[Block]:
     def is_whole(part: dict[str, Any]) -> bool:
         return all(map(job.store.holds, Part(**part).blobs)) and job.store.exists(part["summary"])
 
@@ -75,8 +89,20 @@ def _publish(job: JobContext, reference: Reference | None, paths: SourcePaths, p
         part = job.once("publish", inputs, partial(_write_part, job, reference, paths, plan), is_whole)
     except OSError as error:
         raise PairloomError(f"cannot write the shard that begins with pack {plan.segments[0].name}: {error}") from error
+    yield Block(f"part {plan.number:09} {plan.segments[0].name}", "part", pa.table({"json": [json.dumps(part)]}))
+    if samples := Part(**part).samples:
+        pairs = pa.concat_tables(job.store.read_table(segment.table, retiring.ADDRESSED) for segment in plan.segments)
+        moves = retiring.moves_of(pairs, job.store.read_table(samples.path, retiring.PLACED))
+        yield from by_value(moves, "pack", "moves")
     advance(part["pair_count"])
-    return part
+
+
+def _draft_or_pass_on(store: Store, key: str, tables: dict[str, pa.Table]) -> dict[str, Any] | None:
+    """A pack's images may be in many parts, so they meet in a shuffle."""
+    if "part" in tables:
+        return json.loads(tables["part"]["json"][0].as_py())
+    retiring.draft(store, key, tables["moves"])
+    return None
 
 
 def _write_part(job: JobContext, reference: Reference | None, paths: SourcePaths, plan: PartPlan) -> dict[str, Any]:

@@ -3,12 +3,13 @@
 import json
 from typing import Any
 
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from pairloom.curation.core.blobs import Blob
 from pairloom.curation.core.store import Store
 from pairloom.curation.dataset.manifest import Content, Manifest
-from pairloom.curation.dataset.packs import pack_path
+from pairloom.curation.dataset.packs import is_readable
 from pairloom.curation.report.page import render_page
 from pairloom.curation.takedown.erasing import shown_rows
 from pairloom.curation.takedown.removals import REASON
@@ -39,9 +40,10 @@ def store_report(store: Store, report: dict[str, Any], content: Content) -> dict
 
 def restate_report(store: Store, manifest: Manifest, report: dict[str, Any]) -> Manifest:
     """For a report whose examples come from an earlier one, so that their staged pixels may be gone."""
-    for row in shown_rows(report):
-        if row["pack"] and not store.exists(pack_path(row["pack"])):
-            row["pack"] = None
+    if rows := [row for row in shown_rows(report) if row["pack"]]:
+        addresses = pa.table({name: [row[name] for row in rows] for name in ("pack", "offset", "length")})
+        for row, readable in zip(rows, is_readable(store, addresses).to_pylist(), strict=True):
+            row["pack"] = row["pack"] if readable else None
     return manifest.model_copy(update=_stored(store, report, manifest))
 
 

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from itertools import count
 from typing import NamedTuple
 
@@ -49,7 +50,9 @@ class SourceStage:
         read, stored_with = ingest(self._engine, self._job, plan(self._named)), digest(self._job.settings.image)
         for location, source in self._earlier.items():
             # Only the source has the pixels of what was dropped, which other rules may now let in.
-            wants_pixels = source.stored_with != stored_with or (rules_changed and self._relies_on_shards(source))
+            wants_pixels = source.stored_with != stored_with or (
+                self._relies_on_shards(source) and (rules_changed or not self._has_shards)
+            )
             if wants_pixels and location not in self._named:
                 read |= self._read_again(source)
         unread = [source for location, source in self._earlier.items() if location not in read]
@@ -113,8 +116,13 @@ class SourceStage:
             if (earlier := self._earlier.get(source.location)) and source is not earlier
             if earlier.stored_with == source.stored_with and self._relies_on_shards(earlier)
         }
-        shards = (part.shard for part in self._previous.parts if part.shard) if self._previous else ()
-        return found if found and all(map(self._job.store.holds, shards)) else set()
+        return found if found and self._has_shards else set()
+
+    @cached_property
+    def _has_shards(self) -> bool:
+        """A published image is stored nowhere else, so only its source can make a missing shard again."""
+        sizes, parts = self._job.store.sizes("shards"), self._previous.parts if self._previous else []
+        return all(sizes.get(part.shard.path) == part.shard.size for part in parts if part.shard)
 
     def _read_again(self, source: Source) -> dict[str, Source]:
         """The user has not named it, so a source that is gone or has shrunk is not taken for an edit."""

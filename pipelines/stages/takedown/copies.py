@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from pairloom.curation.core.store import Store
 from pairloom.curation.core.tables import with_columns
 from pairloom.curation.dataset.manifest import Manifest
-from pairloom.curation.dataset.packs import pack_path, read_jpegs
+from pairloom.curation.dataset.packs import is_readable, read_jpegs
 from pairloom.curation.dedup.entries import CODES, codes_of, with_keys, without_keys
 from pairloom.curation.dedup.exact import distinct_images
 from pairloom.curation.dedup.picture import Picture
@@ -74,8 +74,7 @@ def _spread(takedowns: Takedowns, buckets: int, path: str) -> Iterator[Block]:
         table = table.filter(pc.field("failure").is_null() & pc.field("pack").is_valid())
     # What an unfinished takedown covers may be zeros already.
     table = describable(without_keys(table, pa.chunked_array([takedowns.removal.keys], pa.string())))
-    present = [pack for pack in table["pack"].unique().to_pylist() if store.exists(pack_path(pack))]
-    table = table.filter(pc.is_in(table["pack"], pa.array(present, pa.string())))
+    table = table.filter(is_readable(store, table))
     table = with_columns(table, position=pa.repeat(int("shard" in table.column_names), len(table)))
     yield from by_hash(table.select(_COLUMNS), "key", buckets, "copies")
     advance(1)

@@ -9,11 +9,14 @@ import pyarrow.compute as pc
 from pairloom.curation.core.blobs import parquet_bytes
 from pairloom.curation.core.store import Store
 from pairloom.curation.dataset import garbage
+from pairloom.curation.dataset.forwarding import PLACES, forwarded, is_remainder, read_forwarding
 from pairloom.curation.dataset.manifest import Manifest, Part
 from pairloom.curation.dataset.packs import DOWNLOADS, pack_path
+from pairloom.curation.dataset.retiring import Survivors, redirect
 from pairloom.curation.takedown.erasing import blank_out, erased, is_erased, remove_rows
 from pairloom.curation.takedown.removals import KEY_COLUMNS, Takedowns
 from pairloom.pipelines.engine.engine import Engine
+from pairloom.pipelines.engine.stage import Memo
 from pairloom.pipelines.engine.steps import Block, advance, by_value
 
 
@@ -40,9 +43,33 @@ def _erase_rows(takedowns: Takedowns, path: str) -> Iterator[Block]:
 
 def _erase_pixels(store: Store, pack: str, tables: dict[str, pa.Table]) -> str:
     images = tables["addresses"].group_by(["offset", "length"]).aggregate([("erased", "all")])
-    if (gone := images.filter(images["erased_all"])) and store.exists(pack_path(pack)):
-        blank_out(store, pack_path(pack), [(image["offset"], image["length"]) for image in gone.to_pylist()])
+    if not (gone := images.filter(images["erased_all"])):
+        return pack
+    offsets, lengths = gone["offset"].to_numpy(), gone["length"].to_numpy()
+    places = {pack_path(pack): list(zip(offsets.tolist(), lengths.tolist(), strict=True))}
+    # A pack that was read again is whole and retired at once. Shards are not blanked out, but written again.
+    if pieces := read_forwarding(store, pack, PLACES):
+        files, starts = forwarded(pieces, offsets, lengths)
+        for file, start, length in zip(files.to_pylist(), starts.tolist(), lengths.tolist(), strict=True):
+            if file and is_remainder(file):
+                places.setdefault(file, []).append((start, length))
+    for file in filter(store.exists, places):
+        blank_out(store, file, places[file])
     return pack
+
+
+def redirect_packs(engine: Engine, takedowns: Takedowns, manifests: Sequence[Manifest]) -> dict[str, list[str]]:
+    """Leads retired packs to the shards of these versions. Gives each one's remainders."""
+    retired, survivors = garbage.retired_packs(engine.store), engine.memo()
+    survivors.write(Survivors.of(manifests))
+    step = partial(_redirect, takedowns, survivors)
+    return dict(engine.run("Redirecting packs", retired, step, total=len(retired), unit="tables"))
+
+
+def _redirect(takedowns: Takedowns, survivors: Memo, pack: str) -> tuple[str, list[str]]:
+    redirected = redirect(takedowns.store, pack, Survivors(*survivors.read()), takedowns.removal.keys)
+    advance(1)
+    return pack, redirected.remainders
 
 
 def erase_derived(engine: Engine, takedowns: Takedowns, newest: Manifest | None) -> None:

@@ -4,9 +4,10 @@ from pairloom.curation.core.store import Store
 from pairloom.curation.dataset import garbage
 from pairloom.curation.dataset.leases import leases, new_epoch
 from pairloom.curation.dataset.manifest import all_manifests
+from pairloom.curation.dataset.retiring import retire
 from pairloom.curation.takedown.removals import UNFINISHED, Takedowns
 from pairloom.pipelines.engine.engine import Engine
-from pairloom.pipelines.stages.takedown.staging import erase_derived, erase_images
+from pairloom.pipelines.stages.takedown.staging import erase_derived, erase_images, redirect_packs
 from pairloom.pipelines.stages.takedown.versions import erased_parts, republish
 
 JOB = "job"
@@ -33,12 +34,15 @@ def sweep(engine: Engine) -> None:
     ended = [name for name, alive in uninformed_jobs(store).items() if not alive]
     with new_epoch(store):
         before = all_manifests(store)
+        if before:
+            retire(store, before[-1])
         after = erased_parts(engine, takedowns, before)
-        named_packs = erase_images(engine, takedowns)
         erase_derived(engine, takedowns, after[-1] if after else None)
         republish(engine, takedowns, [new for old, new in zip(before, after, strict=True) if new.parts != old.parts])
+        remainders = redirect_packs(engine, takedowns, manifests := all_manifests(store))
+        named = erase_images(engine, takedowns)
         # Nothing says what these hold, and no version needs them.
-        store.remove_files(
-            [*garbage.unpublished(store, all_manifests(store)), *garbage.unnamed_packs(store, named_packs)]
-        )
+        unused = garbage.unpublished(store, manifests) | garbage.unnamed_packs(store, named)
+        unused |= garbage.unnamed_remainders(store, (file for pack in named for file in remainders.get(pack, ())))
+        store.remove_files(list(unused))
     store.remove_files([*ended, UNFINISHED])

@@ -112,7 +112,7 @@ def test_losing_much_without_an_edit_needs_the_users_word(tmp_path, content):
     assert curate(source, out, allow_loss=True).report()["changes"]["samples_removed"] == 6
 
 
-@pytest.mark.parametrize("folder", ["packs", "records", "screened", "done/ingest", "embeddings"])
+@pytest.mark.parametrize("folder", ["forwarding", "records", "screened", "done/ingest", "embeddings"])
 def test_a_damaged_staging_file_is_made_again(tmp_path, reference, folder):
     source, out = write_table(tmp_path / "a.parquet", rows(range(6))), tmp_path / "out"
     first = curate(source, out, {"embed.model": reference}, embed=True)

@@ -39,7 +39,7 @@ def test_gc_frees_only_what_no_kept_version_or_unfinished_run_needs(tmp_path, ca
     assert result == json.loads(capsys.readouterr().out) | {"dry_run": False}
     assert (result["versions_kept"], result["unfinished_runs"]) == ([2, 4], {unfinished.url: 2})
     assert result["bytes"] == sum(len(before[name]) for name in before.keys() - after.keys() if "versions/" not in name)
-    assert [sum(image in content for content in after.values()) for image in pixels] == [0, 2, 0, 2]
+    assert [sum(image in content for content in after.values()) for image in pixels] == [0, 1, 0, 1]
     assert problems(datasets[1]) == problems(datasets[3]) == []
 
     source.unlink()

@@ -77,7 +77,8 @@ def test_nothing_is_left_in_any_stored_byte_and_nothing_comes_back(tmp_path, ref
     )
     assert key in vectors & regions and traces(run.url) == {"selections"}
     assert traces(out, vector) >= {"shards", "reports", "tables/embeddings", "tables/regions", "tables/ledger"} | {
-        f"staging/{kind}" for kind in ("packs", "records", "texts", "pairs", "embeddings", "detections", "summaries")
+        f"staging/{kind}"
+        for kind in ("remainders", "records", "texts", "pairs", "embeddings", "detections", "summaries")
     }
 
     untouched = files_of(out)
@@ -115,7 +116,7 @@ def test_new_copies_are_held_out_without_the_pixels_and_an_example_needs_no_stag
     # Without its pixels, the takedown could not find the copy that had been dropped for its size.
     assert taken_down(newest) == set(COPIES) - {"too-small"} and newest["other-20"]["verdict"] == "kept"
     assert taken_down(newest, "takedown_suspect") == set(LATER)
-    assert "staging/packs" in traces(out) and "shards" not in traces(out)
+    assert "staging/remainders" in traces(out) and "shards" not in traces(out)
     held, *_ = (pair for pair in pairloom.doubtful_pairs(out) if pair["key"] == newest["smaller"]["key"])
     pairloom.review(out, held["key"], held["other"], same=True)
     # The first one's pixels show that the others are copies too.

@@ -3,7 +3,6 @@ from collections import Counter
 from pathlib import Path
 from random import Random
 
-import pyarrow.parquet as pq
 import pytest
 from PIL import ImageOps
 
@@ -104,11 +103,10 @@ def test_a_later_version_reads_only_new_images_and_their_candidates(tmp_path):
         "fresh": drawn_photo(50),
         "fresh_crop": crop(drawn_photo(50), Random(0)),
     }
-    copies = [row for table in (out / "staging/images").iterdir() for row in pq.read_table(table).to_pylist()]
-    unrelated = next(row for row in copies if row["key"] == rows(first)["photo2"]["key"])
-    with (out / f"staging/packs/{unrelated['pack']}.pack").open("r+b") as pack:
-        pack.seek(unrelated["offset"])
-        pack.write(bytes(unrelated["length"]))
+    unrelated = next(row for row in first.samples().to_pylist() if row["sample"] == rows(first)["photo2"]["key"])
+    with (out / unrelated["shard"]).open("r+b") as shard:
+        shard.seek(unrelated["offset"])
+        shard.write(bytes(unrelated["length"]))
 
     second = curate(source(tmp_path / "b", new), out)
     assert merges(second) == {"small": "photo1", "larger": "photo0", "fresh_crop": "fresh"}
