@@ -3,11 +3,12 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple, Self
 
 from pairloom.curation.core.store import Store
 from pairloom.curation.dataset import garbage
-from pairloom.curation.dataset.forwarding import files_in, forwarding_path, is_remainder, read_forwarding
+from pairloom.curation.dataset.forwarding import files_of, forwarding_path, is_remainder
 from pairloom.curation.dataset.manifest import Manifest
 from pairloom.curation.dataset.retiring import Survivors, redirect, unless_disk_is_full
 
@@ -31,12 +32,8 @@ class Collection:
     def of(cls, store: Store, kept: Sequence[Manifest], *, staging: bool) -> Self:
         sizes = garbage.unpublished(store, kept) | garbage.unused_staging(store, kept, everything=staging)
         retired = [pack for pack in garbage.retired_packs(store) if forwarding_path(pack) not in sizes]
-
-        def files_of(pack: str) -> set[str]:
-            return files_in(pieces) if (pieces := read_forwarding(store, pack, ["file"])) else set()
-
         survivors, leading, remainders = Survivors.of(kept), defaultdict[str, list[str]](list), set[str]()
-        for pack, files in zip(retired, store.for_each(files_of, retired), strict=True):
+        for pack, files in zip(retired, store.for_each(partial(files_of, store), retired), strict=True):
             remainders.update(filter(is_remainder, files))
             for shard in survivors.leaving(files):
                 leading[shard].append(pack)

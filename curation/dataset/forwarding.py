@@ -53,5 +53,10 @@ def files_in(pieces: pa.Table) -> set[str]:
     return set(pieces["file"].drop_null().unique().to_pylist())
 
 
+def files_of(store: Store, pack: str) -> set[str]:
+    """Those that the pack's table leads to, if it has one."""
+    return files_in(pieces) if (pieces := read_forwarding(store, pack, ["file"])) else set()
+
+
 def is_remainder(file: str) -> bool:
     return file.startswith(f"{REMAINDERS}/")

@@ -36,6 +36,5 @@ def give_up(store: Store, name: str) -> None:
 
 def _is_cut_off(store: Store, pack: str) -> bool:
     with suppress(PairloomError):
-        pieces = forwarding.read_forwarding(store, pack, ["file"])
-        return bool(pieces and not all(map(store.exists, forwarding.files_in(pieces))))
+        return not all(map(store.exists, forwarding.files_of(store, pack)))
     return False

@@ -28,6 +28,7 @@ from pairloom.curation.dataset.forwarding import (
     FORWARDING,
     REMAINDERS,
     files_in,
+    files_of,
     forwarded,
     forwarding_path,
     is_remainder,
@@ -198,10 +199,11 @@ def redirect(
 
     An image that no other shard has goes back into the remainder, unless its key is `removed`.
     """
-    before = read_forwarding(store, pack, ["file"]) or FORWARDING.empty_table()
-    remainders = sorted(filter(is_remainder, files_in(before)))
-    if not (leaving := survivors.leaving(files_in(before))) or not (pieces := read_forwarding(store, pack)):
+    files = files_of(store, pack)
+    remainders = sorted(filter(is_remainder, files))
+    if not (leaving := survivors.leaving(files)):
         return Redirected(remainders, 0)
+    pieces: pa.Table = read_forwarding(store, pack)
 
     def is_leaving() -> pa.ChunkedArray:
         return pc.is_in(pieces["file"], pa.array(leaving))
