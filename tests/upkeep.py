@@ -1,9 +1,12 @@
 """What the tests of takedown, gc and compact share."""
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pytest
 
 from pairloom.curation.core.store import Store
+from pairloom.curation.dataset import garbage
+from pairloom.curation.dataset.packs import read_jpegs
 from pairloom.pipelines.engine import engine
 from pairloom.pipelines.engine.processes import WorkerPool
 from pairloom.trainer.config.settings import TrainSettings
@@ -33,6 +36,13 @@ def in_this_process():
 def files_of(url):
     store = Store(url)
     return {name: store.read(name) for name in store.sizes("")}
+
+
+def staged_images(url):
+    """Read through every staged address, and so checked against its key."""
+    store, has_pixels = Store(url), pc.field("failure").is_null() & pc.field("pack").is_valid()
+    tables = [store.read_table(name).filter(has_pixels) for name in garbage.own_files(store, garbage.RECORDS)]
+    return {image for table in tables for image in read_jpegs(store, table)}
 
 
 def run_on(dataset, folder, chosen, checkpoints):

@@ -59,7 +59,7 @@ class Command:
 
     @property
     def operations(self):
-        """A `d` for each of the driver's, and a `w` for each of a worker's."""
+        """A `d` for each of the driver's, and a `w` for each of a worker's. Capitals for those that retire packs."""
         return self._log.read_text()
 
 

@@ -20,12 +20,15 @@ from pairloom.curation.dataset.verify import problems
 from tests.commands import wait_for
 from tests.curation.fetching.web import Site
 from tests.end_to_end.faults.running import Command
-from tests.end_to_end.faults.undisturbed import HISTORY, Undisturbed, training_in, versions_in
+from tests.end_to_end.faults.undisturbed import HISTORY, Undisturbed, pixels_in, training_in, versions_in
 from tests.traces import traces
 
-WITH_WORKERS = ["first", "first", "add", "add", "embed", "takedown", "takedown", "compact"]
+WITH_WORKERS = ["first", "first", "add", "add", "embed", "takedown", "takedown", "compact", "filter", "loosen"]
 RIVALS = [("first", "first"), ("first", "add"), ("add", "add")]
 RIVALS += [("add", "takedown"), ("add", "compact"), ("add", "gc"), ("compact", "takedown"), ("takedown", "gc")]
+
+
+RETIRED = ["staging/forwarding/*", "staging/remainders/*"]
 
 
 class Trial:
@@ -58,11 +61,12 @@ class Trial:
             allowed = [expected] if status == 0 else [before, expected]
             assert version.content in [versions[number].content for versions in allowed if number in versions]
 
-    def check_rerun(self, same_files=True):
+    def check_rerun(self, same_files=True, same_staging=True):
         self.start().succeed()
         found, expected = versions_in(self.folder), versions_in(self.expected)
         assert {at: found[at].content for at in found} == {at: expected[at].content for at in expected}
         assert not same_files or found == expected
+        assert not same_staging or pixels_in(self.folder) == pixels_in(self.expected)
         if self.name == "takedown":
             assert traces(self.folder / "dataset") == set()
         if self.name.startswith("gc"):
@@ -84,16 +88,26 @@ def ending(command, cause):
 
 def kill_worker(trial):
     trial.choose(WITH_WORKERS)
-    command = trial.strike(fault="kill_self", moment=trial.moment(trial.operations.replace("d", "")))
+    command = trial.strike(fault="kill_self", moment=trial.moment(trial.operations.lower().replace("d", "")))
     assert command.status == 0 and "starts again on a new one" in command.output, command.output
     trial.check_meanwhile(0)
     trial.check_rerun()
     return "went on"
 
 
-def kill_driver(trial, names=(*WITH_WORKERS, "gc", "gc_staging")):
+def kill_driver(trial, names=(*WITH_WORKERS, "gc", "gc_staging", "gc_filtered")):
     trial.choose(names)
     assert trial.strike(fault="kill_driver", moment=trial.moment(trial.operations)).status == -signal.SIGKILL
+    trial.check_meanwhile(1)
+    trial.check_rerun()
+    return "stopped"
+
+
+def kill_while_retiring(trial):
+    """At one of the few operations on the files that hold images or lead to them."""
+    trial.choose(["first", "add", "filter", "gc_filtered", "loosen", "takedown"])
+    moment = trial.moment(trial.operations.replace("d", "").replace("w", ""))
+    assert trial.strike(fault="kill_driver", only_retiring=True, moment=moment).status == -signal.SIGKILL
     trial.check_meanwhile(1)
     trial.check_rerun()
     return "stopped"
@@ -120,9 +134,9 @@ def small_disk(mount_point):
 def fill_disk(trial):
     with small_disk(trial.notes / "disk") as disk:
         trial.folder, ballast = disk / "work", disk / "ballast"
-        trial.choose([*WITH_WORKERS, "gc", "train"])
+        trial.choose([*WITH_WORKERS, "gc", "gc_filtered", "train"])
         command = trial.strike(fault="fill_disk", ballast=str(ballast), moment=trial.moment(trial.operations))
-        assert command.status == 0 or trial.name != "gc", "gc is what frees a full disk"
+        assert command.status == 0 or not trial.name.startswith("gc"), "gc is what frees a full disk"
         trial.check_meanwhile(command.status)
         ballast.unlink()
         trial.check_rerun()
@@ -207,8 +221,8 @@ def damage_dataset(trial, pattern, names):
     if file.exists() and file.read_bytes() == damaged:
         file.write_bytes(whole)
     trial.check_meanwhile(command.status)
-    # `curate` writes a shard of the wrong size again, with the texts that its samples have by now.
-    trial.check_rerun(same_files=len(damaged) == len(whole))
+    # `curate` may write a shard of the wrong size again, and gives up what leads to a damaged staging file.
+    trial.check_rerun(same_files=len(damaged) == len(whole), same_staging=file in published)
     return ending(command, file.name)
 
 
@@ -217,7 +231,7 @@ def damage_shard(trial):
 
 
 def damage_table_or_pack(trial):
-    pattern = trial.random.choice(["tables/*/*", "tables/*/*", "staging/packs/*", "staging/records/*"])
+    pattern = trial.random.choice(["tables/*/*", "tables/*/*", "staging/records/*", *RETIRED])
     return damage_dataset(trial, pattern, ["add", "takedown", *(["embed"] if "staging" in pattern else ["compact"])])
 
 
@@ -254,13 +268,15 @@ def two_writers(trial):
             command = trial.start(name)
         command.succeed()
     found = newest(trial.folder)
-    assert any(found == newest(trial.clean.after(*history, *order)[0]) for order in (names, names[::-1]))
+    in_turn = [trial.clean.after(*history, *order)[0] for order in (names, names[::-1])]
+    assert found in map(newest, in_turn)
+    assert any(pixels_in(trial.folder) == pixels_in(folder) for folder in in_turn)
     assert "takedown" not in names or traces(trial.folder / "dataset") == set()
     return "went on"
 
 
 FAULTS = [kill_worker, kill_driver, fill_disk, cut_source, cut_download, damage_shard, damage_table_or_pack]
-FAULTS += [two_writers, kill_training, damage_checkpoint]
+FAULTS += [two_writers, kill_training, damage_checkpoint, kill_while_retiring]
 
 
 def seeds():

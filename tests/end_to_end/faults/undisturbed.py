@@ -9,15 +9,21 @@ from typing import NamedTuple
 
 import pairloom
 from pairloom.curation.core.store import Store
+from pairloom.curation.dataset import forwarding, packs
 from pairloom.curation.dataset.manifest import versions
 from pairloom.curation.dataset.verify import problems
 from tests.drawing import caption, jpeg, write_table
 from tests.end_to_end.faults.running import Command
 from tests.traces import COPIES, LATER, others, row
+from tests.upkeep import staged_images
 
 # What has been run before each command.
 HISTORY = {"first": (), "add": ("first",), "embed": ("first", "add")}
 HISTORY |= dict.fromkeys(("takedown", "compact", "gc", "gc_staging", "train"), ("first", "add", "embed"))
+# A filter replaces shards, `gc` takes what it dropped back into staging, and a looser one publishes that again.
+HISTORY["filter"] = HISTORY["gc"]
+HISTORY["gc_filtered"] = (*HISTORY["filter"], "filter")
+HISTORY["loosen"] = (*HISTORY["gc_filtered"], "gc_filtered")
 
 
 class Version(NamedTuple):
@@ -48,6 +54,9 @@ class Undisturbed:
             "takedown": ["takedown", dataset, "original", workers],
             "compact": ["compact", dataset, "--shard-samples=40", workers],
             "gc": ["gc", dataset, "--keep=1"],
+            "filter": [*curate, "--set=filter.top_share=0.8"],
+            "gc_filtered": ["gc", dataset, "--keep=1"],
+            "loosen": [*curate, "--set=filter.top_share=0.9"],
             "gc_staging": ["gc", dataset, "--keep=2", "--staging"],
             "train": ["train", dataset, "FOLDER/run"],
         }
@@ -82,6 +91,12 @@ def versions_in(folder):
         }
         found[number] = Version(content, dataset.manifest.parts)
     return found
+
+
+def pixels_in(folder):
+    """The images that staging leads to, each checked against its key, and the bytes that it holds of them itself."""
+    store = Store(folder / "dataset")
+    return staged_images(store.url()), sum(store.sizes(packs.FOLDER, forwarding.REMAINDERS).values())
 
 
 def training_in(folder):

@@ -14,25 +14,16 @@ from benchmarks.drawn_photos import drawn_photo
 from pairloom.curation.core.store import Store
 from pairloom.curation.core.uploads import Upload
 from pairloom.curation.dataset import garbage
-from pairloom.curation.dataset.packs import read_jpegs
 from pairloom.curation.dataset.verify import problems
 from tests.drawing import encoded, jpeg, write_table
 from tests.traces import row
-from tests.upkeep import files_of, in_this_process  # noqa: F401
+from tests.upkeep import files_of, in_this_process, staged_images  # noqa: F401
 
 
 def curate(sources, out, settings=None):
     dataset = pairloom.curate(sources, out, settings={"dedup.near": False} | (settings or {}), workers=1)
     assert problems(dataset) == []
     return dataset
-
-
-def staged_images(out):
-    """Read through every staged address, and so checked against its key."""
-    store = Store(out)
-    tables = [store.read_table(name) for name in garbage.own_files(store, garbage.RECORDS)]
-    tables = [table.filter(pc.field("failure").is_null()) for table in tables]
-    return {image for table in tables for image in read_jpegs(store, table)}
 
 
 def times_stored(out, images):

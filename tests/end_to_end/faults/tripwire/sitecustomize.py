@@ -12,6 +12,7 @@ from contextlib import suppress
 
 # Which argument of each audit event is the file.
 FILE_ARGUMENT = {"open": 0, "os.remove": 0, "os.rename": 1, "os.link": 1}
+RETIRING = ("/packs/", "/retiring/", "/forwarding/", "/remainders/", "/shards/")
 
 
 def kill_self(_):
@@ -50,7 +51,10 @@ def arm(plan):
         # How often progress is noted depends on the clock, and so does the number of temporary files.
         if not path.startswith(plan["watched"]) or "/progress/" in path or "/.incomplete/" in path:
             return
-        os.write(log, role)
+        is_retiring = event != "open" and any(folder in path for folder in RETIRING)
+        if plan.get("only_retiring") and not is_retiring:
+            return
+        os.write(log, role.upper() if is_retiring else role)
         if os.lseek(log, 0, os.SEEK_CUR) >= plan["moment"]:
             try:
                 os.mkdir(plan["struck"])
