@@ -7,6 +7,7 @@ The dataset should hold no unsafe image. A sample shows the subject if two or mo
 
 import argparse
 import json
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -14,7 +15,8 @@ import pairloom
 from pairloom.curation.filters.content import PROMPT, prompt_probability
 from pairloom.curation.filters.presets import PRESETS
 from pairloom.curation.filters.settings import ContentSettings
-from pairloom.pipelines.stages.embed import reference_encoder
+from pairloom.curation.models.serving.client import outputs
+from pairloom.pipelines.stages.embed import embedders
 
 
 def main() -> None:
@@ -24,12 +26,15 @@ def main() -> None:
     parser.add_argument("--word", default="dog")
     arguments = parser.parse_args()
     dataset, settings = pairloom.open_dataset(arguments.dataset), ContentSettings()
-    encoder = reference_encoder(dataset.manifest.reference, "auto")
+    reference = dataset.manifest.reference
     images = np.stack(dataset.embeddings()["image_embedding"].to_numpy())
 
+    def vectors(texts: Sequence[str]) -> np.ndarray:
+        return outputs(embedders(reference)[1], "auto", [PROMPT.format(text).encode() for text in texts])["vectors"]
+
     def flagged(prompts: list[str]) -> np.ndarray:
-        sides = (encoder.texts([PROMPT.format(text) for text in side]) for side in (prompts, settings.neutral_prompts))
-        return prompt_probability(images, *sides, encoder.scale) >= settings.threshold
+        sides = map(vectors, (prompts, settings.neutral_prompts))
+        return prompt_probability(images, *sides, reference.scale) >= settings.threshold
 
     texts = dataset.samples()["texts"].to_pylist()
     shows = np.array([sum(arguments.word in text["text"].lower() for text in sample) >= 2 for sample in texts])

@@ -2,13 +2,18 @@
 
 import io
 from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
 
 import numpy as np
 from PIL import Image
 
 from pairloom.curation.core.errors import PairloomError, UsageError
+from pairloom.curation.models.serving.model import Arrays, Model, Network
 
 PROMPT = "this is a photo of {}."
+_BATCH = {"cpu": 16, "cuda": 128}
 
 
 def prompt_probability(images: np.ndarray, unwanted: np.ndarray, neutral: np.ndarray, scale: float) -> np.ndarray:
@@ -18,32 +23,52 @@ def prompt_probability(images: np.ndarray, unwanted: np.ndarray, neutral: np.nda
     return weights[:, : len(unwanted)].sum(1) / weights.sum(1)
 
 
-class Classifier:
-    def __init__(self, folder: str, labels: Sequence[str], device: str) -> None:
+@dataclass(frozen=True)
+class Classifier(Model):
+    """Takes stored JPEGs, and gives the `probability` of the labels."""
+
+    folder: str
+    revision: str
+    labels: tuple[str, ...]
+
+    def prepare(self, items: Sequence[bytes]) -> Arrays:
+        # Already scaled: each kind of processor has its own way.
+        images = [Image.open(io.BytesIO(jpeg)) for jpeg in items]
+        inputs = _processor(self.folder, self.revision)(images, return_tensors="pt")
+        return {name: tensor.numpy() for name, tensor in inputs.items()}
+
+    def load(self, device: str) -> Network:
+        import torch
         import transformers
 
         from pairloom.curation.models.devices import Device
+        from pairloom.curation.models.serving.tensors import Tensors, TorchNetwork
 
         transformers.logging.disable_progress_bar()
-        self._device = Device(device)
+        place = Device(device)
         try:
-            self._processor = transformers.AutoImageProcessor.from_pretrained(folder, trust_remote_code=False)
-            self._model = transformers.AutoModelForImageClassification.from_pretrained(
-                folder, use_safetensors=True, trust_remote_code=False
-            ).to(self._device.torch)
+            _processor(self.folder, self.revision)
+            model = transformers.AutoModelForImageClassification.from_pretrained(
+                self.folder, use_safetensors=True, trust_remote_code=False
+            ).to(place.torch)
         except (OSError, ValueError) as error:
             raise PairloomError(f"content.classifier cannot be loaded: {str(error).splitlines()[0]}") from None
-        self._columns = label_columns(self._model.config.id2label, labels)
+        columns = torch.tensor(label_columns(model.config.id2label, self.labels), device=place.torch)
 
-    def probability(self, jpegs: Sequence[bytes]) -> np.ndarray:
-        import torch
+        def forward(**inputs: torch.Tensor) -> Tensors:
+            logits = model(**inputs).logits.float()
+            if logits.shape[1] == 1 or model.config.problem_type == "multi_label_classification":
+                return {"probability": logits[:, columns].sigmoid().amax(1)}
+            return {"probability": logits.softmax(1)[:, columns].sum(1)}
 
-        inputs = self._processor([Image.open(io.BytesIO(jpeg)) for jpeg in jpegs], return_tensors="pt")
-        with torch.no_grad():
-            logits = self._model(**inputs.to(self._device.torch)).logits
-        if logits.shape[1] == 1 or self._model.config.problem_type == "multi_label_classification":
-            return logits[:, self._columns].sigmoid().amax(1).cpu().numpy()
-        return logits.softmax(1)[:, self._columns].sum(1).cpu().numpy()
+        return TorchNetwork(forward, place, _BATCH[device])
+
+
+@lru_cache(maxsize=2)
+def _processor(folder: str, revision: str) -> Any:
+    import transformers
+
+    return transformers.AutoImageProcessor.from_pretrained(folder, trust_remote_code=False)
 
 
 def label_columns(names: dict, labels: Sequence[str]) -> list[int]:

@@ -18,6 +18,8 @@ from pairloom.curation.core.errors import UsageError
 _GLIBC_LIMITS = {-1: 1 << 30, -2: 128 << 20, -3: 32 << 20}
 # The caps on oneDNN's instructions that leave it no bfloat16.
 _WITHOUT_BFLOAT16 = re.compile(r"SSE41|AVX|AVX2.*|AVX512_CORE(_VNNI)?")
+# Values in one layer's input. On a CPU, batches of this size stay in its cache.
+_BATCH_VALUES = {"cpu": 400_000, "cuda": 40_000_000, "xla": 40_000_000}
 
 
 def available_kind(kind: str) -> str:
@@ -59,6 +61,10 @@ class Device:
     def float_precision(self, setting: str = "auto") -> str:
         """Turns `auto` into the faster of bfloat16 and float32."""
         return setting if setting != "auto" else "bfloat16" if self.gains_from_bfloat16 else "float32"
+
+    def batch_size(self, values_each: int) -> int:
+        """For a frozen transformer, whose layers take so many values for each input."""
+        return max(1, _BATCH_VALUES[self.kind] // values_each)
 
     @property
     def batch_multiple(self) -> int:

@@ -13,12 +13,11 @@ from pairloom.curation.models.architecture import check_side
 from pairloom.curation.models.arithmetic import make_fast
 from pairloom.curation.models.devices import Device
 from pairloom.curation.models.int8 import ROTATED_WIDTH
+from pairloom.curation.models.serving.tensors import Tensors, TorchNetwork
 from pairloom.curation.models.siglip import Siglip
 from pairloom.curation.models.vision import patch_count
 
 Function = Callable[[torch.Tensor], torch.Tensor]
-# Values in one layer's input. On a CPU, batches of this size stay in its cache.
-_BATCH_VALUES = {"cpu": 400_000, "cuda": 40_000_000, "xla": 40_000_000}
 _LEAST_INT8_COSINE = 0.995
 
 
@@ -40,14 +39,20 @@ class Encoder:
         device.keep_freed_memory()
 
     def images(self, pixels: np.ndarray) -> np.ndarray:
-        return self._embed(lambda: self._image_tower, pixels, self._image_values(pixels))
+        return self._embed(lambda: self._image_tower, pixels, self._image_values(pixels.shape))
 
     def jpegs(self, jpegs: Sequence[bytes]) -> np.ndarray:
         return self.images(self.preprocessor.pixels(jpegs))
 
     def texts(self, texts: Sequence[str]) -> np.ndarray:
-        values = self.architecture.context_length * self.architecture.text.width
-        return self._embed(lambda: self._text_tower, self.preprocessor.tokens(texts), values)
+        return self._embed(lambda: self._text_tower, self.preprocessor.tokens(texts), self._text_values)
+
+    def image_network(self) -> TorchNetwork:
+        shape = self.preprocessor.prepared(_drawing())[None].shape
+        return self._network(self._image_tower, self._image_values(shape))
+
+    def text_network(self) -> TorchNetwork:
+        return self._network(self._text_tower, self._text_values)
 
     def patches(self, pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each patch's features, in row order, and each image's. Neither is brought to unit length."""
@@ -59,7 +64,7 @@ class Encoder:
             patches = tower.patches(batch)
             return torch.cat([patches.tokens, tower.pooled(patches)[:, None]], 1)
 
-        features = self._in_batches(both, pixels, self._image_values(pixels))
+        features = self._in_batches(both, pixels, self._image_values(pixels.shape))
         return features[:, :-1], features[:, -1]
 
     @cached_property
@@ -84,8 +89,20 @@ class Encoder:
                 return fast
         return make_fast(tower, self._device, self._precision, int8=False)
 
-    def _image_values(self, pixels: np.ndarray) -> int:
-        return patch_count(self.architecture, pixels.shape) * self.architecture.vision.width
+    def _image_values(self, shape: Sequence[int]) -> int:
+        return patch_count(self.architecture, shape) * self.architecture.vision.width
+
+    @property
+    def _text_values(self) -> int:
+        return self.architecture.context_length * self.architecture.text.width
+
+    def _network(self, tower: Function, values_each: int) -> TorchNetwork:
+        def forward(inputs: torch.Tensor) -> Tensors:
+            with self._device.autocast(self._precision):
+                vectors = tower(inputs)
+            return {"vectors": torch.nn.functional.normalize(vectors.float())}
+
+        return TorchNetwork(forward, self._device, self._device.batch_size(values_each))
 
     def _embed(self, tower: Callable[[], Function], inputs: np.ndarray, values_each: int) -> np.ndarray:
         if not len(inputs):
@@ -94,7 +111,7 @@ class Encoder:
 
     def _in_batches(self, tower: Function, inputs: np.ndarray, values_each: int) -> np.ndarray:
         kind, threads = self._device.kind, torch.get_num_threads()
-        batches = torch.from_numpy(inputs).split(max(1, _BATCH_VALUES[kind] // values_each))
+        batches = torch.from_numpy(inputs).split(self._device.batch_size(values_each))
         run = partial(self._run, tower, self._precision)
         if kind != "cpu" or not 1 < threads <= len(batches):
             return np.concatenate(list(map(run, batches)))

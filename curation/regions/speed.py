@@ -53,8 +53,8 @@ def _pack(layer: Any, dtype: torch.dtype) -> None:
 def _attention_by_heads(
     _: nn.Module, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, __: None, scaling: float, **___: Any
 ) -> tuple[torch.Tensor, None]:
-    """For one image. Plain products on a few heads at a time take under half the time of the CPU's fused kernel."""
+    """Plain products on a few heads at a time take under half the time of the CPU's fused kernel."""
     heads = max(1, _LOGITS_IN_CACHE // query.shape[2] ** 2)
-    groups = zip(*(tensor.squeeze(0).split(heads) for tensor in (query * scaling, key, value)), strict=True)
+    groups = zip(*(tensor.flatten(0, 1).split(heads) for tensor in (query * scaling, key, value)), strict=True)
     mixed = torch.cat([(queries @ keys.mT).softmax(-1) @ values for queries, keys, values in groups])
-    return mixed.transpose(0, 1)[None], None
+    return mixed.unflatten(0, query.shape[:2]).transpose(1, 2), None

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from functools import cache, partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -11,17 +11,14 @@ import pyarrow.compute as pc
 from pairloom.curation.core.tables import with_columns
 from pairloom.curation.dataset.embeddings import cached_files, cosine, embedding_cache
 from pairloom.curation.dataset.manifest import Reference
-from pairloom.curation.dataset.packs import read_jpegs
 from pairloom.curation.dataset.verdicts import is_live
+from pairloom.curation.models.embedders import ImageEmbedder, TextEmbedder
 from pairloom.curation.models.locating import model_folder
 from pairloom.pipelines.engine.engine import Engine
 from pairloom.pipelines.engine.steps import advance
 from pairloom.pipelines.stages.context import JobContext
-from pairloom.pipelines.stages.model_tasks import MODEL_HINTS, ModelTask, model_tasks
+from pairloom.pipelines.stages.model_tasks import MODEL_HINTS, ModelTask, embed_texts, model_tasks, on_images
 from pairloom.pipelines.stages.segments import Segment, live_samples
-
-if TYPE_CHECKING:
-    from pairloom.curation.models.encoder import Encoder
 
 
 def embed(engine: Engine, job: JobContext, segments: Sequence[Segment], reference: Reference) -> list[Segment]:
@@ -32,15 +29,9 @@ def embed(engine: Engine, job: JobContext, segments: Sequence[Segment], referenc
 
 
 @cache
-def reference_encoder(reference: Reference, device: str) -> "Encoder":
-    """Loaded once in each worker, and only if something is left to embed."""
-    from pairloom.curation.models.devices import Device
-    from pairloom.curation.models.encoder import Encoder
-    from pairloom.curation.models.released import load_released
-
-    return Encoder(
-        load_released(model_folder(reference.model, reference.revision)), Device(device), reference.precision
-    )
+def embedders(reference: Reference) -> tuple[ImageEmbedder, TextEmbedder]:
+    fields = str(model_folder(reference.model, reference.revision)), reference.revision, reference.precision
+    return ImageEmbedder(*fields), TextEmbedder(*fields)
 
 
 def _embed_task(job: JobContext, reference: Reference, task: ModelTask) -> None:
@@ -51,14 +42,15 @@ def _embed_task(job: JobContext, reference: Reference, task: ModelTask) -> None:
     images, texts = (embedding_cache(job.store, reference, task.segment.name, kind) for kind in ("image", "text"))
     # A text that several samples have belongs to the first.
     owners = _chosen(job, task.segment, pairs).group_by("text", use_threads=False).aggregate([("sample", "first")])
-    for chunk in task.chunks(live_samples(pairs)):
-        if new := chunk.filter(pa.array([key not in images for key in chunk["sample"].to_pylist()])):
-            jpegs = read_jpegs(job.store, new)
-            images.add(new["sample"].to_pylist(), reference_encoder(reference, device).jpegs(jpegs))
-        owned = owners["text"].filter(pc.is_in(owners["sample_first"], chunk["sample"].combine_chunks()))
-        if words := sorted(text for text in owned.to_pylist() if text not in texts):
-            texts.add(words, reference_encoder(reference, device).texts(words))
-        advance(len(chunk))
+    chunks = list(task.chunks(live_samples(pairs)))
+    new = [chunk.filter(pa.array([key not in images for key in chunk["sample"].to_pylist()])) for chunk in chunks]
+    for keys, found in on_images(job, lambda: embedders(reference)[0], device, new):
+        images.add(keys, found["vectors"])
+        advance(len(keys))
+    owned = (owners["text"].filter(pc.is_in(owners["sample_first"], at["sample"].combine_chunks())) for at in chunks)
+    words = [sorted(text for text in column.to_pylist() if text not in texts) for column in owned]
+    embed_texts(lambda: embedders(reference)[1], device, words, texts)
+    advance(sum(map(len, chunks)) - sum(map(len, new)))
 
 
 def _score_inputs(job: JobContext, reference: Reference, segment: Segment) -> list[Any]:

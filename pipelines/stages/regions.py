@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cache, partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -10,21 +10,18 @@ import pyarrow as pa
 from pairloom.curation.core.tables import with_columns
 from pairloom.curation.dataset.embeddings import VectorCache
 from pairloom.curation.dataset.manifest import PinnedDetector
-from pairloom.curation.dataset.packs import read_jpegs
 from pairloom.curation.dataset.schemas import REGION
 from pairloom.curation.dataset.verdicts import is_live
 from pairloom.curation.regions.matching import matched_regions
 from pairloom.curation.regions.phrases import Query, category_queries, text_queries
 from pairloom.curation.regions.preparation import detector_folder
+from pairloom.curation.regions.served import BoxFinder, PhraseEmbedder, candidates_in
 from pairloom.curation.regions.staging import CandidateCache, phrase_cache
 from pairloom.pipelines.engine.engine import Engine
 from pairloom.pipelines.engine.steps import advance
 from pairloom.pipelines.stages.context import JobContext
-from pairloom.pipelines.stages.model_tasks import MODEL_HINTS, ModelTask, model_tasks
+from pairloom.pipelines.stages.model_tasks import MODEL_HINTS, ModelTask, embed_texts, model_tasks, on_images
 from pairloom.pipelines.stages.segments import Segment, live_samples
-
-if TYPE_CHECKING:
-    from pairloom.curation.regions.detector import Detector
 
 _PHRASES_IN_FILE = 2048
 _CATEGORIES_SEGMENT = "categories"
@@ -54,26 +51,25 @@ def find_regions(
 
 
 @cache
-def _loaded(detector: PinnedDetector, device: str) -> "Detector":
-    """Once in each worker, and only if something is left to encode."""
-    from pairloom.curation.models.devices import Device
-    from pairloom.curation.regions.detector import Detector
-
-    return Detector(detector_folder(detector.model, detector.revision), Device(device), detector.precision)
+def _halves(detector: PinnedDetector) -> tuple[BoxFinder, PhraseEmbedder]:
+    fields = str(detector_folder(detector.model, detector.revision)), detector.revision, detector.precision
+    return BoxFinder(*fields), PhraseEmbedder(*fields)
 
 
 def _detect(job: JobContext, detector: PinnedDetector, has_categories: bool, task: ModelTask) -> None:
     pairs, cached = job.store.read_table(task.segment.table), CandidateCache(job.store, detector, task.segment.name)
     texts, done = _texts_by_sample(pairs), cached.keys()
-    for chunk in task.chunks(live_samples(pairs)):
+
+    def is_wanted(key: str) -> bool:
         # An image that nothing will be asked of can wait for the version that gives it a text.
-        wanted = [
-            key not in done and bool(has_categories or text_queries(texts[key])) for key in chunk["sample"].to_pylist()
-        ]
-        if new := chunk.filter(pa.array(wanted)):
-            found = map(_loaded(detector, job.settings.regions.device).candidates, read_jpegs(job.store, new))
-            cached.add(dict(zip(new["sample"].to_pylist(), found, strict=True)))
-        advance(len(chunk))
+        return key not in done and bool(has_categories or text_queries(texts[key]))
+
+    chunks = list(task.chunks(live_samples(pairs)))
+    new = [chunk.filter(pa.array(map(is_wanted, chunk["sample"].to_pylist()))) for chunk in chunks]
+    advance(sum(map(len, chunks)) - sum(map(len, new)))
+    for keys, found in on_images(job, lambda: _halves(detector)[0], job.settings.regions.device, new):
+        cached.add(dict(zip(keys, candidates_in(found), strict=True)))
+        advance(len(keys))
 
 
 def _embed_categories(job: JobContext, detector: PinnedDetector, categories: list[str]) -> None:
@@ -82,8 +78,8 @@ def _embed_categories(job: JobContext, detector: PinnedDetector, categories: lis
 
 def _phrase_vectors(job: JobContext, detector: PinnedDetector, segment: str, queries: Sequence[Query]) -> VectorCache:
     vectors = phrase_cache(job.store, detector, segment)
-    for words in vectors.missing([query.words for query in queries], _PHRASES_IN_FILE):
-        vectors.add(words, _loaded(detector, job.settings.regions.device).phrases(words))
+    missing = list(vectors.missing(sorted((query.words for query in queries), key=len), _PHRASES_IN_FILE))
+    embed_texts(lambda: _halves(detector)[1], job.settings.regions.device, missing, vectors)
     return vectors
 
 

@@ -11,16 +11,15 @@ from pairloom.curation.core.blobs import digest
 from pairloom.curation.core.tables import look_up
 from pairloom.curation.dataset.embeddings import VectorCache, embedding_cache
 from pairloom.curation.dataset.manifest import Reference
-from pairloom.curation.dataset.packs import read_jpegs
 from pairloom.curation.dataset.verdicts import turned_away_samples
 from pairloom.curation.filters.content import PROMPT, Classifier, label_columns, prompt_probability
 from pairloom.curation.models.locating import CLASSIFIER_FILES, model_folder, revision_of
 from pairloom.pipelines.engine.engine import Engine
 from pairloom.pipelines.stages.context import JobContext
-from pairloom.pipelines.stages.embed import reference_encoder
+from pairloom.pipelines.stages.embed import embedders
+from pairloom.pipelines.stages.model_tasks import embed_texts, on_images
 from pairloom.pipelines.stages.segments import Segment, live_samples, rewrite
 
-_BATCH = 16
 _CHUNK = 256
 
 
@@ -52,8 +51,8 @@ def _prompts(job: JobContext) -> list[list[str]]:
 
 def _embed_prompts(job: JobContext, reference: Reference) -> None:
     cached, (unwanted, neutral) = embedding_cache(job.store, reference, "prompts", "text"), _prompts(job)
-    for texts in cached.missing(unwanted + neutral, _CHUNK):
-        cached.add(texts, reference_encoder(reference, job.settings.embed.device).texts(texts))
+    missing = list(cached.missing(unwanted + neutral, _CHUNK))
+    embed_texts(lambda: embedders(reference)[1], job.settings.embed.device, missing, cached)
 
 
 def _judge_by_prompts(job: JobContext, reference: Reference, segment: Segment, pairs: pa.Table) -> pa.Table:
@@ -65,8 +64,8 @@ def _judge_by_prompts(job: JobContext, reference: Reference, segment: Segment, p
 
 
 @cache
-def _classifier(name: str, revision: str, labels: tuple[str, ...], device: str) -> Classifier:
-    return Classifier(str(model_folder(name, revision, needed=CLASSIFIER_FILES)), labels, device)
+def _classifier(name: str, revision: str, labels: tuple[str, ...]) -> Classifier:
+    return Classifier(str(model_folder(name, revision, needed=CLASSIFIER_FILES)), revision, labels)
 
 
 def _judge_by_classifier(job: JobContext, revision: str, segment: Segment, pairs: pa.Table) -> pa.Table:
@@ -74,11 +73,10 @@ def _judge_by_classifier(job: JobContext, revision: str, segment: Segment, pairs
     if not (keys := samples["sample"].to_pylist()):
         return pairs
     cached = VectorCache(job.store, f"staging/classified/{digest(revision, settings.labels)}/{segment.name}")
-    for chunk in cached.missing(keys, _CHUNK):
-        classifier = _classifier(settings.classifier, revision, settings.labels, job.settings.embed.device)
-        jpegs = read_jpegs(job.store, look_up(pa.array(chunk), samples, "sample"))
-        batches = [classifier.probability(jpegs[start : start + _BATCH]) for start in range(0, len(jpegs), _BATCH)]
-        cached.add(chunk, np.concatenate(batches)[:, None])
+    new = [look_up(pa.array(chunk), samples, "sample") for chunk in cached.missing(keys, _CHUNK)]
+    classifier = partial(_classifier, settings.classifier, revision, settings.labels)
+    for chunk, found in on_images(job, classifier, job.settings.embed.device, new):
+        cached.add(chunk, found["probability"][:, None])
     return _drop_likely(job, pairs, keys, cached.matrix(keys)[:, 0], "classifier")
 
 

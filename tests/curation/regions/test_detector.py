@@ -6,15 +6,26 @@ import torch
 import transformers
 from PIL import Image, ImageDraw
 
-from pairloom.curation.models.devices import Device
 from pairloom.curation.regions.boxes import iou
-from pairloom.curation.regions.detector import PROMPT, Detector
 from pairloom.curation.regions.preparation import detector_folder
+from pairloom.curation.regions.served import PROMPT, BoxFinder, PhraseEmbedder, candidates_in
 from pairloom.curation.regions.settings import DEFAULT_DETECTOR
 from tests import drawing
 from tests.detectors import save_detector
 
 PHRASES = ["dog", "small wooden boat"]
+
+
+def detected(folder, precision, jpegs, phrases):
+    """Each image's candidates, all from one batch, and the phrases' embeddings."""
+    boxes, vectors = (
+        model.load("cpu").run(model.prepare(items))
+        for model, items in (
+            (BoxFinder(str(folder), "", precision), jpegs),
+            (PhraseEmbedder(str(folder), "", precision), [phrase.encode() for phrase in phrases]),
+        )
+    )
+    return list(candidates_in(boxes)), vectors["vectors"]
 
 
 def in_transformers(folder, jpeg):
@@ -44,20 +55,18 @@ def in_transformers(folder, jpeg):
 def test_boxes_and_scores_are_those_of_transformers(tmp_path, kind, size, precision, tolerance):
     jpeg = drawing.jpeg(0, size)
     boxes, scores = in_transformers(save_detector(tmp_path, kind), jpeg)
-    detector = Detector(tmp_path, Device("cpu"), precision)
-    found = detector.candidates(jpeg)
+    (_, found, _), vectors = detected(tmp_path, precision, [drawing.jpeg(1), jpeg, drawing.jpeg(2, (20, 60))], PHRASES)
     same = np.abs(found.boxes[:, None] - boxes).sum(2).argmin(1)
     assert np.abs(found.boxes - boxes[same]).max() < tolerance
-    assert np.abs(found.scores(detector.phrases(PHRASES)) - scores[same]).max() < tolerance
+    assert np.abs(found.scores(vectors) - scores[same]).max() < tolerance
     # OWLv2 also puts boxes on its padding, and those go.
     assert len(same) == len(boxes) if kind == "OwlViT" else 2 < len(same) < len(boxes)
 
 
 def test_the_released_detector_finds_a_thing_at_the_bottom_of_a_wide_or_tall_picture():
-    detector = Detector(detector_folder(DEFAULT_DETECTOR), Device("cpu"))
     for width, height in ((1920, 1080), (1080, 1920)):
         image, box = Image.new("RGB", (width, height), "white"), np.array([200, height - 340, 500, height - 40])
         ImageDraw.Draw(image).ellipse(box.tolist(), "red")
-        found = detector.candidates(drawing.encoded(image))
-        best = found.scores(detector.phrases(["red circle"])).argmax()
+        [found], vectors = detected(detector_folder(DEFAULT_DETECTOR), "auto", [drawing.encoded(image)], ["red circle"])
+        best = found.scores(vectors).argmax()
         assert iou(found.boxes[best], box / [width, height, width, height]) > 0.8

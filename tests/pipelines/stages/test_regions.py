@@ -72,7 +72,8 @@ def test_regions_are_published_and_each_image_is_encoded_once(tmp_path, detector
     assert phrases_by_id(second)["2"] == {"Window"}
     assert before.items() < encoded_images(out).items()
     assert len(encoded_images(out)) == len(before) + 1
-    assert second.shards == first.shards
+    # The first tar holds regions that this version has taken back.
+    assert second.shards != first.shards
 
     Path(second.store.path(second.manifest.parts[0].regions.path)).write_bytes(b"cut")
     assert "tables/regions/" in problems(second)[0]
