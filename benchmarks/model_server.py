@@ -54,9 +54,12 @@ class Waiting(Network):
 
     def __init__(self, per_second: float) -> None:
         self._per_second, self._free = per_second, 0.0
+        self._room: Arrays = {}
 
     def start(self, layout: Layout, rows: int, fill: Callable[[Arrays], None]) -> Callable[[], Arrays]:
-        fill(empty_arrays(layout, rows))
+        # Used again and again, as pinned memory is.
+        self._room = self._room or empty_arrays(layout, rows)
+        fill(self._room)
         self._free = done = max(self._free, time.monotonic()) + rows / self._per_second
 
         def finish() -> Arrays:

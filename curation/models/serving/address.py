@@ -37,9 +37,9 @@ class Address:
     def of(cls, accelerator: str) -> Self:
         """Workers share a server if they have the same code, and the same share of the same machine."""
         group = Path("/proc/self/cgroup")
-        facts = [socket.gethostname(), group.exists() and group.read_text(), sys.prefix, __file__, accelerator]
-        facts += [item for item in sorted(os.environ.items()) if item[0].startswith(_CHANGE_RESULTS)]
-        facts += sorted(os.sched_getaffinity(0)) if accelerator == CPU else []
+        share = group.exists() and group.read_text(), accelerator == CPU and sorted(os.sched_getaffinity(0))
+        switches = [item for item in sorted(os.environ.items()) if item[0].startswith(_CHANGE_RESULTS)]
+        facts = socket.gethostname(), accelerator, share, sys.prefix, __file__, switches
         folder = Path(tempfile.gettempdir(), f"pairloom-models-{os.getuid()}")
         return cls(folder, hashlib.sha256(repr(facts).encode()).hexdigest()[:16], accelerator)
 
