@@ -7,7 +7,7 @@ from pathlib import PurePosixPath
 from pairloom.curation.core.blobs import NAME_LENGTH
 from pairloom.curation.core.store import SCRATCH, Store
 from pairloom.curation.core.uploads import INCOMPLETE
-from pairloom.curation.dataset import forwarding, packs
+from pairloom.curation.dataset import forwarding, name_index, packs
 from pairloom.curation.dataset.manifest import Manifest
 
 RECORDS, IMAGES = "staging/records", "staging/images"
@@ -17,9 +17,9 @@ CACHES = ("staging/embeddings", "staging/classified", "staging/detections")
 # Any other staged file is made from these.
 PIXELS = (packs.FOLDER, forwarding.FOLDER, forwarding.REMAINDERS)
 _COSTLY = (*PIXELS, packs.DOWNLOADS, RECORDS, IMAGES, *CACHES, "staging/done/ingest", SCRATCH)
-_PUBLISHED = ("shards", "tables", "reports")
+_PUBLISHED = ("shards", "tables", "reports", name_index.FOLDER)
 # The dataset's folder may have had a `shards/` or `reports/` of the user's before it was one.
-_OUR_NAMES = re.compile(rf"/[0-9a-f]{{{NAME_LENGTH}}}\.(json|parquet|pack|tar|html)$|^{SCRATCH}/|^{INCOMPLETE}/")
+_OUR_NAMES = re.compile(rf"/[0-9a-f]{{{NAME_LENGTH}}}\.(json|parquet|pack|bin|tar|html)$|^{SCRATCH}/|^{INCOMPLETE}/")
 
 
 def own_files(store: Store, *folders: str) -> dict[str, int]:
@@ -32,6 +32,9 @@ def unpublished(store: Store, manifests: Sequence[Manifest]) -> dict[str, int]:
     blobs = [blob for manifest in manifests for part in manifest.parts for blob in part.blobs]
     blobs += [blob for manifest in manifests for blob in (manifest.report, manifest.report_page)]
     needed, costly = {blob.path for blob in blobs}, tuple(f"{folder}/" for folder in _COSTLY)
+    searched = needed.union(*(manifest.matches for manifest in manifests))
+    for run in name_index.read_runs(store):
+        needed.update(run.files if any(path in searched for path, _ in run.tables) else ())
     files = own_files(store, *_PUBLISHED, "staging", INCOMPLETE)
     return {name: size for name, size in files.items() if name not in needed and not name.startswith(costly)}
 

@@ -1,5 +1,6 @@
 """The story of one URL, file, user id or key."""
 
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
@@ -8,12 +9,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pairloom.curation.core.errors import PairloomError
+from pairloom.curation.core.store import Store
 from pairloom.curation.dataset.manifest import Part
+from pairloom.curation.dataset.name_index import NameIndex
 from pairloom.curation.dataset.reader import Dataset
 from pairloom.curation.dataset.schemas import LEDGER
 from pairloom.curation.dedup.placeholders import judged_key
 from pairloom.curation.dedup.reviews import read_placeholder_reviews, read_reviews
 from pairloom.curation.report import names
+from pairloom.curation.report.name_hashes import hashes_for, hashes_of
 
 MAX_ROWS = 200
 
@@ -27,11 +31,12 @@ class Found(NamedTuple):
         return pa.concat_tables(rows for _, rows in self.parts).sort_by("position")
 
 
-def pairs_named(dataset: Dataset, name: str) -> Found:
+def pairs_named(dataset: Dataset, name: str, index: NameIndex | None = None) -> Found:
     """The ledger rows that answer to the name, by part."""
-    found = _search(dataset, name, by_ending=False)
+    index = index or NameIndex(dataset.store)
+    found = _search(dataset, index, name, by_ending=False)
     if not (found.parts or names.is_url(name)):
-        found = _search(dataset, name, by_ending=True)
+        found = _search(dataset, index, name, by_ending=True)
     if found.parts:
         return found
     problem = f"version {dataset.version} has no pair whose URL, path, source, id, key or SHA-256 is {name}"
@@ -40,7 +45,7 @@ def pairs_named(dataset: Dataset, name: str) -> Found:
     raise PairloomError(problem)
 
 
-def _search(dataset: Dataset, name: str, *, by_ending: bool) -> Found:
+def _search(dataset: Dataset, index: NameIndex, name: str, *, by_ending: bool) -> Found:
     wanted, columns = {name: names.spellings_of(name)}, names.columns_for(name, by_ending=by_ending)
 
     def search(part: Part) -> names.Answer | None:
@@ -52,8 +57,10 @@ def _search(dataset: Dataset, name: str, *, by_ending: bool) -> Found:
             )
         return answer
 
+    by_ledger = {part.ledger.path: part for part in dataset.manifest.parts}
+    parts = [by_ledger[path] for path in index.narrowed(by_ledger, hashes_for(wanted, by_ending=by_ending))]
     with ThreadPoolExecutor() as pool:
-        results = zip(dataset.manifest.parts, pool.map(search, dataset.manifest.parts), strict=True)
+        results = zip(parts, pool.map(search, parts), strict=True)
         answers = [(part, answer) for part, answer in results if answer]
     near_misses = names.first_few({address for _, answer in answers for address in answer.near_misses})
     return Found([(part, answer.rows) for part, answer in answers if answer.rows], near_misses)
@@ -71,18 +78,19 @@ def pair_of_image(dataset: Dataset, name: str) -> dict[str, Any]:
 
 def explain(dataset: Dataset, name: str) -> dict[str, Any]:
     """The pairs that answer to the name, the samples that stand for them, and what was doubted or reviewed."""
-    found = pairs_named(dataset, name)
+    found = pairs_named(dataset, name, index := NameIndex(dataset.store))
     pairs = found.pairs
     shown = pairs.slice(0, MAX_ROWS).drop_columns("position").to_pylist()
     keys = {pair["key"] for pair in shown} - {None}
     wanted = pa.array({pair["sample"] for pair in shown} - {None}, pa.string())
     judged = keys | set(map(judged_key, shown))
+    doubts = _doubts_in(dataset.store, index.narrowed(dataset.manifest.matches, hashes_of(keys)))
     return {
         "version": dataset.version,
         "pair_count": len(pairs),
         "pairs": shown,
         "samples": [sample for part, _ in found.parts for sample in _samples(dataset, part, wanted)],
-        "doubtful": [pair for pair in doubtful_pairs(dataset) if {pair["key"], pair["other"]} & keys],
+        "doubtful": [pair for pair in doubts if {pair["key"], pair["other"]} & keys],
         "reviews": [review.model_dump(mode="json") for review in read_reviews(dataset.store) if review.pair & keys],
         "placeholder_reviews": [
             review.model_dump(mode="json")
@@ -95,9 +103,11 @@ def explain(dataset: Dataset, name: str) -> dict[str, Any]:
 
 def doubtful_pairs(dataset: Dataset) -> list[dict[str, Any]]:
     """Images that look alike but were kept apart."""
-    tables = (
-        dataset.store.read_table(path, ["key", "other", "detail", "verdict"]) for path in dataset.manifest.matches
-    )
+    return _doubts_in(dataset.store, dataset.manifest.matches)
+
+
+def _doubts_in(store: Store, matches: Sequence[str]) -> list[dict[str, Any]]:
+    tables = (store.read_table(path, ["key", "other", "detail", "verdict"]) for path in matches)
     doubtful = pc.field("verdict") == "doubtful"
     return [pair for table in tables for pair in table.filter(doubtful).drop_columns("verdict").to_pylist()]
 

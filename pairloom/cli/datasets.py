@@ -4,7 +4,7 @@ from argparse import Namespace
 from typing import Any
 
 import pairloom
-from pairloom.cli.options import add_command, add_dataset, add_settings, add_version, add_workers
+from pairloom.cli.options import add_command, add_dataset, add_runner, add_settings, add_version, runner_options
 from pairloom.cli.output import show
 from pairloom.curation.report import text
 from pairloom.curation.report.text import counted
@@ -32,14 +32,7 @@ def add_commands(commands: Any) -> None:
     about = "drop the rows of an earlier source, or of a folder of them; may repeat"
     curating.add_argument("--remove-source", metavar="SOURCE", action="append", default=[], help=about)
     curating.add_argument("--allow-loss", action="store_true", help="let samples go whose images are gone or spoiled")
-    curating.add_argument(
-        "--runner", default="local", metavar="NAME", help="local (the default), dask or a Beam runner"
-    )
-    curating.add_argument("--scheduler", metavar="ADDRESS", help="for dask; default: a cluster on this machine")
-    add_workers(curating)
-    curating.add_argument(
-        "--beam-option", metavar="NAME=VALUE", action="append", default=[], help="an option for that runner"
-    )
+    add_runner(curating)
     add_version(add_dataset(add_command(commands, "report", report, json=True)))
     add_version(add_dataset(add_command(commands, "sources", sources, json=True)))
     add_version(add_dataset(add_command(commands, "verify", verify, json=True)))
@@ -56,11 +49,10 @@ def curate(arguments: Namespace) -> None:
         estimate = pairloom.dry_run(arguments.sources, arguments.out, **options)
         show(estimate, text.estimate_text(estimate), arguments.json)
         return
-    options |= {"exclude": arguments.exclude, "runner": arguments.runner, "scheduler": arguments.scheduler}
+    options |= {"exclude": arguments.exclude} | runner_options(arguments)
     options |= {"move_sources": dict(arguments.move_source), "remove_sources": arguments.remove_source}
     options |= {"allow_loss": arguments.allow_loss}
-    beam_options = [f"--{option}" for option in arguments.beam_option]
-    dataset = pairloom.curate(arguments.sources, arguments.out, beam_options=beam_options, **options)
+    dataset = pairloom.curate(arguments.sources, arguments.out, **options)
     content = dataset.report()
     lines = text.headline(content), text.reasons_table(content), f"Report: {dataset.report_page}"
     show(content, "\n".join(filter(None, lines)), arguments.json)

@@ -41,6 +41,19 @@ def add_workers(command: ArgumentParser) -> None:
     command.add_argument("--workers", type=int, metavar="N", help="processes (default: one for each core)")
 
 
+def add_runner(command: ArgumentParser) -> None:
+    command.add_argument("--runner", default="local", metavar="NAME", help="local (the default), dask or a Beam runner")
+    command.add_argument("--scheduler", metavar="ADDRESS", help="for dask; default: a cluster on this machine")
+    add_workers(command)
+    about = "an option for that runner"
+    command.add_argument("--beam-option", metavar="NAME=VALUE", action="append", default=[], help=about)
+
+
+def runner_options(arguments: Namespace) -> dict[str, Any]:
+    options = {name: getattr(arguments, name) for name in ("runner", "scheduler", "workers")}
+    return options | {"beam_options": [f"--{option}" for option in arguments.beam_option]}
+
+
 def add_device(command: ArgumentParser) -> None:
     command.add_argument("--device", choices=["auto", "cpu", "cuda"], default="auto", help="auto takes a GPU if it can")
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import pairloom
 from pairloom.cli.choices import choices_shown
-from pairloom.cli.options import add_command, add_dataset, add_workers
+from pairloom.cli.options import add_command, add_dataset, add_runner, runner_options
 from pairloom.cli.output import show, unreachable_runs
 from pairloom.curation.report.text import counted
 
@@ -16,7 +16,7 @@ def add_commands(commands: Any) -> None:
     command = add_dataset(add_command(commands, "takedown", takedown, json=True))
     command.add_argument("--dry-run", action="store_true", help="show what would be removed")
     command.add_argument("--exact", action="store_true", help="block a URL that has only near misses, and leave those")
-    add_workers(command)
+    add_runner(command)
     naming = "a URL, path, id, key or SHA-256, or an example image"
     # With "*", argparse takes an option after DATASET to mean that no name follows.
     command.add_argument("names", nargs="+", default=[], metavar="KEY_OR_ORIGIN_OR_FILE", help=naming).required = False
@@ -28,7 +28,7 @@ def takedown(arguments: Namespace) -> None:
     """Remove images and their copies from every version for good, and keep them out."""
     options = {"hosts": arguments.host, "runs": arguments.run, "dry_run": arguments.dry_run, "exact": arguments.exact}
     with choices_shown(arguments, removed=False):
-        result = pairloom.takedown(arguments.dataset, arguments.names, workers=arguments.workers, **options)
+        result = pairloom.takedown(arguments.dataset, arguments.names, **options, **runner_options(arguments))
     show(result, takedown_text(result), arguments.json)
 
 

@@ -5,7 +5,7 @@ from argparse import Namespace
 from typing import Any
 
 import pairloom
-from pairloom.cli.options import add_command, add_dataset, add_workers
+from pairloom.cli.options import add_command, add_dataset, add_runner, runner_options
 from pairloom.cli.output import show
 from pairloom.curation.report import text
 from pairloom.curation.report.text import counted
@@ -19,7 +19,7 @@ def add_commands(commands: Any) -> None:
     about = "stop keeping a version for this run, which may be gone; may repeat"
     command.add_argument("--forget-run", action="append", default=[], metavar="RUN", help=about)
     command = add_dataset(add_command(commands, "compact", compact, json=True))
-    add_workers(command)
+    add_runner(command)
     about = "about this many in a shard (default: the dataset's own setting)"
     command.add_argument("--shard-samples", type=int, metavar="N", help=about)
 
@@ -49,6 +49,6 @@ def gc(arguments: Namespace) -> None:
 
 def compact(arguments: Namespace) -> None:
     """Rewrite a dataset's shards to an even size, with their current texts."""
-    dataset = pairloom.compact(arguments.dataset, shard_samples=arguments.shard_samples, workers=arguments.workers)
+    dataset = pairloom.compact(arguments.dataset, shard_samples=arguments.shard_samples, **runner_options(arguments))
     report = dataset.report()
     show(report, text.headline(report), arguments.json)

@@ -17,8 +17,10 @@ from pairloom.curation.dataset.paths import SourcePaths
 from pairloom.curation.dataset.reader import open_dataset
 from pairloom.curation.report.notes import notes_of
 from pairloom.pipelines.engine.engine import Engine, Runner
+from pairloom.pipelines.engine.stage import Stage
 from pairloom.pipelines.engine.steps import advance
 from pairloom.pipelines.jobs.versioning import Attempt, Published, publish_next
+from pairloom.pipelines.stages.index_names import chain_and_index, searched_tables
 from pairloom.pipelines.stages.publish import shard_target
 from pairloom.pipelines.stages.report import restate_report
 
@@ -43,10 +45,8 @@ def _compacted(previous: Manifest, shard_samples: int | None, engine: Engine) ->
         {segment: holders[segment] for segment in segments}
         for segments in even_groups(sizes, math.ceil(total / target))
     ]
-    parts = [
-        Part(**at)
-        for at in engine.run("Compacting", tasks, partial(_write, store, previous.paths), total=total, unit="samples")
-    ]
+    stage = Stage("Compacting", [partial(_write, store, previous.paths)], total=total, unit="samples")
+    parts = [Part(**at) for at in chain_and_index(engine, tasks, stage, others=searched_tables([], previous.matches))]
     settings = previous.settings | {_SIZE: shard_samples or previous.settings[_SIZE]}
     if (parts, settings) == (previous.parts, previous.settings):
         return previous

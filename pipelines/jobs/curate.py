@@ -84,7 +84,7 @@ def stage_version(engine: Engine, prepared: Prepared) -> StagedVersion:
     segments = find_regions(engine, job, segments, detector, prepared.categories) if detector else segments
 
     paths = SourcePaths(source.location for source in sources)
-    parts, summaries = publish_parts(engine, job, segments, reference, previous, paths)
+    parts, summaries = publish_parts(engine, job, segments, reference, previous, paths, matches)
     if (written := sum(part.pair_count for part in parts)) != total:
         raise PairloomError(f"{total:,} pairs were read but {written:,} reached the ledger; nothing was published")
     content = Content(

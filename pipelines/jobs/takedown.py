@@ -1,7 +1,7 @@
 """The takedown job: its stages in order."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import nullcontext
 from functools import partial
 from typing import Any, NamedTuple
@@ -66,7 +66,7 @@ def run_takedown(
         is_stored = any(found.pairs for found in covered.values())
         if not dry_run:
             _check_files(engine, manifests, covered)
-            _carry_out(engine, removal, earlier.removal, is_stored)
+            _carry_out(engine, removal, earlier.removal, {table for table in covered if covered[table].pairs})
     by_version = {at.version: sum(covered[part.ledger.path].pairs for part in at.parts) for at in manifests}
     # A request that is made again finds rows that no longer name their copies.
     same_request = [at for at in earlier.removals if set(at.keys) & set(removal.keys)]
@@ -92,7 +92,6 @@ def _check_files(engine: Engine, manifests: Sequence[Manifest], covered: Mapping
     for manifest in manifests:
         if changing := [part for part in manifest.parts if covered[part.ledger.path].pairs]:
             needed += [manifest.report, *(blob for part in changing for blob in part.blobs)]
-            needed += [blob for part in manifest.parts for blob in (part.ledger, part.samples, part.regions)]
     blobs = list(dict.fromkeys(filter(None, needed)))
     try:
         engine.run("Checking files", blobs, partial(_check, engine.store), total=len(blobs), unit="files")
@@ -105,12 +104,13 @@ def _check(store: Store, blob: Blob) -> None:
     advance(1)
 
 
-def _carry_out(engine: Engine, removal: Removal, in_force: Removal, is_stored: bool) -> None:
-    if is_stored or Removal.union([removal, in_force]).model_dump() != in_force.model_dump():
+def _carry_out(engine: Engine, removal: Removal, in_force: Removal, holders: Collection[str]) -> None:
+    was_finished = not needs_sweep(engine.store)
+    if holders or Removal.union([removal, in_force]).model_dump() != in_force.model_dump():
         with new_epoch(engine.store):
             record_removal(engine.store, removal, requested=True)
     if needs_sweep(engine.store):
-        sweep(engine)
+        sweep(engine, holders if was_finished else None)
 
 
 def _seeds(names: Sequence[str], named: Mapping[str, Named], examples: Mapping[str, ExampleImage]) -> list[Removal]:

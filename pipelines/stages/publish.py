@@ -21,6 +21,7 @@ from pairloom.pipelines.engine.engine import Engine
 from pairloom.pipelines.engine.stage import Stage
 from pairloom.pipelines.engine.steps import Block, advance, by_value
 from pairloom.pipelines.stages.context import JobContext
+from pairloom.pipelines.stages.index_names import chain_and_index, searched_tables
 from pairloom.pipelines.stages.segments import Segment
 
 # Loaders give each worker whole shards, so even a small dataset gets several.
@@ -41,11 +42,12 @@ def publish_parts(
     reference: Reference | None,
     previous: Manifest | None,
     paths: SourcePaths,
+    matches: Sequence[str],
 ) -> tuple[list[Part], list[str]]:
     """Gives the parts, and where their summaries for the report are staged."""
     plans = _plan_parts(segments, previous.parts if previous else [], job.settings.publish.shard_samples)
-    results = engine.chain(plans, *publishing(job, reference, paths, sum(segment.rows for segment in segments)))
-    results = list(filter(None, results))
+    stages = publishing(job, reference, paths, sum(segment.rows for segment in segments))
+    results = chain_and_index(engine, plans, *stages, others=searched_tables([], matches))
     return [Part(**result) for result in results], [result["summary"] for result in results]
 
 

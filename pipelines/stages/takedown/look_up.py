@@ -5,12 +5,15 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from pairloom.curation.core.store import Store
 from pairloom.curation.dataset.manifest import Manifest
+from pairloom.curation.dataset.name_index import NameIndex
 from pairloom.curation.fetching.urls import hosts_of
+from pairloom.curation.report.name_hashes import hashes_for, hashes_of
 from pairloom.curation.report.names import NAMING_COLUMNS, Answer, Spellings, answers, first_few, images_in, is_url
 from pairloom.curation.takedown.erasing import is_erased
 from pairloom.curation.takedown.removals import Removal
@@ -44,6 +47,7 @@ def named_by(
 ) -> dict[str, Named]:
     """What each name stands for, in the newest version that knows it, or else in staging."""
     generations = [[part.ledger.path for part in manifest.parts] for manifest in reversed(manifests)] + [list(staged)]
+    index = NameIndex(engine.store)
     found: dict[str, Named] = {}
     searched: set[str] = set()
     for tables in generations:
@@ -55,7 +59,8 @@ def named_by(
                 name: at for name, at in names.items() if not (name in found or (by_ending and is_url(name)))
             }:
                 step = partial(_look_up, engine.store, wanted, by_ending)
-                results = engine.run("Looking up", new, step, total=len(new), unit="tables")
+                likely = index.narrowed(new, hashes_for(wanted, by_ending=by_ending))
+                results = engine.run("Looking up", likely, step, total=len(likely), unit="tables")
                 for name in {name for result in results for name in result}:
                     removals, images, stored = zip(*(at[name] for at in results if name in at), strict=True)
                     removal = Removal.union(Removal(**at) for at in removals)
@@ -76,6 +81,8 @@ def _look_up(store: Store, names: Spellings, by_ending: bool, path: str) -> dict
 def near_misses(engine: Engine, names: Spellings, removal: Removal, tables: Sequence[str]) -> dict[str, list[str]]:
     """For each name that has any, some of the addresses that nearly fit it and that the removal would leave."""
     step = partial(_near_misses, engine.store, names, removal)
+    hashes = np.concatenate([hashes_for(names, by_ending=by_ending) for by_ending in (False, True)])
+    tables = NameIndex(engine.store).narrowed(tables, hashes)
     results = engine.run("Looking for near misses", tables, step, total=len(tables), unit="tables") if names else []
     found = {name: {address for result in results for address in result.get(name, ())} for name in names}
     return {name: first_few(addresses) for name, addresses in found.items() if addresses}
@@ -107,13 +114,18 @@ def removal_of(rows: pa.Table) -> Removal:
 
 def widened(engine: Engine, removal: Removal, tables: Sequence[str]) -> tuple[Removal, dict[str, Covered]]:
     """Adds what any version took for the same picture, and any other address of it, until nothing more turns up."""
+    index, nothing = NameIndex(engine.store), dict.fromkeys(tables, Covered(0, (), ()))
     while True:
-        results = engine.run(
-            "Searching", tables, partial(_search, engine.store, removal), total=len(tables), unit="tables"
-        )
+        # The index knows no hosts.
+        hashes = hashes_of([*removal.keys, *removal.files], removal.urls)
+        likely = tables if removal.hosts else index.narrowed(tables, hashes)
+        step = partial(_search, engine.store, removal)
+        results = engine.run("Searching", likely, step, total=len(likely), unit="tables")
         wider = Removal.union([removal, *(Removal(**found) for found, _ in results)])
         if wider.model_dump() == removal.model_dump():
-            return removal, {table: Covered(*covered) for table, (_, covered) in zip(tables, results, strict=True)}
+            return removal, nothing | {
+                table: Covered(*found) for table, (_, found) in zip(likely, results, strict=True)
+            }
         removal = wider
 
 

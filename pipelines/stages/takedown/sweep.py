@@ -1,5 +1,7 @@
 """Makes a dataset agree with its recorded removals. Every step can be repeated, so a killed sweep is run again."""
 
+from collections.abc import Collection
+
 from pairloom.curation.core.store import Store
 from pairloom.curation.dataset import garbage
 from pairloom.curation.dataset.leases import leases, new_epoch
@@ -28,17 +30,19 @@ def needs_sweep(store: Store) -> bool:
     return store.exists(UNFINISHED) or not all(uninformed_jobs(store).values())
 
 
-def sweep(engine: Engine) -> None:
-    """The caller must be alone with the dataset."""
+def sweep(engine: Engine, ledgers: Collection[str] | None = None) -> None:
+    """The caller must be alone with the dataset. If it knows which `ledgers` have rows to erase, no other is read."""
     store, takedowns = engine.store, Takedowns.read(engine.store)
     ended = [name for name, alive in uninformed_jobs(store).items() if not alive]
     with new_epoch(store):
         before = all_manifests(store)
         if before:
             retire(store, before[-1])
-        after = erased_parts(engine, takedowns, before)
+        after = erased_parts(engine, takedowns, before, ledgers)
         erase_derived(engine, takedowns, after[-1] if after else None)
-        republish(engine, takedowns, [new for old, new in zip(before, after, strict=True) if new.parts != old.parts])
+        republish(
+            engine, takedowns, [(old, new) for old, new in zip(before, after, strict=True) if new.parts != old.parts]
+        )
         remainders = redirect_packs(engine, takedowns, manifests := all_manifests(store))
         named = erase_images(engine, takedowns)
         # Nothing says what these hold, and no version needs them.

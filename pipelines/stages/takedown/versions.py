@@ -1,6 +1,6 @@
 """Rewrites every version that holds something that the removals cover."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import partial
 from typing import Any
 
@@ -15,28 +15,33 @@ from pairloom.curation.dataset.schemas import PAIRS, conformed
 from pairloom.curation.fetching.spellings import URL_COLUMNS
 from pairloom.curation.report.content import report_of
 from pairloom.curation.report.notes import notes_of
-from pairloom.curation.report.summary import combined, summarize
+from pairloom.curation.report.recount import difference, recounted, summary_of
+from pairloom.curation.report.summary import summarize
 from pairloom.curation.takedown.erasing import erased, is_erased, with_earlier_examples
 from pairloom.curation.takedown.removals import KEY_COLUMNS, Takedowns
 from pairloom.pipelines.engine.engine import Engine
+from pairloom.pipelines.engine.stage import Stage
 from pairloom.pipelines.engine.steps import advance
-from pairloom.pipelines.stages.publish import stage_summary
+from pairloom.pipelines.stages.index_names import chain_and_index
 from pairloom.pipelines.stages.report import restate_report
 
 _AS_FIRST_REPORTED = ("version", "created", "seconds", "dataset", "changes")
 
 
-def erased_parts(engine: Engine, takedowns: Takedowns, manifests: Sequence[Manifest]) -> list[Manifest]:
+def erased_parts(
+    engine: Engine, takedowns: Takedowns, manifests: Sequence[Manifest], ledgers: Collection[str] | None
+) -> list[Manifest]:
     """The manifests with new parts, which are stored but not yet published."""
-    parts = _distinct_parts(manifests)
+    every = (part for manifest in manifests for part in manifest.parts)
+    parts = {part.model_dump_json(): part for part in every if ledgers is None or part.ledger.path in ledgers}
     paths = SourcePaths(source.location for manifest in manifests for source in manifest.sources)
-    step, total = partial(_erase_part, takedowns, paths), len(parts)
-    results = engine.run("Rewriting shards", list(parts.values()), step, total=total, unit="shards")
+    stage = Stage("Rewriting shards", [partial(_erase_part, takedowns, paths)], total=len(parts), unit="shards")
+    results = chain_and_index(engine, list(parts.values()), stage, others={})
     new = {name: Part(**result) for name, result in zip(parts, results, strict=True)}
     return [
         manifest.model_copy(
             update={
-                "parts": [new[part.model_dump_json()] for part in manifest.parts],
+                "parts": [new.get(part.model_dump_json(), part) for part in manifest.parts],
                 "first_identity": manifest.identity,
             }
         )
@@ -57,29 +62,38 @@ def _erase_part(takedowns: Takedowns, paths: SourcePaths, part: Part) -> dict[st
     return part.model_dump()
 
 
-def republish(engine: Engine, takedowns: Takedowns, manifests: Sequence[Manifest]) -> None:
-    """Replaces these versions' reports and manifests."""
-    store, parts = engine.store, _distinct_parts(manifests)
-    step = partial(_summarize, store)
-    paths = engine.run("Counting again", list(parts.values()), step, total=len(parts), unit="shards")
-    summaries = dict(zip(parts, paths, strict=True))
-    for manifest in manifests:
-        summary = combined(store.read_json(summaries[part.model_dump_json()]) for part in manifest.parts)
+def republish(engine: Engine, takedowns: Takedowns, versions: Sequence[tuple[Manifest, Manifest]]) -> None:
+    """Replaces the reports and manifests of these versions, each given as it is and as it will be."""
+    store = engine.store
+    changed = [
+        [(old, new) for old, new in zip(was.parts, now.parts, strict=True) if old != new] for was, now in versions
+    ]
+    parts = {old.model_dump_json(): (old, new) for pairs in changed for old, new in pairs}
+    step = partial(_count_change, store)
+    results = engine.run("Counting again", list(parts.values()), step, total=2 * len(parts), unit="shards")
+    changes = dict(zip(parts, results, strict=True))
+    for (_, manifest), pairs in zip(versions, changed, strict=True):
         earlier = store.read_json(manifest.report.path)
+        if not (summary := recounted(manifest, earlier, [changes[old.model_dump_json()] for old, _ in pairs])):
+            every = engine.run(
+                "Counting again", manifest.parts, partial(_counts, store), total=len(manifest.parts), unit="shards"
+            )
+            summary = summary_of(every, earlier)
         report = with_earlier_examples(report_of(store, manifest, summary, None), earlier, takedowns.removal)
         report |= {name: earlier[name] for name in _AS_FIRST_REPORTED}
         report |= notes_of(manifest, None, ())
         replace_manifest(store, restate_report(store, manifest, report))
 
 
-def _summarize(store: Store, part: Part) -> str:
+def _count_change(store: Store, task: tuple[Part, Part]) -> dict[str, Any]:
+    old, new = (_counts(store, part) for part in task)
+    return difference(new, old)
+
+
+def _counts(store: Store, part: Part) -> dict[str, Any]:
     tables = PartTables.read(store, part.model_copy(update={"embeddings": None}))
     pairs, samples = conformed(tables.ledger, PAIRS), tables.samples
     own = {name: samples[name] for name in samples.column_names}
     survivors = with_columns(look_up(samples["sample"], pairs, "sample"), **own, key=samples["sample"])
     advance(1)
-    return stage_summary(store, summarize(pairs, survivors, 0))
-
-
-def _distinct_parts(manifests: Sequence[Manifest]) -> dict[str, Part]:
-    return {part.model_dump_json(): part for manifest in manifests for part in manifest.parts}
+    return summarize(pairs, survivors, 0)["counts"]
