@@ -250,7 +250,7 @@ class Store:
         with suppress(FileNotFoundError):
             self.fs.rm_file(path)
 
-    def for_each(self, request: Callable[[str], Any], files: Sequence[str]) -> list[Any]:
+    def for_each(self, request: Callable[[Any], Any], files: Sequence[Any]) -> list[Any]:
         """Side by side, where each request has a long way to go."""
         if self.is_local:
             return list(map(request, files))
