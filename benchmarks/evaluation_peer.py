@@ -1,4 +1,4 @@
-"""`eval zeroshot` or `eval retrieval` beside `clip_benchmark` with its defaults, on the same files and weights.
+"""`eval zeroshot` or `eval retrieval` beside `clip_benchmark` on the same files and weights.
 
     python -m benchmarks.evaluation_peer PEER_PYTHON zeroshot CLASS_FOLDERS
     python -m benchmarks.evaluation_peer PEER_PYTHON retrieval PAIRS.parquet [--images 200]
@@ -19,6 +19,7 @@ import pyarrow.parquet as pq
 
 import pairloom
 from benchmarks.timing import timed
+from pairloom.curation.models.devices import Device
 from pairloom.curation.models.locating import DEFAULT_REFERENCE
 from pairloom.trainer.evaluation.prompts import chosen_templates
 
@@ -64,7 +65,9 @@ def retrieval(pairs: Path, folder: Path, count: int) -> Task:
 def peer_command(python: str, exported: str | Path, folder: Path, task: Task) -> list[str | Path]:
     model = ["--model", f"local-dir:{exported}", "--pretrained", ""]
     places = ["--dataset_root", folder, "--output", folder / "peer.json"]
-    return [python, "-m", "clip_benchmark.cli", "eval", *model, *places, *task.theirs]
+    # Its default is bfloat16, which is far slower than float32 on a CPU without instructions for it.
+    precision = [] if Device("cpu").gains_from_bfloat16 else ["--no_amp"]
+    return [python, "-m", "clip_benchmark.cli", "eval", *model, *places, *precision, *task.theirs]
 
 
 def main() -> None:

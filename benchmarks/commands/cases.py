@@ -16,6 +16,7 @@ from benchmarks.commands.inputs import FETCH, NO_NEAR, Inputs
 from benchmarks.commands.interfaces import HOME, OUT, Call, Command
 from benchmarks.ingest import tuned_img2dataset
 from pairloom.curation.core.config import resolve
+from pairloom.curation.models.devices import Device
 from pairloom.curation.models.locating import DEFAULT_REFERENCE as MODEL
 from pairloom.trainer.config.settings import TrainSettings
 
@@ -90,6 +91,7 @@ class Cases:
     def _whole_job(self, count: int) -> Call:
         urls, scores = self._inputs.crawl(count) / "urls.parquet", OUT / "scores.json"
         chain = [self._imagededup, "-m", "benchmarks.chain", OUT, self._inputs.open_clip_reference(), scores]
+        chain.append(Device("cpu").float_precision())
         peers = {"the chain": [self._download(urls, tuned_img2dataset(count, "files")), chain]}
 
         def outcome() -> str:
