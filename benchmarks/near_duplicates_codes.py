@@ -14,9 +14,11 @@ from pairloom.curation.dedup.index import EXHAUSTIVE
 from pairloom.curation.dedup.matches import matches_table
 from pairloom.curation.dedup.runs import StoredIndex
 from pairloom.pipelines.engine.engine import Engine
+from pairloom.pipelines.engine.planned import run_planned
 from pairloom.pipelines.stages.context import JobContext
-from pairloom.pipelines.stages.near_duplicates.describe import Decided, Described, EarlierSegment
-from pairloom.pipelines.stages.near_duplicates.matches import search_segments, with_survivors
+from pairloom.pipelines.stages.near_duplicates.findings import Decided, Described, Findings, Record
+from pairloom.pipelines.stages.near_duplicates.search import searching_all, searching_index
+from pairloom.pipelines.stages.near_duplicates.stored_index import preparing_index, storing_index
 
 
 def key_of(row: int) -> str:
@@ -53,9 +55,19 @@ def add_segments(
 ) -> tuple[set[frozenset[str]], StoredIndex | None]:
     """The pairs that would be verified for the wanted keys, and the index in which every image has survived."""
     no_matches = job.store.put_table("tables", matches_table([])).path
-    decided = {at.name: Decided(at.compared, no_matches) for at in (*old, *new)}
-    earlier = {at.name: EarlierSegment(at.images, at.codes, decided[at.name]) for at in old}
-    segments = [*(at._replace(undecided=0, carried=no_matches, settled=decided[at.name]) for at in old), *new]
-    found = search_segments(engine, job, segments, earlier, index, partial(candidates_of, job.store, wanted))
-    pairs = {frozenset(pair) for segment in found.results for pair in segment}
-    return pairs, found.stored and with_survivors(engine, found.stored, segments, decided)
+    earlier = {at.name: Decided(at.compared, no_matches) for at in old}
+    segments = [*(at._replace(undecided=0, carried=no_matches, settled=earlier[at.name]) for at in old), *new]
+    found = Findings(
+        previous=Record(),
+        earlier=earlier,
+        segments={at.name: at for at in segments},
+        matches={at.name: no_matches for at in segments},
+        index=index,
+    )
+    verify, images = partial(candidates_of, job.store, wanted), found.undecided
+    stages = [searching_all(engine, job, verify, images)]
+    if found.images > job.settings.dedup.scan:
+        search = searching_index(engine, job, verify, images)
+        stages = [preparing_index(engine, job, images), search, storing_index(engine, job, images)]
+    found = run_planned(engine, found, stages)
+    return {frozenset(pair) for segment in found.links for pair in segment}, found.index

@@ -33,7 +33,7 @@ from pairloom.curation.settings import CurateSettings
 from pairloom.curation.takedown.removals import Takedowns
 from pairloom.pipelines.engine.engine import Engine, Runner
 from pairloom.pipelines.stages.context import JobContext
-from pairloom.pipelines.stages.near_duplicates.describe import Described
+from pairloom.pipelines.stages.near_duplicates.findings import Described
 
 SETTINGS = CurateSettings()
 PLANTED = 200 * len(EDITS)
@@ -91,7 +91,7 @@ def search_stored(folder: str, size: int, later: bool) -> None:
     store = Store(folder)
     first, added = (list(map(Described.from_json, store.read_json(f"{name}.json"))) for name in ("first", "later"))
     old, new, copies = (first, added, range(size, size + ADDED)) if later else ([], first, range(PLANTED, 2 * PLANTED))
-    index = StoredIndex.named_in(store.read_json("found.json")) if later else None
+    index = StoredIndex.from_record(store.read_json("found.json")["index"]) if later else None
     with Engine(store, Runner(), preload=__name__) as engine:
         job, wanted = JobContext(store, SETTINGS, Takedowns(store)), set(map(key_of, [*range(PLANTED), *copies]))
         pairs, index = add_segments(engine, job, old, new, index, wanted)

@@ -7,6 +7,7 @@ numbers that float32 holds exactly, so every machine places a code alike.
 
 import base64
 import math
+import zlib
 from functools import lru_cache
 from typing import NamedTuple, Self
 
@@ -20,6 +21,7 @@ MEMBERSHIPS, PROBES, VISITS = 16, 256, 32
 # Comparing with more of the dataset than this finds hardly any more copies.
 MAX_SHARE = 1 / 3
 ROWS_PER_PARTITION = 600_000
+IMAGES_PER_LIST = 2**19
 MAX_PARTITIONS = 2**16
 MIN_CELLS, MAX_CELLS = 16, 128
 
@@ -46,6 +48,14 @@ class Layout(NamedTuple):
         cells = MEMBERSHIPS * PROBES / min(MAX_SHARE, scan / size)
         partitions = min(math.ceil(max(cells / MAX_CELLS, size * VISITS / ROWS_PER_PARTITION)), MAX_PARTITIONS)
         return cls(size, partitions, min(max(round(cells / partitions), MIN_CELLS), MAX_CELLS))
+
+    @property
+    def lists(self) -> int:
+        return math.ceil(self.size / IMAGES_PER_LIST)
+
+    def list_of(self, segment: str) -> int:
+        """By segment, so that a small job changes few."""
+        return zlib.crc32(segment.encode()) % self.lists
 
     def suits(self, images: int) -> bool:
         return self.size // 4 < images <= self.size

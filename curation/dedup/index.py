@@ -4,7 +4,6 @@ Looking only ahead meets each pair once and points every copy towards its best v
 the answer is the same however the work is split.
 """
 
-import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -22,6 +21,7 @@ CROWD = 256
 REPEAT_SHARE = 3 / 32
 # Among look-alikes every pair passes a screen, and takes 400 bytes while it is measured.
 _PAIRS_AT_ONCE = 2**20
+_MEMBERS_IN_CACHE = 2**12
 
 
 class Scan(NamedTuple):
@@ -104,19 +104,29 @@ class Members:
             yield pairs._replace(member=self.rows[pairs.member])
 
     def within_radius(self, screen: Scan, queries: np.ndarray, ranks: np.ndarray) -> Iterator[Neighbours]:
-        """All members ahead of each query that are within the radius of `screen` too, in pieces."""
+        """All members ahead of each query that `screened` finds, in pieces."""
         band, ahead = self._scan.band, np.searchsorted(self._ranks, ranks)
-        screened, index = screen.of(queries), faiss.IndexBinaryFlat(8 * (screen.stop - screen.start))
         bands = (ahead - 1) // band
         for last in np.unique(bands[ahead > 0]).tolist():
-            index.add(screen.of(self._scanned[index.ntotal : (last + 1) * band]))
-            asking = np.flatnonzero(bands == last)
-            for rows in np.array_split(asking, math.ceil(len(asking) * index.ntotal / _PAIRS_AT_ONCE)):
-                limits, _, member = index.range_search(screened.take(rows, axis=0), screen.radius + 1)
-                query = np.repeat(rows, np.diff(limits.astype(np.int64)))
-                distances = hamming(queries.take(query, axis=0), self._scanned.take(member, axis=0))
-                pairs = Neighbours(query, self.rows[member], distances)
-                yield pairs.where((distances <= self._scan.radius) & (member < ahead[query]))
+            rows = np.flatnonzero(bands == last)
+            members = self._scanned[: (last + 1) * band]
+            for pairs in screened(screen, self._scan.radius, queries.take(rows, axis=0), members):
+                is_ahead = pairs.member < ahead[rows[pairs.query]]
+                yield Neighbours(rows[pairs.query], self.rows[pairs.member], pairs.distance).where(is_ahead)
+
+
+def screened(screen: Scan, radius: int, queries: np.ndarray, members: np.ndarray) -> Iterator[Neighbours]:
+    """In pieces, the pairs within `radius` whose bytes in `screen` are within its radius too."""
+    asking, index = screen.of(queries), faiss.IndexBinaryFlat(8 * (screen.stop - screen.start))
+    for first in range(0, len(members), _MEMBERS_IN_CACHE):
+        index.reset()
+        index.add(screen.of(members[first : first + _MEMBERS_IN_CACHE]))
+        for start in range(0, len(queries), step := _PAIRS_AT_ONCE // index.ntotal):
+            limits, _, member = index.range_search(asking[start : start + step], screen.radius + 1)
+            counts = np.diff(limits.astype(np.int64))
+            query, member = start + np.repeat(np.arange(len(counts)), counts), first + member
+            distances = hamming(queries.take(query, axis=0), members.take(member, axis=0))
+            yield Neighbours(query, member, distances).where(distances <= radius)
 
 
 def _without_crowds(codes: np.ndarray) -> np.ndarray:

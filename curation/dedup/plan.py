@@ -24,6 +24,8 @@ _STORED_KEY, _STORED_IMAGE = 14, 24
 _STORED_ENTRY, _STORED_MEMBER = _STORED_IMAGE + 2 * _STORED_KEY + CODE_BYTES, 2 * _STORED_KEY + SCANNED_BYTES
 # A task holds its input about three times over: as it arrived, as one table, and as what it makes of it.
 _COPIES = 3
+# Reading a row of the index takes about as long as this many comparisons.
+_COMPARISONS_PER_READ = 200
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,10 +37,11 @@ class SearchPlan:
 
     layout: Layout | None
     """None if every image is compared with all others."""
+    in_cells: bool = False
+    """Otherwise a dataset with an index has so few new images that they are compared with all that its lists hold."""
     batch_images: int
     """A task of the first step takes segments until it has this many images to search for."""
     query_buckets: int = 1
-    segment_buckets: int
     tasks: int
     files_opened: int
     bytes_read: int
@@ -64,14 +67,13 @@ def plan_search(
 ) -> SearchPlan:
     """`images` includes the new ones. An earlier `layout` is kept for as long as it suits."""
     segments, new_segments = (math.ceil(count / images_per_segment) for count in (images, new_images))
-    old, segment_buckets = images - new_images, max(1, math.ceil(images / IMAGES_PER_SEGMENT_BUCKET))
+    old, buckets = images - new_images, segment_buckets(images)
     if images <= scan:
         shares = max(workers, new_images // QUERIES_PER_SHARE // workers * workers)
         batch, shares = max(1, math.ceil(new_images / shares)), min(shares, new_segments)
         return SearchPlan(
             layout=None,
             batch_images=batch,
-            segment_buckets=segment_buckets,
             tasks=shares + new_segments,
             files_opened=shares * (4 * segments - new_segments) + 3 * new_segments,
             bytes_read=(shares * images + new_images) * _STORED_ENTRY,
@@ -92,31 +94,51 @@ def plan_search(
     stored_rows = old * MEMBERSHIPS * _hit(cells, new_images * PROBES) / cells
     # The tables of the segments that hold candidates say where their pixels are.
     looked_up = _hit(segments, new_images * len(RADII))
+    addresses = min(images, looked_up * images_per_segment) * _STORED_IMAGE
+    compared = images * PROBES * MEMBERSHIPS / cells
+    if not new_images or new_images * (images - compared) <= (stored_rows - old) * _COMPARISONS_PER_READ:
+        lists, changed = layout.lists, _hit(layout.lists, new_segments)
+        return SearchPlan(
+            layout=layout,
+            batch_images=batch,
+            tasks=2 * batches + lists + 1 + min(buckets, looked_up) + new_segments + changed,
+            files_opened=10 * new_segments + looked_up + _hit(lists, segments - new_segments),
+            bytes_read=round(3 * new_images * _STORED_ENTRY + old * _STORED_MEMBER + addresses),
+            bytes_shuffled=new_images * (lists + 1) * _MEMBER_ROW,
+            max_candidate_bytes=new_images * (lists + 2) * len(RADII) * _CANDIDATE_ROW,
+            bytes_written=new_images * _STORED_MEMBER,
+            task_bytes=_COPIES * images // lists * _MEMBER_ROW,
+            block_rows=new_images // max(1, batches),
+        )
+
+    listed = _hit(layout.lists, new_segments)
     task_rows = (
         (new_images * visits + old * MEMBERSHIPS) / layout.partitions * (_MEMBER_ROW + 2 * mask),
         min(new_images, QUERIES_PER_BUCKET) * visits * IN_CELLS.shortlist * _CANDIDATE_ROW,
-        new_images / segment_buckets * len(RADII) * _CANDIDATE_ROW,
+        new_images / buckets * len(RADII) * _CANDIDATE_ROW,
     )
     return SearchPlan(
         layout=layout,
         batch_images=batch,
         query_buckets=query_buckets,
-        segment_buckets=segment_buckets,
-        tasks=2 * batches + visited + query_buckets + min(segment_buckets, looked_up) + new_segments + changed,
+        in_cells=True,
+        tasks=2 * batches + visited + query_buckets + min(buckets, looked_up) + new_segments + changed + listed,
         # Routing, verifying and storing each read a segment's images, keys and codes; the last also its matches.
         files_opened=10 * new_segments + looked_up + (visited if old else 0),
-        bytes_read=round(
-            3 * new_images * _STORED_ENTRY
-            + stored_rows * _STORED_MEMBER
-            + min(images, looked_up * images_per_segment) * _STORED_IMAGE
+        bytes_read=round(3 * new_images * _STORED_ENTRY + stored_rows * _STORED_MEMBER + addresses),
+        bytes_shuffled=round(
+            new_images * (visits * (_MEMBER_ROW + 2 * mask) + (memberships + 1) * (_MEMBER_ROW + mask))
         ),
-        bytes_shuffled=round(new_images * (visits * (_MEMBER_ROW + 2 * mask) + memberships * (_MEMBER_ROW + mask))),
         max_candidate_bytes=round(new_images * (visits * IN_CELLS.shortlist + 2 * len(RADII)) * _CANDIDATE_ROW),
-        bytes_written=new_images * MEMBERSHIPS * _STORED_MEMBER,
+        bytes_written=new_images * (MEMBERSHIPS + 1) * _STORED_MEMBER,
         # Routing makes its rows one block at a time.
         task_bytes=round(max(_COPIES * max(task_rows), 2 * batch * visits * (_MEMBER_ROW + 2 * mask))),
         block_rows=round(new_images * visits / max(1, batches * visited)),
     )
+
+
+def segment_buckets(images: int) -> int:
+    return max(1, math.ceil(images / IMAGES_PER_SEGMENT_BUCKET))
 
 
 def _hit(places: int, throws: float) -> int:

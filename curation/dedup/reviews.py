@@ -119,6 +119,11 @@ class Overrides:
             followers = [key for key, (sample, _) in self._joined.items() if sample == loser]
             self._joined |= dict.fromkeys([loser.key, *followers], (winner, review))
 
+    @property
+    def joins(self) -> bool:
+        """Whether any two samples become one."""
+        return bool(self._joined)
+
     def apply(self, segment: str, matches: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
         """Rewrites the matches of one segment."""
         rows = [self._reviewed(key, segment, key) for key in self._joined if self._samples[key].segment == segment]

@@ -20,7 +20,7 @@ from pairloom.curation.dedup.cells import Layout
 from pairloom.curation.dedup.partitions import SCANNED_BYTES
 
 # Raise it with anything that moves a code to other cells, or that changes what a run holds.
-LAYOUT_VERSION = 1
+LAYOUT_VERSION = 2
 FOLDER = "dedup/index"
 # A row without `scanned` bytes is a tombstone: it cancels that image's rows in older runs.
 RUN = pa.schema(
@@ -43,7 +43,7 @@ class IndexRun(NamedTuple):
     rows: int
 
 
-class StoredIndex(BaseModel, frozen=True):
+class StoredIndex(BaseModel):
     """What a manifest records. The index holds the version's survivors, and nothing else."""
 
     version: int = LAYOUT_VERSION
@@ -51,11 +51,19 @@ class StoredIndex(BaseModel, frozen=True):
     axes: str
     runs: list[list[IndexRun]]
     """For each partition, oldest first."""
+    lists: list[list[IndexRun]] = []
+    """The same survivors once each, in cell 0. A few images would read less here than in their thousands of cells."""
+    waiting: list[str] = []
+    """The segments that are only in the lists, until a job searches the cells."""
+
+    def emptied(self) -> Self:
+        """With the same cells, so that it gives the results that this one would have."""
+        return type(self)(layout=self.layout, axes=self.axes, runs=[[]] * self.layout.partitions)
 
     @classmethod
-    def named_in(cls, dedup: dict[str, Any]) -> Self | None:
+    def from_record(cls, fields: dict[str, Any] | None) -> Self | None:
         try:
-            index = cls.model_validate(dedup.get("index"))
+            index = cls.model_validate(fields)
         except ValidationError:
             return None
         return index if index.version == LAYOUT_VERSION else None
@@ -65,8 +73,8 @@ class DamagedRunError(Exception):
     """The index can be built again from the codes."""
 
 
-def read_cells(store: Store, runs: Sequence[IndexRun], cells: np.ndarray) -> pa.Table:
-    """The members of these cells, and perhaps of others."""
+def read_cells(store: Store, runs: Sequence[IndexRun], cells: np.ndarray | None) -> pa.Table:
+    """The members of these cells, and perhaps of others. None stands for all."""
     return _without_tombstones(_combined([_read(store, run.path, cells) for run in runs]))
 
 
@@ -123,6 +131,8 @@ def _read(store: Store, path: str, cells: np.ndarray | None) -> pa.Table:
         raise DamagedRunError(path)
     size = store.fs.size(store.path(path))
     try:
+        if cells is None:
+            return _opened(store.read(path)).read(use_threads=False).cast(RUN)
         # The file, with only the parts that are needed filled in. The others take no memory.
         content = np.zeros(size, np.uint8)
 
@@ -135,7 +145,7 @@ def _read(store: Store, path: str, cells: np.ndarray | None) -> pa.Table:
 
         fill([(size - _TAIL_BYTES, size)])
         fill([(size - _TAIL_BYTES - int.from_bytes(content[-_TAIL_BYTES:][:4], "little"), size)])
-        file = pq.ParquetFile(pa.BufferReader(pa.py_buffer(content)), pre_buffer=False, page_checksum_verification=True)
+        file = _opened(content)
         groups = {n: file.metadata.row_group(n) for n in range(file.num_row_groups)}
         groups = {n: group for n, group in groups.items() if group.num_rows and _may_hold(group, cells)}
         fill([_span(group) for group in groups.values()])
@@ -147,9 +157,13 @@ def _read(store: Store, path: str, cells: np.ndarray | None) -> pa.Table:
         raise DamagedRunError(path) from error
 
 
-def _may_hold(group: pq.RowGroupMetaData, cells: np.ndarray | None) -> bool:
+def _opened(content: bytes | np.ndarray) -> pq.ParquetFile:
+    return pq.ParquetFile(pa.BufferReader(pa.py_buffer(content)), pre_buffer=False, page_checksum_verification=True)
+
+
+def _may_hold(group: pq.RowGroupMetaData, cells: np.ndarray) -> bool:
     held = group.column(0).statistics
-    if cells is None or held is None or not held.has_min_max:
+    if held is None or not held.has_min_max:
         return True
     return bool(((held.min <= cells) & (cells <= held.max)).any())
 

@@ -72,13 +72,20 @@ class Step:
         with roots.applied(self.limit), credentials.applied(whole_urls), marking_failures():
             if self.pickled is None and key.startswith(routing.DIRECT):
                 return [(key.removeprefix(routing.DIRECT), parcel) for parcel in parcels]
+            if not self.has_work(parcels):
+                return self.passed_on(key, parcels)
             sent: dict[str, list[Content]] = {}
-            if self.takes is Cargo.RESULTS or any(parcel[1] for parcel in parcels):
-                for to, content in self._outputs(key, parcels):
-                    sent.setdefault(to, []).append(content)
-            elif self.gives is Cargo.RESULTS:
-                sent[_GATHERED] = [Content(key, b"", 0)]
+            for to, content in self._outputs(key, parcels):
+                sent.setdefault(to, []).append(content)
             return addressed(self.number, key, parcels, sent)
+
+    def has_work(self, parcels: Sequence[Parcel]) -> bool:
+        return self.takes is Cargo.RESULTS or any(parcel[1] for parcel in parcels)
+
+    def passed_on(self, key: str, parcels: Sequence[Parcel]) -> list[Element]:
+        """For empty parcels, which carry only their check numbers."""
+        sent = {_GATHERED: [Content(key, b"", 0)]} if self.gives is Cargo.RESULTS else {}
+        return addressed(self.number, key, parcels, sent)
 
     @cached_property
     def _function(self) -> Callable[..., Any]:
@@ -140,7 +147,7 @@ def steps_of(stages: Sequence[Stage], tasks: int, workers: int, spool: Spool | N
     for number, stage in enumerate(stages):
         if stage.plan:
             add("plan", number, stage.plan, Cargo.TASKS)
-            tasks = routing.bucket_count(stage.total, workers)
+            tasks = stage.planned_tasks or routing.bucket_count(stage.total, workers)
         relayed = routing.needs_relays(tasks, stage.total, workers)
         for function in stage.steps[:-1]:
             add(_name_of(function), number, function, Cargo.BLOCKS, relayed)

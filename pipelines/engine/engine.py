@@ -126,8 +126,11 @@ class Engine:
         """Runs one stage as a pipeline."""
         return self.chain(tasks, Stage(title, functions, total=total, unit=unit, hints=hints))
 
+    def scratch_name(self) -> str:
+        return f"{self.scratch}/{uuid.uuid4().hex}"
+
     def memo(self) -> Memo:
-        return Memo(self.store, f"{self.scratch}/{uuid.uuid4().hex}")
+        return Memo(self.store, self.scratch_name())
 
     def chain(self, tasks: Sequence[Any], *stages: Stage) -> list[Any]:
         """Runs the stages as one pipeline, and returns the last one's results, which must be JSON, in key order.
@@ -156,15 +159,14 @@ class Engine:
                 for stage, seconds in work.busy:
                     shares[stages[stage].title] += seconds
             else:
-                stored = StoredWork(self.store, f"{self.scratch}/{uuid.uuid4().hex}", tasks, steps)
+                stored = StoredWork(self.store, self.scratch_name(), tasks, steps)
                 results, shares[titles] = self._run_elsewhere(stages, stored), 1
         except Exception as error:
             raise unmarked(error) or error from None
         require_all(titles, len(tasks), (check for check, _ in results.values()))
+        seconds, whole = time.monotonic() - started, sum(shares.values())
         for title, share in shares.items():
-            self.seconds[title] = self.seconds.get(title, 0) + (time.monotonic() - started) * share / sum(
-                shares.values()
-            )
+            self.seconds[title] = self.seconds.get(title, 0) + seconds * share / whole
         return [json.loads(result) for _, (_, result) in sorted(results.items()) if result]
 
     def _run_elsewhere(self, stages: Sequence[Stage], work: StoredWork) -> Results:

@@ -87,7 +87,14 @@ def noted_total(store: "Store", folder: str) -> Callable[[], int]:
 @contextmanager
 def showing_progress(stages: Sequence["Stage"], count_done: Callable[[int], int]) -> Iterator[None]:
     """A stage's bar appears with its first count, and ends when a stage that waits for it has begun."""
-    finished = threading.Event()
+    finished, succeeded = threading.Event(), threading.Event()
+
+    def close(bars: dict[int, Any], below: int, is_done: bool) -> None:
+        for number in [at for at in bars if at < below]:
+            if is_done and stages[number].plan:
+                # Its total was only an upper bound.
+                bars[number].total = bars[number].n
+            bars.pop(number).close()
 
     def follow() -> None:
         bars, first = {0: _bar(stages[0])}, 0
@@ -98,7 +105,7 @@ def showing_progress(stages: Sequence["Stage"], count_done: Callable[[int], int]
                     if (done := count_done(number)) and number not in bars:
                         if waiting := [at for at in range(first + 1, number + 1) if stages[at].plan]:
                             first = waiting[-1]
-                            _close(bars, below=first)
+                            close(bars, below=first, is_done=True)
                         bars[number] = _bar(stage, done)
                     if (bar := bars.get(number)) is not None:
                         # The total is an estimate, and a task that is repeated counts twice.
@@ -107,12 +114,13 @@ def showing_progress(stages: Sequence["Stage"], count_done: Callable[[int], int]
                 if ending:
                     return
         finally:
-            _close(bars, below=len(stages))
+            close(bars, below=len(stages), is_done=succeeded.is_set())
 
     follower = threading.Thread(target=follow, daemon=True)
     follower.start()
     try:
         yield
+        succeeded.set()
     finally:
         finished.set()
         follower.join()
@@ -120,8 +128,3 @@ def showing_progress(stages: Sequence["Stage"], count_done: Callable[[int], int]
 
 def _bar(stage: "Stage", done: int = 0) -> Any:
     return progress_bar(stage.title, stage.total, stage.unit, done)
-
-
-def _close(bars: dict[int, Any], below: int) -> None:
-    for number in [at for at in bars if at < below]:
-        bars.pop(number).close()

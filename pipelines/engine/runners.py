@@ -13,7 +13,7 @@ from pairloom.pipelines.engine.calls import Cargo, Step
 from pairloom.pipelines.engine.failures import MARK
 from pairloom.pipelines.engine.fitness import objection_to
 from pairloom.pipelines.engine.parcels import Element, Parcel
-from pairloom.pipelines.engine.routing import ROWS_PER_BUCKET
+from pairloom.pipelines.engine.routing import bucket_count
 from pairloom.pipelines.engine.stage import Stage
 from pairloom.pipelines.engine.work import PoolWork, StoredStep, StoredTasks, StoredWork
 
@@ -92,7 +92,7 @@ def _parcels(value: Any, takes: Cargo) -> list[Parcel]:
 
 
 def _expected_tasks(stages: Sequence[Stage], tasks: int, workers: int) -> int:
-    planned = [max(workers * _BUNDLES_PER_WORKER, stage.total // ROWS_PER_BUCKET) for stage in stages if stage.plan]
+    planned = [stage.planned_tasks or bucket_count(stage.total, workers) for stage in stages if stage.plan]
     return max([tasks, *planned])
 
 

@@ -38,6 +38,8 @@ class Stage:
 
     It runs on one worker, also if there are none, and gets them in key order.
     """
+    planned_tasks: int | None = None
+    """About how many the plan will give, if `total` is no guide to that."""
 
 
 @dataclass(frozen=True)

@@ -55,16 +55,22 @@ class PoolWork:
         if step.takes is Cargo.RESULTS and step.spool:
             # Every step before a plan has ended.
             step.spool.clear()
+        elements = self._call_worker(step, key, parcels) if step.has_work(parcels) else step.passed_on(key, parcels)
+        if step.last:
+            self.results.update(_as_results(elements))
+        return [] if step.last else elements
+
+    def _call_worker(self, step: Step, key: str, parcels: list[Parcel]) -> list[Element]:
         try:
             with listening(self.meters[step.stage].add):
                 elements, seconds = self.pool.call(_timed, step, key, parcels, self._whole_urls)
         except (PairloomError, RuntimeError) as error:
             self.pool.fail(marked(error) if isinstance(error, PairloomError) else error)
             raise
-        self.busy.append((step.stage, seconds))
-        if step.last:
-            self.results.update(_as_results(elements))
-        return [] if step.last else elements
+        # A stage that has planned no task is not timed.
+        if step.gives is not Cargo.TASKS:
+            self.busy.append((step.stage, seconds))
+        return elements
 
 
 @dataclass(frozen=True)

@@ -69,8 +69,8 @@ def stage_version(engine: Engine, prepared: Prepared) -> StagedVersion:
 
     cleaned = clean(engine, job, splits, prepared.blocklists)
     evaluation = {source.location: _evaluation_images(engine, job, source) for source in excluded}
-    distinct_images = partial(find_images, engine, job, cleaned, previous, total)
-    matches, dedup = find_matches(engine, job, distinct_images, evaluation, previous)
+    found = find_matches(engine, job, find_images(engine, job, cleaned, previous, total), evaluation, previous)
+    matches, dedup = list(found.tables.values()), found.dedup
     segments = merge(engine, job, cleaned, previous, matches, total)
 
     if reference and previous and previous.reference == reference:

@@ -6,30 +6,36 @@ from functools import partial
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pairloom.curation.dedup.plan import IMAGES_PER_SEGMENT_BUCKET, SearchPlan
+from pairloom.curation.dedup.plan import IMAGES_PER_SEGMENT_BUCKET, segment_buckets
 from pairloom.pipelines.engine.engine import Engine
+from pairloom.pipelines.engine.planned import PlannedStage
+from pairloom.pipelines.engine.stage import Stage
 from pairloom.pipelines.engine.steps import Block, advance, by_hash, by_value
 from pairloom.pipelines.stages.context import JobContext
-from pairloom.pipelines.stages.near_duplicates.describe import Described
-from pairloom.pipelines.stages.near_duplicates.listing import SegmentListing, batched
+from pairloom.pipelines.stages.near_duplicates.describe import record_segments
+from pairloom.pipelines.stages.near_duplicates.findings import Described, Findings
+from pairloom.pipelines.stages.near_duplicates.listing import Listing, SegmentListing, batched
 
 
-def withdraw_matches(
-    engine: Engine, job: JobContext, segments: Sequence[Described], plan: SearchPlan
-) -> list[Described]:
-    listing = SegmentListing.of(engine, segments, plan.segment_buckets)
-    carrying = [segment for segment in segments if segment.carried]
-    tasks = batched(carrying, lambda segment: segment.size, IMAGES_PER_SEGMENT_BUCKET)
+def withdrawing(engine: Engine, job: JobContext, images: int) -> PlannedStage[Findings]:
+    listing, tasks = SegmentListing(Listing.new(engine)), segment_buckets(images)
     steps = partial(_to_others, job, listing), partial(_broken, job, listing), partial(_withdraw, job, listing)
-    results = engine.run("Withdrawing matches", tasks, *steps, total=len(carrying), unit="tables")
-    changed = {segment.name: segment for segment in map(Described.from_json, results)}
-    return [changed.get(segment.name, segment) for segment in segments]
+    stage = Stage("Withdrawing matches", steps, total=images, unit="images", planned_tasks=tasks)
+    return PlannedStage(stage, partial(_carrying, listing), record_segments)
+
+
+def _carrying(listing: SegmentListing, found: Findings) -> list[list[Described]]:
+    segments = found.segments.values()
+    if not (found.vanished or any(segment.has_lost for segment in segments)):
+        return []
+    listing.write(segments)
+    return batched((at for at in segments if at.carried), lambda at: at.size, IMAGES_PER_SEGMENT_BUCKET)
 
 
 def _to_others(job: JobContext, listing: SegmentListing, segments: Sequence[Described]) -> Iterator[Block]:
     columns = ["key", "home", "other", "other_home"]
     matches = pa.concat_tables(job.store.read_table(at.carried, columns) for at in segments if at.carried)
-    advance(len(segments))
+    advance(sum(segment.size for segment in segments))
     return by_hash(matches.drop_null(), "other_home", listing.buckets, "matches")
 
 

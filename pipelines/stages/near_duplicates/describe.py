@@ -1,8 +1,8 @@
 """Describes each image once, and takes out the copies of evaluation images."""
 
-from collections.abc import Mapping, Sequence
-from functools import cache, lru_cache, partial
-from typing import Any, NamedTuple, Self
+from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache, partial
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -23,125 +23,85 @@ from pairloom.curation.dedup.entries import (
     without_keys,
 )
 from pairloom.curation.dedup.groups import first_links
-from pairloom.curation.dedup.index import EXHAUSTIVE, LAST_RANK, Scan
+from pairloom.curation.dedup.index import EXHAUSTIVE, LAST_RANK
 from pairloom.curation.dedup.matches import evidence, match_row, matches_table
-from pairloom.pipelines.engine.engine import Engine
+from pairloom.pipelines.engine.planned import PlannedStage
+from pairloom.pipelines.engine.stage import Stage
 from pairloom.pipelines.engine.steps import advance
 from pairloom.pipelines.stages.context import JobContext
+from pairloom.pipelines.stages.near_duplicates.findings import Decided, Described, Findings, Record
 from pairloom.pipelines.stages.segments import Segment
 
-# The staged entries of each evaluation source.
-HeldOut = Mapping[str, tuple[str, ...]]
+
+def describing_evaluation(job: JobContext, evaluation: Mapping[str, Sequence[Segment]]) -> PlannedStage[Findings]:
+    tasks = [(location, segment) for location, segments in evaluation.items() for segment in segments]
+    step, total = partial(_evaluation_entries, job), sum(segment.images for _, segment in tasks)
+    stage = Stage("Describing evaluation images", [step], total=total, unit="images", planned_tasks=len(tasks))
+    return PlannedStage(stage, lambda _: tasks, _record_evaluation)
 
 
-class Decided(NamedTuple):
-    """What a version stores for one segment: the keys that were compared, and their MATCHES."""
-
-    compared: str
-    matches: str
+def describing(job: JobContext, images: int) -> PlannedStage[Findings]:
+    stage = Stage("Describing images", [partial(_describe_segment, job)], total=images, unit="images")
+    return PlannedStage(stage, _to_describe, record_segments)
 
 
-class EarlierSegment(NamedTuple):
-    """A segment in the previous version."""
-
-    images: str | None
-    """None if they were checked against other evaluation images."""
-    codes: str
-    decided: Decided
+def record_segments(found: Findings, results: list[Any]) -> None:
+    segments = {segment.name: segment for segment in map(Described.from_json, results)}
+    found.segments = dict(sorted((found.segments | segments).items()))
 
 
-class Described(NamedTuple):
-    """One segment's tables."""
+def _record_evaluation(found: Findings, results: list[Any]) -> None:
+    for location, entries in results:
+        found.held_out[location] = (*found.held_out.get(location, ()), entries)
 
+
+class _Task(NamedTuple):
     name: str
     images: str
-    size: int
-    codes: str
-    compared: str
-    """The keys of the images that stay, to be compared with one another."""
-    undecided: int
-    """How many of them are to be searched for."""
-    overlaps: str | None = None
-    """MATCHES rows for the images that do not stay."""
-    carried: str | None = None
-    """The previous version's matches that still hold."""
-    settled: Decided | None = None
-    """The previous version's decisions, without the images that have left."""
-    has_lost: bool = False
-
-    @classmethod
-    def from_json(cls, fields: Sequence[Any]) -> Self:
-        segment = cls(*fields)
-        return segment._replace(settled=segment.settled and Decided(*segment.settled))
-
-    def entries(self, store: Store, scan: Scan) -> pa.Table:
-        """Of its images that are not known to be copies."""
-        read = cache(store.read_table)
-        keys = _unmerged(read(self.compared), read(self.carried)) if self.carried else read(self.compared)
-        settled = _unmerged(*map(read, self.settled))["key"] if self.settled else None
-        return entries_of(with_keys(read(self.images), keys["key"]), read(self.codes), scan, settled)
+    held_out: Mapping[str, tuple[str, ...]]
+    codes: str | None
+    """Of an earlier version, also when its decisions no longer hold."""
+    decided: Decided | None
+    unchanged: Described | None
 
 
-def survivors_of(store: Store, decided: Decided | None) -> pa.Table:
-    return _unmerged(*map(store.read_table, decided)) if decided else CODES.empty_table().select(["key"])
+def _to_describe(found: Findings) -> Iterator[_Task]:
+    """A segment that nobody has named gets no task, and none of its files is opened."""
+    previous, excluded = found.previous, found.excluded
+    for name, table in found.tables.items():
+        codes, decided, unchanged = previous.codes.get(name), found.earlier.get(name), None
+        if decided and previous.images[name] == table and previous.excluded == excluded and name in previous.sizes:
+            unchanged = Described(name, table, previous.sizes[name], codes or "", decided.compared, 0)
+            found.segments[name] = unchanged = unchanged._replace(carried=decided.matches, settled=decided)
+        if name in found.changed or not unchanged:
+            yield _Task(name, table, found.held_out, codes, decided, unchanged)
 
 
-def _unmerged(keys: pa.Table, matches: pa.Table) -> pa.Table:
-    return without_keys(keys, matches["key"].filter(pc.equal(matches["verdict"], "merged")))
-
-
-def describe_evaluation(engine: Engine, job: JobContext, evaluation: Mapping[str, Sequence[Segment]]) -> HeldOut:
-    def entries(segments: Sequence[Segment]) -> tuple[str, ...]:
-        step, total = partial(_evaluation_entries, job), sum(segment.images for segment in segments)
-        return tuple(engine.run("Describing evaluation images", segments, step, total=total, unit="images"))
-
-    return {location: entries(segments) for location, segments in evaluation.items() if segments}
-
-
-def describe_images(
-    engine: Engine,
-    job: JobContext,
-    segments: Sequence[Segment],
-    held_out: HeldOut,
-    codes: Mapping[str, str],
-    earlier: Mapping[str, EarlierSegment],
-) -> list[Described]:
-    """`codes` has the tables of an earlier version, by segment, also when its decisions no longer hold."""
-    tasks = [(segment, codes.get(segment.name), earlier.get(segment.name)) for segment in segments]
-    step, total = partial(_describe_segment, job, held_out), sum(segment.images for segment in segments)
-    return list(map(Described.from_json, engine.run("Describing images", tasks, step, total=total, unit="images")))
-
-
-def _evaluation_entries(job: JobContext, segment: Segment) -> str:
-    images = job.store.read_table(segment.table)
+def _evaluation_entries(job: JobContext, task: tuple[str, Segment]) -> tuple[str, str]:
+    images = job.store.read_table(task[1].table)
     codes = job.store.read_table(segment_codes(job, images, None))
-    return job.stage_table("entries", entries_of(images, codes, EXHAUSTIVE))
+    return task[0], job.stage_table("entries", entries_of(images, codes, EXHAUSTIVE))
 
 
-def _describe_segment(
-    job: JobContext, held_out: HeldOut, task: tuple[Segment, str | None, EarlierSegment | None]
-) -> Described:
-    store, (segment, earlier_codes, earlier) = job.store, task
-    described = partial(Described, segment.name, segment.table, segment.images)
-    if earlier and earlier.images == segment.table and store.exists(earlier.codes):
-        advance(segment.images)
-        decided = earlier.decided
-        return described(earlier.codes, decided.compared, 0, carried=decided.matches, settled=decided)
+def _describe_segment(job: JobContext, task: _Task) -> Described:
+    store, unchanged = job.store, task.unchanged
+    if unchanged and (not unchanged.codes or store.exists(unchanged.codes)):
+        advance(unchanged.size)
+        return unchanged
 
-    images = store.read_table(segment.table)
-    codes = segment_codes(job, images, earlier_codes)
+    images = store.read_table(task.images)
+    codes = segment_codes(job, images, task.codes) if job.settings.dedup.near or task.held_out else ""
     dropped: dict[str, dict[str, Any]] = {}
-    for location, entries in held_out.items():
-        inputs = [DESCRIPTOR, job.settings.dedup, segment.name, _named(images), location, entries]
-        found = job.table_once(
-            "overlaps", inputs, partial(_overlaps, job, segment.name, images, codes, location, entries)
-        )
+    for location, entries in task.held_out.items():
+        inputs = [DESCRIPTOR, job.settings.dedup, task.name, _named(images), location, entries]
+        found = job.table_once("overlaps", inputs, partial(_overlaps, job, task.name, images, codes, location, entries))
         dropped = {row["key"]: row for row in store.read_table(found).to_pylist()} | dropped
     overlaps = matches_table(dropped.values())
     keys = without_keys(images.select(["key"]), overlaps["key"])
     compared = store.put_table("dedup/compared", keys).path
-    fresh = described(codes, compared, len(keys), job.stage_table("overlaps", overlaps) if overlaps else None)
-    return _with_decisions(job, fresh, keys, earlier.decided) if earlier else fresh
+    staged = job.stage_table("overlaps", overlaps) if overlaps else None
+    fresh = Described(task.name, task.images, len(images), codes, compared, len(keys), staged)
+    return _with_decisions(job, fresh, keys, task.decided) if task.decided else fresh
 
 
 def _with_decisions(job: JobContext, segment: Described, keys: pa.Table, decided: Decided) -> Described:
@@ -163,7 +123,7 @@ def _named(images: pa.Table) -> str:
 
 def stored_codes(manifest: Manifest | None) -> dict[str, str]:
     """A version's tables of codes, by segment."""
-    return manifest.dedup["codes"] if manifest and manifest.dedup.get("descriptor") == DESCRIPTOR else {}
+    return Record.of(manifest).codes
 
 
 def segment_codes(job: JobContext, images: pa.Table, earlier: str | None) -> str:

@@ -1,8 +1,8 @@
 """How steps learn the paths that they need, without carrying a list that grows with the dataset."""
 
 import json
-import uuid
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable
+from functools import lru_cache
 from itertools import accumulate
 from typing import Any, NamedTuple, Self
 
@@ -11,25 +11,27 @@ import pyarrow as pa
 
 from pairloom.curation.core.store import Store
 from pairloom.curation.core.tables import stable_hashes
+from pairloom.curation.dedup.plan import segment_buckets
 from pairloom.pipelines.engine.engine import Engine
-from pairloom.pipelines.stages.near_duplicates.describe import Described
+from pairloom.pipelines.stages.near_duplicates.findings import Described
 
 _OFFSET = np.dtype("<i8")
 
 
 class Listing(NamedTuple):
-    """JSON values in a scratch file, after a table of where each starts. A task reads only its own."""
+    """JSON values in a scratch file, after a table of where each starts. A plan writes it, and a task reads its own."""
 
     store: Store
     path: str
-    length: int
 
     @classmethod
-    def of(cls, engine: Engine, values: Iterable[Any]) -> Self:
+    def new(cls, engine: Engine) -> Self:
+        return cls(engine.store, engine.scratch_name())
+
+    def write(self, values: Iterable[Any]) -> None:
         texts = [json.dumps(value).encode() for value in values]
         starts = np.array([*accumulate(map(len, texts), initial=_OFFSET.itemsize * (len(texts) + 1))], _OFFSET)
-        path = engine.store.write(f"{engine.scratch}/{uuid.uuid4().hex}", b"".join([starts.tobytes(), *texts])).path
-        return cls(engine.store, path, len(texts))
+        self.store.write(self.path, b"".join([starts.tobytes(), *texts]))
 
     def read(self, number: int) -> Any:
         [bounds] = self.store.read_ranges([(self.path, _OFFSET.itemsize * number, 2 * _OFFSET.itemsize)])
@@ -37,21 +39,26 @@ class Listing(NamedTuple):
         return json.loads(*self.store.read_ranges([(self.path, start, stop - start)]))
 
 
+@lru_cache(8)
+def _length(listing: Listing) -> int:
+    [first] = listing.store.read_ranges([(listing.path, 0, _OFFSET.itemsize)])
+    return int(np.frombuffer(first, _OFFSET)[0]) // _OFFSET.itemsize - 1
+
+
 class SegmentListing(NamedTuple):
     """Segments, in the buckets that `by_hash` gives their names."""
 
     listing: Listing
 
-    @classmethod
-    def of(cls, engine: Engine, segments: Sequence[Described], buckets: int) -> Self:
-        values: list[list[Described]] = [[] for _ in range(buckets)]
-        for segment, bucket in zip(segments, _buckets([at.name for at in segments], buckets), strict=True):
+    def write(self, segments: Collection[Described]) -> None:
+        values: list[list[Described]] = [[] for _ in range(segment_buckets(sum(at.size for at in segments)))]
+        for segment, bucket in zip(segments, _buckets([at.name for at in segments], len(values)), strict=True):
             values[bucket].append(segment)
-        return cls(Listing.of(engine, values))
+        self.listing.write(values)
 
     @property
     def buckets(self) -> int:
-        return self.listing.length
+        return _length(self.listing)
 
     def bucket(self, number: int) -> dict[str, Described]:
         return {segment.name: segment for segment in map(Described.from_json, self.listing.read(number))}

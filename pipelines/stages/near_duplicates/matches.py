@@ -1,132 +1,131 @@
-"""Compares distinct images with each other and with evaluation sources."""
+"""Compares distinct images with each other and with evaluation sources, in one pipeline."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
 from pairloom.curation.core.blobs import digest
 from pairloom.curation.core.errors import PairloomError
+from pairloom.curation.core.progress import say
 from pairloom.curation.dataset.manifest import Manifest
 from pairloom.curation.dedup.descriptor import DESCRIPTOR
-from pairloom.curation.dedup.plan import IMAGES_PER_SEGMENT, plan_search
-from pairloom.curation.dedup.reviews import read_reviews
+from pairloom.curation.dedup.reviews import Review, read_reviews
 from pairloom.curation.dedup.runs import FOLDER, StoredIndex
 from pairloom.pipelines.engine.engine import Engine
+from pairloom.pipelines.engine.planned import PlannedStage, run_planned
+from pairloom.pipelines.engine.stage import Stage
 from pairloom.pipelines.stages.context import JobContext
-from pairloom.pipelines.stages.near_duplicates.departures import withdraw_matches
-from pairloom.pipelines.stages.near_duplicates.describe import (
-    Decided,
-    Described,
-    EarlierSegment,
-    describe_evaluation,
-    describe_images,
-    stored_codes,
-)
-from pairloom.pipelines.stages.near_duplicates.resolve import resolve_groups
-from pairloom.pipelines.stages.near_duplicates.review import SegmentMatches, final_matches
-from pairloom.pipelines.stages.near_duplicates.search import Verifier, link_segment, search
-from pairloom.pipelines.stages.near_duplicates.stored_index import IndexChange, empty_index, rebuilt, updated
+from pairloom.pipelines.stages.near_duplicates.departures import withdrawing
+from pairloom.pipelines.stages.near_duplicates.describe import describing, describing_evaluation
+from pairloom.pipelines.stages.near_duplicates.findings import Decided, Findings, Record
+from pairloom.pipelines.stages.near_duplicates.resolve import resolving
+from pairloom.pipelines.stages.near_duplicates.review import recording, reviewed_segments, reviewing
+from pairloom.pipelines.stages.near_duplicates.search import link_segment, searching_all, searching_index
+from pairloom.pipelines.stages.near_duplicates.stored_index import preparing_index, storing_index
 from pairloom.pipelines.stages.segments import Segment
 
 
-class Searched(NamedTuple):
-    segments: Sequence[Described]
-    stored: StoredIndex | None
-    """The index of the images that were settled before the search. A small dataset has none."""
-    results: list[Any]
+class Matches(NamedTuple):
+    tables: dict[str, str]
+    """The MATCHES table of every segment. There are none if nothing is compared or reviewed."""
+    touched: set[str]
+    """The segments whose table is new or has changed, and those with the survivor of a merge that came or went."""
+    dedup: dict[str, Any]
+    """What the next version needs in order to look only at its new images."""
 
 
 def find_matches(
     engine: Engine,
     job: JobContext,
-    find_images: Callable[[], Sequence[Segment]],
+    changed: Sequence[Segment],
     evaluation: Mapping[str, Sequence[Segment]],
     previous: Manifest | None,
-) -> tuple[list[str], dict[str, Any]]:
-    """The version's MATCHES tables, and what the next version needs in order to look only at its new images."""
-    settings, reviews = job.settings.dedup, read_reviews(job.store)
-    rules, codes = digest(DESCRIPTOR, settings), stored_codes(previous)
-    if not (settings.near or evaluation or reviews):
-        return [], {"descriptor": DESCRIPTOR, "rules": rules, "images": {}, "codes": codes, "decided": {}}
-    images, held_out = find_images(), describe_evaluation(engine, job, evaluation)
-    by_segment = {segment.name: SegmentMatches(segment.name, segment.table, []) for segment in images}
+    *,
+    gone: Collection[str] | None = None,
+    before: tuple[Sequence[Any], Sequence[Stage]] = ((), ()),
+) -> Matches:
+    """`changed` has the whole IMAGES table of each segment that is new or differs from the previous version's.
 
+    The other segments stay, but for those that are `gone`; by default all are. `before` has tasks, and stages whose
+    results are more changed segments. The largest `total` of these must not be below the images in those segments.
+    """
+    record, reviews, rules = Record.of(previous), read_reviews(job.store), digest(DESCRIPTOR, job.settings.dedup)
     # Under other settings every image is decided again, from its stored code.
-    dedup = previous.dedup if previous and settings.near and previous.dedup.get("rules") == rules else {}
-    excluded = digest(list(held_out.items()))
-    earlier = {
-        name: EarlierSegment(
-            dedup["images"][name] if dedup.get("excluded") == excluded else None, codes[name], Decided(*at)
-        )
-        for name, at in dedup.get("decided", {}).items()
-    }
-    described: Sequence[Described] = []
-    index, found = None, {}
-    if settings.near or evaluation:
-        described = describe_images(engine, job, images, held_out, codes, earlier)
-    if settings.near and described:
-        stored, verify = StoredIndex.named_in(dedup), partial(link_segment, job)
-        described, index, links = search_segments(engine, job, described, earlier, stored, verify)
-        found = resolve_groups(engine, job, [segment for segment in map(Segment._make, links) if segment.rows])
-    for segment in described:
-        tables = segment.overlaps, segment.carried, found.get(segment.name)
-        by_segment[segment.name].matches.extend(filter(None, tables))
-
-    matches = final_matches(engine, job, list(by_segment.values()), reviews)
-    decided = {at.name: Decided(at.compared, table) for at, table in zip(described, matches, strict=False)}
-    return matches, {
-        "descriptor": DESCRIPTOR,
-        "rules": rules,
-        "excluded": excluded,
-        "images": {segment.name: segment.table for segment in images},
-        "codes": {name: codes[name] for name in by_segment if name in codes} | {at.name: at.codes for at in described},
-        "decided": {name: list(tables) for name, tables in decided.items()},
-        "index": index and with_survivors(engine, index, described, decided).model_dump(mode="json"),
-    }
+    holds, (tasks, first_stages) = record.rules == rules, before
+    start = Findings(
+        previous=record,
+        earlier=record.decided if holds else {},
+        index=StoredIndex.from_record(record.index) if holds else None,
+        changed={segment.name: segment for segment in changed},
+        gone=None if gone is None else set(gone),
+    )
+    arriving = sum(segment.images for segment in changed) + max((stage.total for stage in first_stages), default=0)
+    stages = partial(_stages, engine, job, start, evaluation, reviews, arriving)
+    found = run_planned(engine, start, planned := stages(), tasks=tasks, before=first_stages, record=_add_changed)
+    if found.is_damaged and found.index:
+        say("The stored index of near duplicates is damaged; it is built again from the descriptors.")
+        again = start.model_copy(update={"changed": found.changed, "index": found.index.emptied()})
+        if (found := run_planned(engine, again, stages())).is_damaged:
+            raise PairloomError(f"{job.store.url(FOLDER)} does not give back what was just written to it")
+    # Without any stage, what the previous version had merged comes apart.
+    touched = found.touched if planned else set(record.decided)
+    return Matches(found.matches, touched, _record_of(found, rules, reviews).model_dump(mode="json"))
 
 
-def search_segments(
+def _stages(
     engine: Engine,
     job: JobContext,
-    segments: Sequence[Described],
-    earlier: Mapping[str, EarlierSegment],
-    index: StoredIndex | None,
-    verify: Verifier,
-) -> Searched:
-    """`index` has the survivors of `earlier`."""
-    images, vanished = sum(at.size for at in segments), sorted(earlier.keys() - {at.name for at in segments})
-    planned = partial(plan_search, images, scan=job.settings.dedup.scan, layout=index.layout if index else None)
-    if vanished or any(segment.has_lost for segment in segments):
-        segments = withdraw_matches(engine, job, segments, planned(0, engine.workers))
-    undecided = sum(segment.undecided for segment in segments)
-    plan = planned(undecided, engine.workers)
-
-    changes = [
-        IndexChange(at.name, at.images, at.codes, earlier[at.name].decided, at.settled, at.size)
-        for at in segments
-        if at.settled
+    start: Findings,
+    evaluation: Mapping[str, Sequence[Segment]],
+    reviews: Sequence[Review],
+    arriving: int,
+) -> list[PlannedStage[Findings]]:
+    """Those that may have work. Each finds out on a worker how much, and the counts here are upper bounds."""
+    settings = job.settings.dedup
+    if not (settings.near or evaluation or reviews):
+        return []
+    staying = sum(start.previous.sizes.get(name, settings.scan) for name in start.tables.keys() - start.changed.keys())
+    images = arriving + staying
+    asking = arriving if start.earlier else images
+    stages = [describing_evaluation(job, evaluation)] if evaluation else []
+    stages += [describing(job, asking), *([withdrawing(engine, job, images)] if start.earlier else [])]
+    is_large = settings.near and (images > settings.scan or start.index)
+    if settings.near:
+        verify = partial(link_segment, job)
+        if is_large:
+            stages += [preparing_index(engine, job, asking), searching_index(engine, job, verify, asking)]
+        stages += [searching_all(engine, job, verify, min(asking, settings.scan)), resolving(engine, job, asking)]
+    stages += [
+        *(reviewing(job.store, reviews, len(start.tables)) if reviews else []),
+        recording(engine, reviews, asking),
     ]
-    changes += [
-        IndexChange(name, None, earlier[name].codes, earlier[name].decided, None, IMAGES_PER_SEGMENT)
-        for name in vanished
-    ]
-    if index and index.layout == plan.layout:
-        index = updated(engine, index, changes)
-    elif plan.layout and undecided:
-        index = rebuilt(engine, empty_index(job.store, plan.layout, segments), changes)
-    else:
-        index = None
-    results = search(engine, segments, plan, index, verify) if undecided else []
-    if results is None and index:
-        results = search(engine, segments, plan, index := rebuilt(engine, index, changes), verify)
-    if results is None:
-        raise PairloomError(f"{job.store.url(FOLDER)} does not give back what was just written to it")
-    return Searched(segments, index, results)
+    stages += [storing_index(engine, job, asking)] if is_large else []
+    return [replace(stage, tasks=partial(_unless_damaged, stage.tasks)) for stage in stages]
 
 
-def with_survivors(
-    engine: Engine, index: StoredIndex, segments: Sequence[Described], decided: Mapping[str, Decided]
-) -> StoredIndex:
-    """Only now is it known which of the new images are no copies."""
-    changes = [IndexChange(at.name, at.images, at.codes, at.settled, decided[at.name], at.size) for at in segments]
-    return updated(engine, index, changes)
+def _unless_damaged(tasks: Callable[[Findings], Iterable[Any]], found: Findings) -> Iterable[Any]:
+    return [] if found.is_damaged else tasks(found)
+
+
+def _add_changed(found: Findings, segments: list[Any]) -> None:
+    found.changed |= {segment.name: segment for segment in map(Segment._make, segments)}
+
+
+def _record_of(found: Findings, rules: str, reviews: Sequence[Review]) -> Record:
+    previous, tables, segments = found.previous, found.tables, found.segments.values()
+    sizes = (
+        previous.sizes | {at.name: at.images for at in found.changed.values()} | {at.name: at.size for at in segments}
+    )
+    codes = previous.codes | {at.name: at.codes for at in segments if at.codes}
+    return Record(
+        rules=rules,
+        excluded=found.excluded,
+        reviews=digest(reviews),
+        reviewed=reviewed_segments(found),
+        images=tables,
+        sizes={name: sizes[name] for name in tables if name in sizes},
+        codes={name: codes[name] for name in tables if name in codes},
+        decided={at.name: Decided(at.compared, found.matches[at.name]) for at in segments},
+        index=found.index and found.index.model_dump(mode="json"),
+    )

@@ -1,7 +1,7 @@
 """Follows links to their end, so that each group meets on one worker, and chooses the survivors."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
@@ -14,8 +14,11 @@ from pairloom.curation.dedup.entries import judge_of
 from pairloom.curation.dedup.groups import resolve
 from pairloom.curation.dedup.matches import links_in, match_of, matches_table
 from pairloom.pipelines.engine.engine import Engine
+from pairloom.pipelines.engine.planned import PlannedStage
+from pairloom.pipelines.engine.stage import Memo, Stage
 from pairloom.pipelines.engine.steps import Block, advance, by_hash, by_value
 from pairloom.pipelines.stages.context import JobContext
+from pairloom.pipelines.stages.near_duplicates.findings import Findings
 from pairloom.pipelines.stages.segments import Segment
 
 # Each jump doubles the way covered. A line of more than 64 links is cut into several groups.
@@ -24,35 +27,46 @@ LINKS_PER_BUCKET = 100_000
 _LINKS_PER_TASK = 500
 
 
-def resolve_groups(engine: Engine, job: JobContext, links: Sequence[Segment]) -> dict[str, str]:
-    """A MATCHES table for each segment that has any."""
-    total = sum(segment.rows for segment in links)
-    buckets = math.ceil(total / LINKS_PER_BUCKET)
-    spread = partial(_spread, buckets)
-    gather = partial(_by_root, max(engine.workers * 2, math.ceil(total / _LINKS_PER_TASK)))
+def resolving(engine: Engine, job: JobContext, images: int) -> PlannedStage[Findings]:
+    memo = engine.memo()
+    spread = partial(_spread, memo)
     # Links that fit one bucket need no shuffle between jumps.
-    rounds = [partial(_jump, spread, 1)] * (JUMPS - 1) if buckets > 1 else []
+    rounds = [partial(_jump, spread, 1)] * (JUMPS - 1) if images > LINKS_PER_BUCKET else []
     steps: list[Callable[..., Any]] = [
         partial(_read_links, job, spread),
         *rounds,
-        partial(_jump, gather, JUMPS - len(rounds)),
+        partial(_jump, partial(_gather, memo), JUMPS - len(rounds)),
         partial(_resolve_bucket, job),
         partial(_store_matches, job),
     ]
-    return dict(engine.run("Choosing survivors", links, *steps, total=total, unit="images"))
+    stage = Stage("Choosing survivors", steps, total=images, unit="images")
+    return PlannedStage(stage, partial(_with_links, memo, engine.workers, bool(rounds)), _record)
+
+
+def _with_links(memo: Memo, workers: int, has_rounds: bool, found: Findings) -> list[Segment]:
+    links = [segment for segment in map(Segment._make, found.links) if segment.rows]
+    if total := sum(segment.rows for segment in links):
+        buckets = math.ceil(total / LINKS_PER_BUCKET) if has_rounds else 1
+        memo.write({"buckets": buckets, "groups": max(workers * 2, math.ceil(total / _LINKS_PER_TASK))})
+    return links
+
+
+def _record(found: Findings, results: list[Any]) -> None:
+    found.found = dict(results)
 
 
 def _read_links(job: JobContext, then: partial[Iterator[Block]], segment: Segment) -> Iterator[Block]:
     return then(job.store.read_table(segment.table))
 
 
-def _spread(buckets: int, links: pa.Table) -> Iterator[Block]:
-    yield from _by_root(buckets, links)
+def _spread(memo: Memo, links: pa.Table) -> Iterator[Block]:
+    buckets = memo.read()["buckets"]
+    yield from by_hash(links, "root", buckets, "links")
     yield from by_hash(links.select(["key", "root"]), "key", buckets, "onward")
 
 
-def _by_root(buckets: int, links: pa.Table) -> Iterator[Block]:
-    return by_hash(links, "root", buckets, "links")
+def _gather(memo: Memo, links: pa.Table) -> Iterator[Block]:
+    return by_hash(links, "root", memo.read()["groups"], "links")
 
 
 def _jump(then: partial[Iterator[Block]], times: int, _: str, tables: dict[str, pa.Table]) -> Iterator[Block]:

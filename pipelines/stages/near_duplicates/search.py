@@ -1,6 +1,6 @@
 """Searches for the images that are still undecided, and verifies what it finds."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -14,41 +14,86 @@ from pairloom.curation.dedup.entries import Index, judge_of, query_batches, shor
 from pairloom.curation.dedup.groups import Link, first_links
 from pairloom.curation.dedup.index import EXHAUSTIVE
 from pairloom.curation.dedup.matches import links_table
-from pairloom.curation.dedup.partitions import IN_CELLS, best_candidates, probed_cells, routed, search_partition
-from pairloom.curation.dedup.plan import SearchPlan
-from pairloom.curation.dedup.runs import DamagedRunError, IndexRun, StoredIndex, read_cells
+from pairloom.curation.dedup.partitions import (
+    IN_CELLS,
+    MEMBER_COLUMNS,
+    best_candidates,
+    probed_cells,
+    routed,
+    search_list,
+    search_partition,
+)
+from pairloom.curation.dedup.plan import IMAGES_PER_BATCH, SearchPlan, plan_search
+from pairloom.curation.dedup.runs import DamagedRunError, IndexRun, read_cells
 from pairloom.pipelines.engine.engine import Engine
+from pairloom.pipelines.engine.planned import PlannedStage
+from pairloom.pipelines.engine.stage import Memo, Stage
 from pairloom.pipelines.engine.steps import Block, advance, by_hash, by_value
 from pairloom.pipelines.stages.context import JobContext
-from pairloom.pipelines.stages.near_duplicates.describe import Described
+from pairloom.pipelines.stages.near_duplicates.findings import Described, Findings
 from pairloom.pipelines.stages.near_duplicates.listing import Listing, SegmentListing, batched
-from pairloom.pipelines.stages.near_duplicates.stored_index import Damage
+from pairloom.pipelines.stages.near_duplicates.stored_index import Damage, search_plan
 from pairloom.pipelines.stages.segments import Segment
 
 # Takes a segment and its candidates, and gives a small JSON value.
 Verifier = Callable[[Described, pa.Table], Any]
+_TITLE = "Finding near copies"
 
 
-def search(
-    engine: Engine, segments: Sequence[Described], plan: SearchPlan, index: StoredIndex | None, verify: Verifier
-) -> list[Any] | None:
-    """What `verify` gives for each segment that has candidates, or None if the index proves damaged."""
-    store, damage = engine.store, Damage.watched_by(engine)
-    listing = SegmentListing.of(engine, segments, plan.segment_buckets)
-    tasks = batched((at for at in segments if at.undecided), lambda at: at.undecided, plan.batch_images)
-    steps: list[Callable[..., Any]] = [partial(_search_all, store, listing)]
-    if index:
-        steps = [
-            partial(_route, store, index.layout, index.axes),
-            partial(_search_partition, damage, Listing.of(engine, index.runs), plan.query_buckets),
-            partial(_keep_best, listing.buckets),
-            partial(_address, store, listing),
-        ]
-    total = sum(segment.undecided for segment in segments) * (VISITS + 1 if index else 2)
-    results = engine.run(
-        "Finding near copies", tasks, *steps, partial(_verify, listing, verify), total=total, unit="steps"
+def searching_all(engine: Engine, job: JobContext, verify: Verifier, images: int) -> PlannedStage[Findings]:
+    """For a dataset that is too small for an index."""
+    listing = SegmentListing(Listing.new(engine))
+    steps = partial(_search_all, job.store, listing), partial(_verify, listing, verify)
+    stage = Stage(_TITLE, steps, total=2 * images, unit="steps")
+    return PlannedStage(stage, partial(_asking_all, listing, engine.workers), _record_links)
+
+
+def searching_index(engine: Engine, job: JobContext, verify: Verifier, images: int) -> PlannedStage[Findings]:
+    store, damage, memo = job.store, Damage.watched_by(engine), engine.memo()
+    segments, runs = SegmentListing(Listing.new(engine)), Listing.new(engine)
+    steps = (
+        partial(_route, store, memo),
+        partial(_search_partition, damage, runs, memo),
+        partial(_keep_best, segments),
+        partial(_address, store, segments),
+        partial(_verify, segments, verify),
     )
-    return None if index and damage.was_found() else results
+    tasks = max(engine.workers, images // IMAGES_PER_BATCH)
+    stage = Stage(_TITLE, steps, total=images * (VISITS + 1), unit="steps", planned_tasks=tasks)
+    plan = partial(_asking_index, job, engine.workers, segments, runs, memo)
+    return PlannedStage(stage, plan, partial(_record_index_search, damage))
+
+
+def _asking_all(listing: SegmentListing, workers: int, found: Findings) -> list[list[Described]]:
+    if found.index or not found.undecided:
+        return []
+    return _asking(listing, found, plan_search(found.images, found.undecided, workers, scan=found.images))
+
+
+def _asking_index(
+    job: JobContext, workers: int, segments: SegmentListing, runs: Listing, memo: Memo, found: Findings
+) -> list[list[Described]]:
+    if not (index := found.index) or not found.undecided:
+        return []
+    plan = search_plan(job, workers, found)
+    runs.write(index.runs if plan.in_cells else index.lists)
+    lists = 0 if plan.in_cells else len(index.lists)
+    memo.write({"layout": index.layout, "axes": index.axes, "lists": lists, "buckets": plan.query_buckets})
+    return _asking(segments, found, plan)
+
+
+def _asking(listing: SegmentListing, found: Findings, plan: SearchPlan) -> list[list[Described]]:
+    listing.write(segments := found.segments.values())
+    return batched((at for at in segments if at.undecided), lambda at: at.undecided, plan.batch_images)
+
+
+def _record_links(found: Findings, results: list[Any]) -> None:
+    found.links += results
+
+
+def _record_index_search(damage: Damage, found: Findings, results: list[Any]) -> None:
+    found.is_damaged |= damage.was_found()
+    _record_links(found, results)
 
 
 def _search_all(store: Store, listing: SegmentListing, asking: Sequence[Described]) -> Iterator[Block]:
@@ -61,28 +106,35 @@ def _search_all(store: Store, listing: SegmentListing, asking: Sequence[Describe
         advance(len(queries))
 
 
-def _route(store: Store, layout: Layout, axes: str, asking: Sequence[Described]) -> Iterator[Block]:
-    entries = (segment.entries(store, IN_CELLS) for segment in asking)
+def _route(store: Store, memo: Memo, asking: Sequence[Described]) -> Iterator[Block]:
+    plan, entries = memo.read(), (segment.entries(store, IN_CELLS) for segment in asking)
     queries = pa.concat_tables(table.filter(table["is_query"]) for table in entries)
-    for partition, rows in routed(layout, axes, queries, asking=True):
-        yield Block(f"{partition:06}", "rows", rows)
+    if plan["lists"]:
+        visits: Iterable[tuple[int, pa.Table]] = enumerate([queries.select(MEMBER_COLUMNS)] * plan["lists"])
+    else:
+        visits = routed(Layout(*plan["layout"]), plan["axes"], queries, asking=True)
+    return (Block(f"{partition:06}", "rows", rows) for partition, rows in visits)
 
 
 def _search_partition(
-    damage: Damage, listing: Listing, buckets: int, partition: str, tables: dict[str, pa.Table]
+    damage: Damage, listing: Listing, memo: Memo, partition: str, tables: dict[str, pa.Table]
 ) -> Iterator[Block]:
-    rows, runs = tables["rows"], [IndexRun(*run) for run in listing.read(int(partition))]
+    plan, rows, runs = memo.read(), tables["rows"], [IndexRun(*run) for run in listing.read(int(partition))]
     try:
-        candidates = search_partition(rows, read_cells(damage.store, runs, probed_cells(rows)))
+        stored = read_cells(damage.store, runs, None if plan["lists"] else probed_cells(rows))
     except DamagedRunError:
         damage.report()
         return
-    advance(len(rows))
-    yield from by_hash(candidates, "query", buckets, "candidates")
+    if plan["lists"]:
+        candidates = search_list(rows, stored, among_rows=int(partition) == 0)
+    else:
+        candidates = search_partition(rows, stored)
+    advance(len(rows) * VISITS // (plan["lists"] or VISITS))
+    yield from by_hash(candidates, "query", plan["buckets"], "candidates")
 
 
-def _keep_best(buckets: int, _: str, tables: dict[str, pa.Table]) -> Iterator[Block]:
-    return by_hash(best_candidates(tables["candidates"]), "home", buckets, "candidates")
+def _keep_best(listing: SegmentListing, _: str, tables: dict[str, pa.Table]) -> Iterator[Block]:
+    return by_hash(best_candidates(tables["candidates"]), "home", listing.buckets, "candidates")
 
 
 def _address(store: Store, listing: SegmentListing, bucket: str, tables: dict[str, pa.Table]) -> Iterator[Block]:

@@ -1,24 +1,25 @@
 """Builds the stored index of a large dataset, and keeps it equal to the survivors as they change."""
 
-import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from pairloom.curation.core.progress import say
 from pairloom.curation.core.store import Store
 from pairloom.curation.core.tables import run_starts, with_columns
 from pairloom.curation.dedup.cells import Layout, fit_axes
 from pairloom.curation.dedup.entries import binary_column, byte_matrix, entries_of, with_keys, without_keys
-from pairloom.curation.dedup.partitions import IN_CELLS, by_cell, routed
-from pairloom.curation.dedup.plan import IMAGES_PER_BATCH
+from pairloom.curation.dedup.partitions import IN_CELLS, MEMBER_COLUMNS, by_cell, routed
+from pairloom.curation.dedup.plan import IMAGES_PER_BATCH, IMAGES_PER_SEGMENT, SearchPlan, plan_search
 from pairloom.curation.dedup.runs import DamagedRunError, IndexRun, StoredIndex, with_change
 from pairloom.pipelines.engine.engine import Engine
+from pairloom.pipelines.engine.planned import PlannedStage
+from pairloom.pipelines.engine.stage import Memo, Stage
 from pairloom.pipelines.engine.steps import Block, advance
-from pairloom.pipelines.stages.near_duplicates.describe import Decided, Described, survivors_of
+from pairloom.pipelines.stages.context import JobContext
+from pairloom.pipelines.stages.near_duplicates.findings import Decided, Described, Findings, survivors_of
 from pairloom.pipelines.stages.near_duplicates.listing import Listing, batched
 
 SAMPLE_CODES, SAMPLE_CODES_PER_SEGMENT, SAMPLE_SEGMENTS = 2**14, 2**10, 256
@@ -34,28 +35,79 @@ class IndexChange(NamedTuple):
     after: Decided | None
     size: int
     """About how many images that adds or removes."""
+    in_cells: bool = True
+    in_lists: bool = True
 
 
 class Damage(NamedTuple):
-    """Where steps tell the driver that the index cannot be used. An error would end the job."""
+    """Where steps tell the next plan that the index cannot be used. An error would end the job."""
 
     store: Store
     folder: str
 
     @classmethod
     def watched_by(cls, engine: Engine) -> "Damage":
-        return cls(engine.store, f"{engine.scratch}/{uuid.uuid4().hex}")
+        return cls(engine.store, engine.scratch_name())
 
     def report(self) -> None:
         self.store.write_note(f"{self.folder}/damaged", "")
 
     def was_found(self) -> bool:
-        if found := self.store.exists(f"{self.folder}/damaged"):
-            say("The stored index of near duplicates is damaged; it is built again from the descriptors.")
-        return found
+        return self.store.exists(f"{self.folder}/damaged")
 
 
-def empty_index(store: Store, layout: Layout, segments: Sequence[Described]) -> StoredIndex:
+def search_plan(job: JobContext, workers: int, found: Findings) -> SearchPlan:
+    layout = found.index.layout if found.index else None
+    return plan_search(found.images, found.undecided, workers, scan=job.settings.dedup.scan, layout=layout)
+
+
+def preparing_index(engine: Engine, job: JobContext, images: int) -> PlannedStage[Findings]:
+    """Makes the index hold the images that are settled before the search."""
+    return _changing(engine, images, partial(_before_search, job, engine.workers))
+
+
+def storing_index(engine: Engine, job: JobContext, images: int) -> PlannedStage[Findings]:
+    """Only at the end is it known which of the new images are no copies."""
+    return _changing(engine, images, partial(_after_search, job, engine.workers))
+
+
+def _before_search(job: JobContext, workers: int, found: Findings) -> Iterator[IndexChange]:
+    plan, index = search_plan(job, workers, found), found.index
+    if not index or index.layout != plan.layout:
+        index = (
+            _empty_index(job.store, plan.layout, found.segments.values()) if plan.layout and found.undecided else None
+        )
+    found.index = index
+    if not index:
+        return
+    # An index without lists holds nothing.
+    held, waiting = (found.earlier, set(index.waiting)) if index.lists else ({}, set(found.segments))
+    for name in held.keys() & set(found.vanished):
+        codes = found.previous.codes[name]
+        yield IndexChange(name, None, codes, held[name], None, IMAGES_PER_SEGMENT, in_cells=name not in waiting)
+    for name, at in found.segments.items():
+        change = IndexChange(name, at.images, at.codes, held.get(name), at.settled, at.size)
+        yield change._replace(in_cells=name not in waiting)
+        if name in waiting and plan.in_cells:
+            yield change._replace(before=None, in_lists=False)
+    index.lists = index.lists or [[] for _ in range(index.layout.lists)]
+    index.waiting = [] if plan.in_cells else sorted(waiting & found.segments.keys())
+
+
+def _after_search(job: JobContext, workers: int, found: Findings) -> Iterator[IndexChange]:
+    if not (index := found.index):
+        return
+    waiting = set(index.waiting)
+    if not search_plan(job, workers, found).in_cells:
+        # A few images would add a file to nearly as many partitions.
+        waiting |= {name for name, at in found.segments.items() if not at.settled}
+    index.waiting = sorted(waiting)
+    for name, at in found.segments.items():
+        after = Decided(at.compared, found.matches[name])
+        yield IndexChange(name, at.images, at.codes, at.settled, after, at.size, in_cells=name not in waiting)
+
+
+def _empty_index(store: Store, layout: Layout, segments: Iterable[Described]) -> StoredIndex:
     """Its axes are fitted to a bounded sample, from the largest segments."""
     sample: list[np.ndarray] = []
     for segment in sorted(segments, key=lambda at: (-min(at.size, SAMPLE_CODES_PER_SEGMENT), at.name))[
@@ -70,47 +122,69 @@ def empty_index(store: Store, layout: Layout, segments: Sequence[Described]) -> 
     return StoredIndex(layout=layout, axes=fit_axes(np.concatenate(sample)), runs=[[]] * layout.partitions)
 
 
-def rebuilt(engine: Engine, index: StoredIndex, changes: Sequence[IndexChange]) -> StoredIndex:
-    """With the same cells, so that it gives the results that the old one would have."""
-    emptied = index.model_copy(update={"runs": [[]] * index.layout.partitions})
-    return updated(engine, emptied, [change._replace(before=None) for change in changes])
+def _changing(
+    engine: Engine, images: int, changes: Callable[[Findings], Iterable[IndexChange]]
+) -> PlannedStage[Findings]:
+    damage, memo, listing = Damage.watched_by(engine), engine.memo(), Listing.new(engine)
+    steps = partial(_route, damage, memo), partial(_store, damage, listing)
+    tasks = max(engine.workers, images // IMAGES_PER_BATCH)
+    stage = Stage("Storing the index", steps, total=images, unit="images", planned_tasks=tasks)
+    return PlannedStage(stage, partial(_batches, engine.workers, listing, memo, changes), partial(_record, damage))
 
 
-def updated(engine: Engine, index: StoredIndex, changes: Sequence[IndexChange]) -> StoredIndex:
-    """`changes` has every segment, but only those that differ are read."""
-    if not (differing := [change for change in changes if change.before != change.after]):
-        return index
-    total, damage = sum(change.size for change in differing), Damage.watched_by(engine)
-    tasks = batched(differing, lambda change: change.size, min(IMAGES_PER_BATCH, 1 + total // engine.workers))
-    steps = partial(_route, damage, index.layout, index.axes), partial(_store, damage, Listing.of(engine, index.runs))
-    results = engine.run("Storing the index", tasks, *steps, total=total, unit="images")
-    if damage.was_found():
-        return rebuilt(engine, index, changes)
-    runs = {partition: [IndexRun(*run) for run in its_runs] for partition, its_runs in results}
-    return index.model_copy(update={"runs": [runs.get(number, known) for number, known in enumerate(index.runs)]})
+def _batches(
+    workers: int, listing: Listing, memo: Memo, changes: Callable[[Findings], Iterable[IndexChange]], found: Findings
+) -> list[list[IndexChange]]:
+    differing = sorted((change for change in changes(found) if change.before != change.after), key=lambda at: at.name)
+    if not (differing and (index := found.index)):
+        return []
+    listing.write([*index.runs, *index.lists])
+    memo.write({"layout": index.layout, "axes": index.axes})
+    total = sum(change.size for change in differing)
+    return batched(differing, lambda change: change.size, min(IMAGES_PER_BATCH, 1 + total // workers))
 
 
-def _route(damage: Damage, layout: Layout, axes: str, changes: Sequence[IndexChange]) -> Iterator[Block]:
-    store, entries = damage.store, dict[str, list[pa.Table]]()
+def _record(damage: Damage, found: Findings, results: list[Any]) -> None:
+    found.is_damaged |= damage.was_found()
+    if index := found.index:
+        every = [*index.runs, *index.lists]
+        for number, runs in results:
+            every[number] = [IndexRun(*run) for run in runs]
+        index.runs, index.lists = every[: index.layout.partitions], every[index.layout.partitions :]
+
+
+def _route(damage: Damage, memo: Memo, changes: Sequence[IndexChange]) -> Iterator[Block]:
+    """The lists are numbered after the partitions."""
+    layout, for_cells = Layout(*memo.read()["layout"]), dict[str, list[pa.Table]]()
     for change in changes:
-        before, after = survivors_of(store, change.before), survivors_of(store, change.after)
-        added, removed = without_keys(after, before["key"]), without_keys(before, after["key"])
-        if removed and not store.exists(change.codes):
-            damage.report()
-        elif added or removed:
-            codes = store.read_table(change.codes)
-            if added and change.images:
-                images = with_keys(store.read_table(change.images), added["key"])
-                entries.setdefault("added", []).append(entries_of(images, codes, IN_CELLS, added["key"]))
-            if removed:
-                entries.setdefault("removed", []).append(_leaving(change.name, with_keys(codes, removed["key"])))
-                # Without its code, nothing says which partitions an image is in.
-                if without_keys(removed, codes["key"]):
-                    damage.report()
+        for tag, entries in _entries(damage, change):
+            if change.in_cells:
+                for_cells.setdefault(tag, []).append(entries)
+            if change.in_lists:
+                rows = with_columns(entries.select(MEMBER_COLUMNS), cell=pa.array(np.zeros(len(entries), np.int16)))
+                yield Block(f"{layout.partitions + layout.list_of(change.name):06}", tag, rows)
         advance(change.size)
-    for tag, tables in entries.items():
-        for partition, rows in routed(layout, axes, pa.concat_tables(tables), asking=False):
+    for tag, tables in for_cells.items():
+        for partition, rows in routed(layout, memo.read()["axes"], pa.concat_tables(tables), asking=False):
             yield Block(f"{partition:06}", tag, rows)
+
+
+def _entries(damage: Damage, change: IndexChange) -> Iterator[tuple[str, pa.Table]]:
+    store = damage.store
+    before, after = survivors_of(store, change.before), survivors_of(store, change.after)
+    added, removed = without_keys(after, before["key"]), without_keys(before, after["key"])
+    if removed and not store.exists(change.codes):
+        damage.report()
+    elif added or removed:
+        codes = store.read_table(change.codes)
+        if added and change.images:
+            images = with_keys(store.read_table(change.images), added["key"])
+            yield "added", entries_of(images, codes, IN_CELLS, added["key"])
+        if removed:
+            yield "removed", _leaving(change.name, with_keys(codes, removed["key"]))
+            # Without its code, nothing says which partitions an image is in.
+            if without_keys(removed, codes["key"]):
+                damage.report()
 
 
 def _leaving(segment: str, codes: pa.Table) -> pa.Table:
@@ -120,7 +194,7 @@ def _leaving(segment: str, codes: pa.Table) -> pa.Table:
 
 def _store(damage: Damage, listing: Listing, partition: str, tables: dict[str, pa.Table]) -> tuple[int, list[IndexRun]]:
     runs = [IndexRun(*run) for run in listing.read(int(partition))]
-    rows = {tag: by_cell(table) for tag, table in tables.items()}
+    rows = {tag: table if "cell" in table.column_names else by_cell(table) for tag, table in tables.items()}
     try:
         runs = with_change(damage.store, runs, rows.get("added"), rows.get("removed"))
     except DamagedRunError:

@@ -1,10 +1,8 @@
 import json
-import pickle
 import shutil
-from collections import Counter, defaultdict
+from collections import Counter
 
 import numpy as np
-import pyarrow as pa
 import pytest
 from PIL import ImageOps
 
@@ -17,39 +15,13 @@ from pairloom.curation.dedup.reviews import record_review
 from pairloom.curation.dedup.runs import StoredIndex, read_cells
 from pairloom.curation.settings import CurateSettings
 from pairloom.curation.takedown.removals import Takedowns
-from pairloom.pipelines.engine.engine import Engine
 from pairloom.pipelines.stages.context import JobContext
 from tests.curation.dedup.test_index import noisy, random_codes
+from tests.pipelines.engine.counting import CountingEngine
 from tests.pipelines.stages.test_near_duplicates import curate, merges, photos, rows, source
 from tests.upkeep import in_this_process  # noqa: F401
 
 SCAN = 2000
-
-
-class CountingEngine:
-    """Runs the steps in this process, with each shuffle's rows in a random order."""
-
-    scratch = "scratch"
-
-    def __init__(self, store, workers):
-        self.store, self.workers, self.counts, self.largest_step = store, workers, Counter(), 0
-
-    def run(self, title, tasks, *steps, **_):
-        calls, random = [(task,) for task in tasks], np.random.default_rng(self.workers)
-        self.largest_step = max(self.largest_step, *(len(pickle.dumps(step)) for step in steps))
-        for step in steps[:-1]:
-            self.counts["tasks"] += len(calls)
-            blocks = defaultdict(lambda: defaultdict(list))
-            for key, tag, table in (block for call in calls for block in step(*call)):
-                blocks[key][tag].append(table)
-                self.counts["candidate_bytes" if tag == "candidates" else "bytes_shuffled"] += table.nbytes
-            joined = {key: {tag: pa.concat_tables(at) for tag, at in tags.items()} for key, tags in blocks.items()}
-            calls = [
-                (key, {tag: at.take(random.permutation(len(at))) for tag, at in joined[key].items()})
-                for key in sorted(joined)
-            ]
-        self.counts["tasks"] += len(calls)
-        return json.loads(json.dumps([steps[-1](*call) for call in calls]))
 
 
 def count_reads(monkeypatch, counts):
@@ -63,9 +35,13 @@ def count_reads(monkeypatch, counts):
         counts.update(bytes_read=(sum(ends) - sum(starts)) * names[0].startswith(runs.FOLDER))
         return read_spans(store, names, starts, ends)
 
+    def run(store, name, cells):
+        counts.update(files_opened=1, bytes_read=store.fs.size(store.path(name)) if cells is None else 0)
+        return read_run(store, name, cells)
+
     monkeypatch.setattr(Store, "read_table", table)
     monkeypatch.setattr(Store, "_read_spans", spans)
-    monkeypatch.setattr(runs, "_read", lambda *arguments: counts.update(files_opened=1) or read_run(*arguments))
+    monkeypatch.setattr(runs, "_read", run)
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -73,6 +49,11 @@ def few_partitions():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(cells, "MAX_SHARE", 0.95)
         yield
+
+
+def search_in(monkeypatch, place):
+    """A job that follows another."""
+    monkeypatch.setattr(plan, "_COMPARISONS_PER_READ", {"cells": 0, "lists": 1e9}[place])
 
 
 def segments_of(store, codes, first=0, size=250):
@@ -84,8 +65,9 @@ def job_of(store):
     return JobContext(store, CurateSettings(dedup={"scan": SCAN}), Takedowns(store))
 
 
-@pytest.mark.parametrize("size", [2500, 5000])
-def test_real_counts_agree_with_the_plan(tmp_path, monkeypatch, size):
+@pytest.mark.parametrize(("size", "place"), [(2500, "cells"), (5000, "lists")])
+def test_real_counts_agree_with_the_plan(tmp_path, monkeypatch, size, place):
+    search_in(monkeypatch, place)
     monkeypatch.setattr(plan, "IMAGES_PER_BATCH", 1000)
     monkeypatch.setattr(plan, "QUERIES_PER_BUCKET", 500)
     monkeypatch.setattr(plan, "IMAGES_PER_SEGMENT_BUCKET", 1000)
@@ -115,10 +97,14 @@ def test_results_and_index_are_the_same_for_any_workers_and_steps_carry_no_lists
 
 
 def indexed(dataset):
-    store, index = Store(dataset.url), StoredIndex.named_in(dataset.manifest.dedup)
-    keys = Counter(key for at in index.runs for key in read_cells(store, at, np.arange(128))["key"].to_pylist())
-    assert set(keys.values()) == {cells.MEMBERSHIPS}
-    return set(keys)
+    store, index = Store(dataset.url), StoredIndex.from_record(dataset.manifest.dedup["index"])
+    in_cells, in_lists = (
+        Counter((row["key"], row["home"]) for at in kind for row in read_cells(store, at, None).to_pylist())
+        for kind in (index.runs, index.lists)
+    )
+    assert set(in_lists.values()) == {1}
+    assert in_cells == {image: cells.MEMBERSHIPS for image in in_lists if image[1] not in index.waiting}
+    return {key for key, _ in in_lists}
 
 
 def check(dataset, expected):
@@ -143,44 +129,47 @@ def out(base, tmp_path):
     return shutil.copytree(base.url, tmp_path / "out")
 
 
-def test_the_index_follows_arrivals_reviews_and_departures(base, out, tmp_path, monkeypatch):
+@pytest.mark.parametrize("places", ["cells cells cells", "lists cells lists", "lists lists cells"])
+def test_the_index_follows_arrivals_reviews_and_departures(base, out, tmp_path, monkeypatch, places):
+    places = places.split()
+    search_in(monkeypatch, places[0])
     layout = base.manifest.dedup["index"]["axes"]
     added = source(tmp_path / "c", {"copy": half("photo1"), "photo20": drawn_photo(20), "photo21": drawn_photo(21)})
     second = check(curate(added, out), {"small": "photo0", "copy": "photo1"})
+    assert bool(second.manifest.dedup["index"]["waiting"]) == (places[0] == "lists")
 
+    search_in(monkeypatch, places[1])
     read, read_table = [], Store.read_table
     monkeypatch.setattr(Store, "read_table", lambda store, *what: read.append(what[0]) or read_table(store, *what))
     expected = {"small": "photo0", "copy": "photo1", "late": "photo20"}
     check(curate(source(tmp_path / "d", {"late": half("photo20")}), out), expected)
     assert not set(read) & set(base.manifest.dedup["codes"].values())
 
+    search_in(monkeypatch, places[2])
     record_review(Store(out), rows(second)["photo0"]["key"], rows(second)["small"]["key"], False, "tester")
     last = check(curate(source(tmp_path / "c", {"photo21": drawn_photo(21)}), out), {})
     assert "late" in rows(last) and last.manifest.dedup["index"]["axes"] == layout
 
 
 @pytest.mark.parametrize("fault", ["files are gone", "no index"])
-def test_an_index_that_cannot_be_used_is_built_again(out, tmp_path, fault):
+def test_an_index_that_cannot_be_used_is_built_again(out, tmp_path, capsys, fault):
     manifest = json.loads((file := out / "versions/000001.json").read_text())
     if fault == "files are gone":
         shutil.rmtree(out / runs.FOLDER)
     else:
-        assert StoredIndex.named_in({"index": manifest["dedup"].pop("index") | {"version": 0}}) is None
+        assert StoredIndex.from_record(manifest["dedup"].pop("index") | {"version": 0}) is None
         del manifest["dedup"]["excluded"]
     file.write_text(json.dumps(manifest))
     check(curate(source(tmp_path / "c", {"copy": half("photo1")}), out), {"small": "photo0", "copy": "photo1"})
+    assert ("built again" in capsys.readouterr().err) == (fault == "files are gone")
 
 
-def test_the_index_outlasts_a_takedown_and_gc_without_the_removed_image(base, out, tmp_path, monkeypatch):
+def test_the_index_outlasts_a_takedown_and_gc_without_the_removed_image(base, out, tmp_path, capsys):
     store, key = Store(out), rows(base)["photo2"]["key"]
     pairloom.takedown(out, [key], workers=1)
     pairloom.gc(out)
     assert (files := store.names(runs.FOLDER)) and all(
         key not in store.read_table(at)["key"].to_pylist() for at in files
     )
-    titles, run = [], Engine.run
-    monkeypatch.setattr(
-        Engine, "run", lambda engine, title, *a, **k: titles.append(title) or run(engine, title, *a, **k)
-    )
     check(curate(source(tmp_path / "c", {"copy": half("photo1")}), out), {"small": "photo0", "copy": "photo1"})
-    assert titles.count("Finding near copies") == 1
+    assert "built again" not in capsys.readouterr().err
