@@ -54,7 +54,7 @@ class PlaceholderRule:
         verdicts: dict[int, tuple[str, str | None]] = {}
         for group in np.unique(groups[worth_judging]):
             rows = facts.slice(starts[group], sizes[group]).to_pylist()
-            verdicts |= {starts[group] + row: verdict for row, verdict in self._verdicts(rows).items()}
+            verdicts |= {int(starts[group]) + row: verdict for row, verdict in self._verdicts(rows).items()}
         if not verdicts:
             return pairs
         columns = zip(*(verdicts.get(row, (None, None)) for row in range(len(pairs))), strict=True)
