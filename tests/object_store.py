@@ -19,13 +19,13 @@ def free_ports(count):
         return [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
 
 
-def answers(port):
+def answers(port, host="127.0.0.1"):
     with socket.socket() as probe:
-        return not probe.connect_ex(("127.0.0.1", port))
+        return not probe.connect_ex((host, port))
 
 
 @contextmanager
-def s3_server(folder):
+def s3_server(folder, host="127.0.0.1"):
     """Puts its address and credentials into the environment, where jobs and their workers find them."""
     s3fs = pytest.importorskip("s3fs")
     if not shutil.which("weed"):
@@ -34,8 +34,8 @@ def s3_server(folder):
     (folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
     names = [f"{part}.port{kind}" for part in ("master", "volume", "filer", "s3") for kind in ("", ".grpc")]
     options = dict(zip(names, free_ports(len(names)), strict=True)) | {
-        "ip": "127.0.0.1",
-        "ip.bind": "127.0.0.1",
+        "ip": host,
+        "ip.bind": host,
         "master.telemetry": "false",
         "master.peers": "none",
         "master.volumeSizeLimitMB": 64,
@@ -52,13 +52,13 @@ def s3_server(folder):
         subprocess.Popen(command, cwd=folder, stdout=log, stderr=log) as server,
         pytest.MonkeyPatch.context() as patch,
     ):
-        patch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{options['s3.port']}")
+        patch.setenv("AWS_ENDPOINT_URL", f"http://{host}:{options['s3.port']}")
         patch.setenv("AWS_ACCESS_KEY_ID", KEY)
         patch.setenv("AWS_SECRET_ACCESS_KEY", SECRET)
         patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
         patch.setenv("no_proxy", "*")
         try:
-            wait_for(lambda: server.poll() is not None or answers(options["s3.port"]), 60)
+            wait_for(lambda: server.poll() is not None or answers(options["s3.port"], host), 60)
             assert server.poll() is None, (folder / "log").read_text()
             s3fs.S3FileSystem().mkdir(BUCKET)
             yield BUCKET

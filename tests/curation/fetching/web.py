@@ -24,12 +24,12 @@ class Site(ThreadingHTTPServer):
 
     request_queue_size = 256
 
-    def __init__(self, routes=None, tls=None):
-        super().__init__(("127.0.0.1", 0), Request)
+    def __init__(self, routes=None, tls=None, host="127.0.0.1"):
+        super().__init__((host, 0), Request)
         if tls:
             self.socket = tls.wrap_socket(self.socket, server_side=True)
         self.routes = dict.fromkeys(SITE_FILES, status(404)) | (routes or {})
-        self.url = f"http{'s' if tls else ''}://127.0.0.1:{self.server_port}"
+        self.url = f"http{'s' if tls else ''}://{host}:{self.server_port}"
         self.hits, self.clients = Counter(), set()
         self.in_flight = self.most_in_flight = 0
         self.lock, self.closed = threading.Lock(), threading.Event()
