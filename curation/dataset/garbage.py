@@ -33,8 +33,8 @@ def unpublished(store: Store, manifests: Sequence[Manifest]) -> dict[str, int]:
     blobs += [blob for manifest in manifests for blob in (manifest.report, manifest.report_page)]
     needed, costly = {blob.path for blob in blobs}, tuple(f"{folder}/" for folder in _COSTLY)
     searched = needed.union(*(manifest.matches for manifest in manifests))
-    for run in name_index.read_runs(store):
-        needed.update(run.files if any(path in searched for path, _ in run.tables) else ())
+    for tier in name_index.read_tiers(store):
+        needed.update(tier.files if any(path in searched for path, _ in tier.tables) else ())
     files = own_files(store, *_PUBLISHED, "staging", INCOMPLETE)
     return {name: size for name, size in files.items() if name not in needed and not name.startswith(costly)}
 

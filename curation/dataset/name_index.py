@@ -1,7 +1,7 @@
 """Which tables may hold a name, so that a look-up reads those alone.
 
-The index is a few *runs*. Each covers some tables, which never gain a row, so a run is right for every version.
-A table that no run covers, or whose run is damaged, is searched as if there were no index.
+The index is a few *tiers*. Each covers some tables, which never gain a row, so a tier is right for every version.
+A table that no tier covers, or whose tier is damaged, is searched as if there were no index.
 """
 
 import math
@@ -19,7 +19,7 @@ from pairloom.curation.core.errors import StoreUnavailable
 from pairloom.curation.core.store import Store
 
 FOLDER = "names"
-_RUNS = f"{FOLDER}/runs"
+_TIERS = f"{FOLDER}/tiers"
 # Rises when the layout changes, or the hashes that stand for a name.
 FORMAT = 1
 # To search this many tables costs less than to index them.
@@ -34,7 +34,7 @@ _SLOT = np.dtype([("start", "<u4"), ("length", "<u4"), ("checksum", "<u4")])
 
 class Layout(NamedTuple):
     name: str
-    """No two runs share one."""
+    """No two tiers share one."""
     buckets: int
     slots: int
 
@@ -45,7 +45,7 @@ class Layout(NamedTuple):
         return hashes.astype(np.int64) // self.buckets % self.slots
 
 
-class Run(BaseModel, frozen=True):
+class Tier(BaseModel, frozen=True):
     format: int = FORMAT
     layout: Layout
     tables: list[tuple[str, int]]
@@ -60,7 +60,7 @@ class Run(BaseModel, frozen=True):
 
     @property
     def path(self) -> str:
-        return f"{_RUNS}/{digest(self)}.json"
+        return f"{_TIERS}/{digest(self)}.json"
 
     @property
     def files(self) -> list[str]:
@@ -71,30 +71,30 @@ class Run(BaseModel, frozen=True):
         return sum(rows for _, rows in self.tables)
 
 
-def read_runs(store: Store) -> list[Run]:
-    def read(path: str) -> Run | None:
+def read_tiers(store: Store) -> list[Tier]:
+    def read(path: str) -> Tier | None:
         with suppress(FileNotFoundError, ValidationError):
-            run = Run.model_validate_json(store.read(path))
-            return run if (run.format, run.path) == (FORMAT, path) else None
+            tier = Tier.model_validate_json(store.read(path))
+            return tier if (tier.format, tier.path) == (FORMAT, path) else None
         return None
 
-    return list(filter(None, store.for_each(read, store.names(_RUNS))))
+    return list(filter(None, store.for_each(read, store.names(_TIERS))))
 
 
-def next_run(runs: Sequence[Run], tables: Mapping[str, int], name: str) -> tuple[Run | None, list[Run]]:
-    """A run for those of the tables that none covers, and the small runs that it takes in.
+def next_tier(tiers: Sequence[Tier], tables: Mapping[str, int], name: str) -> tuple[Tier | None, list[Tier]]:
+    """A tier for those of the tables that none covers, and the small tiers that it takes in.
 
-    Each run that stays is over twice as large as the next, so there are few, and a table is seldom indexed again.
+    Each tier that stays is over twice as large as the next, so there are few, and a table is seldom indexed again.
     """
-    covered = {path for run in runs for path, _ in run.tables}
+    covered = {path for tier in tiers for path, _ in tier.tables}
     if len(wanted := {path: rows for path, rows in tables.items() if path not in covered}) <= _FEW_TABLES:
         return None, []
     taken = []
-    for run in sorted(runs, key=lambda run: run.rows):
-        if run.rows <= 2 * sum(wanted.values()):
-            taken.append(run)
-            wanted |= {path: rows for path, rows in run.tables if path}
-    return Run.over(wanted, name), taken
+    for tier in sorted(tiers, key=lambda tier: tier.rows):
+        if tier.rows <= 2 * sum(wanted.values()):
+            taken.append(tier)
+            wanted |= {path: rows for path, rows in tier.tables if path}
+    return Tier.over(wanted, name), taken
 
 
 def write_bucket(store: Store, layout: Layout, bucket: int, entries: np.ndarray) -> None:
@@ -109,30 +109,30 @@ def write_bucket(store: Store, layout: Layout, bucket: int, entries: np.ndarray)
     store.write(layout.path(bucket), directory.tobytes() + content)
 
 
-def add_run(store: Store, run: Run, unread: Iterable[str], taken: Sequence[Run]) -> None:
+def add_tier(store: Store, tier: Tier, unread: Iterable[str], taken: Sequence[Tier]) -> None:
     """Once its buckets are written. It does not cover the tables that were `unread`."""
     unread = set(unread)
-    run = run.model_copy(update={"tables": [("", 0) if table[0] in unread else table for table in run.tables]})
-    store.write(run.path, run.model_dump_json().encode())
+    tier = tier.model_copy(update={"tables": [("", 0) if table[0] in unread else table for table in tier.tables]})
+    store.write(tier.path, tier.model_dump_json().encode())
     store.remove_files([path for old in taken for path in old.files])
 
 
 class NameIndex:
     def __init__(self, store: Store) -> None:
-        self._store, self._runs = store, read_runs(store)
+        self._store, self._tiers = store, read_tiers(store)
 
     def narrowed(self, tables: Iterable[str], hashes: np.ndarray) -> list[str]:
         """Of these tables, those that may hold a name with one of the hashes."""
         ruled_out: set[str] = set()
-        found = self._store.for_each(partial(self._holders, hashes), self._runs)
-        for run, numbers in zip(self._runs, found, strict=True):
+        found = self._store.for_each(partial(self._holders, hashes), self._tiers)
+        for tier, numbers in zip(self._tiers, found, strict=True):
             if numbers is not None:
-                ruled_out.update(path for number, (path, _) in enumerate(run.tables) if number not in numbers)
+                ruled_out.update(path for number, (path, _) in enumerate(tier.tables) if number not in numbers)
         return [path for path in tables if path not in ruled_out]
 
-    def _holders(self, hashes: np.ndarray, run: Run) -> set[int] | None:
-        """None if the run is damaged, or another job has just replaced it."""
-        layout, read = run.layout, self._store.read_ranges
+    def _holders(self, hashes: np.ndarray, tier: Tier) -> set[int] | None:
+        """None if the tier is damaged, or another job has just replaced it."""
+        layout, read = tier.layout, self._store.read_ranges
         places = sorted({*zip((hashes % layout.buckets).tolist(), layout.slots_of(hashes).tolist(), strict=True)})
         files, slots = [layout.path(bucket) for bucket, _ in places], [slot for _, slot in places]
         try:

@@ -11,7 +11,7 @@ import pyarrow as pa
 from pairloom.curation.core.errors import PairloomError, StoreUnavailable
 from pairloom.curation.core.store import Store
 from pairloom.curation.dataset.manifest import Part
-from pairloom.curation.dataset.name_index import ENTRY, Layout, Run, add_run, next_run, read_runs, write_bucket
+from pairloom.curation.dataset.name_index import ENTRY, Layout, Tier, add_tier, next_tier, read_tiers, write_bucket
 from pairloom.curation.report.name_hashes import hashes_in
 from pairloom.pipelines.engine.engine import Engine
 from pairloom.pipelines.engine.stage import Memo, Stage
@@ -28,13 +28,13 @@ def chain_and_index(
     `others` has the rows of more tables that should be in the index, by path.
     """
     # Read here, because the plan must be the same if a worker's death has it made again.
-    runs, written, layout = read_runs(store := engine.store), engine.memo(), engine.memo()
-    run_for = partial(_run_for, runs, others, uuid.uuid4().hex)
-    steps, plan = (partial(_spread, store), partial(_write, store, layout)), partial(_plan, run_for, written, layout)
+    tiers, written, layout = read_tiers(store := engine.store), engine.memo(), engine.memo()
+    tier_for = partial(_tier_for, tiers, others, uuid.uuid4().hex)
+    steps, plan = (partial(_spread, store), partial(_write, store, layout)), partial(_plan, tier_for, written, layout)
     results = engine.chain(tasks, *stages, Stage("Indexing names", steps, total=stages[-1].total, plan=plan))
-    run, taken = run_for(parts := written.read())
-    if run:
-        add_run(store, run, (path for unread in results for path in unread), taken)
+    tier, taken = tier_for(parts := written.read())
+    if tier:
+        add_tier(store, tier, (path for unread in results for path in unread), taken)
     return parts
 
 
@@ -43,20 +43,20 @@ def searched_tables(parts: Sequence[Part], matches: Sequence[str]) -> dict[str, 
     return dict.fromkeys(matches, 1) | {part.ledger.path: part.pair_count for part in parts}
 
 
-def _run_for(
-    runs: Sequence[Run], others: Mapping[str, int], name: str, parts: Sequence[dict[str, Any]]
-) -> tuple[Run | None, list[Run]]:
-    return next_run(runs, {**others, **{part["ledger"]["path"]: part["pair_count"] for part in parts}}, name)
+def _tier_for(
+    tiers: Sequence[Tier], others: Mapping[str, int], name: str, parts: Sequence[dict[str, Any]]
+) -> tuple[Tier | None, list[Tier]]:
+    return next_tier(tiers, {**others, **{part["ledger"]["path"]: part["pair_count"] for part in parts}}, name)
 
 
 def _plan(
-    run_for: Callable[[list[Any]], tuple[Run | None, list[Run]]], written: Memo, layout: Memo, results: list[Any]
+    tier_for: Callable[[list[Any]], tuple[Tier | None, list[Tier]]], written: Memo, layout: Memo, results: list[Any]
 ) -> list[tuple[int, int, str, int]]:
     written.write(parts := list(filter(None, results)))
-    if not (run := run_for(parts)[0]):
+    if not (tier := tier_for(parts)[0]):
         return []
-    layout.write(run.layout)
-    return [(run.layout.buckets, number, *table) for number, table in enumerate(run.tables)]
+    layout.write(tier.layout)
+    return [(tier.layout.buckets, number, *table) for number, table in enumerate(tier.tables)]
 
 
 def _spread(store: Store, task: tuple[int, int, str, int]) -> Iterator[Block]:

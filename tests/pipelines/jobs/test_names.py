@@ -12,7 +12,7 @@ import pairloom
 from pairloom.curation.core.store import Store
 from pairloom.curation.dataset import name_index
 from pairloom.curation.dataset.manifest import Part
-from pairloom.curation.dataset.name_index import NameIndex, read_runs
+from pairloom.curation.dataset.name_index import NameIndex, read_tiers
 from pairloom.curation.dataset.reader import Dataset
 from pairloom.curation.dataset.schemas import LEDGER, conformed
 from pairloom.curation.report import explain
@@ -113,15 +113,15 @@ def test_the_index_rules_out_no_table_that_a_search_would_find(tmp_path, monkeyp
     assert found > 40 and spared > 1500
 
 
-def test_runs_stay_few_and_a_damaged_one_is_passed_over(tmp_path):
+def test_tiers_stay_few_and_a_damaged_one_is_passed_over(tmp_path):
     store, wanted = Store(tmp_path), hashes_for({"3-0": ["3-0"]}, by_ending=False)
     paths = [
         part.ledger.path for job in range(6) for part in indexed(store, (ledger(9 * job + n, 2) for n in range(9)))
     ]
-    runs = read_runs(store)
-    assert len(runs) <= 2 and {name for run in runs for name in run.files} == store.sizes("names").keys()
+    tiers = read_tiers(store)
+    assert len(tiers) <= 2 and {name for tier in tiers for name in tier.files} == store.sizes("names").keys()
     assert NameIndex(store).narrowed(paths, wanted) == [paths[3]]
-    for name in max(runs, key=lambda run: run.rows).files:
+    for name in max(tiers, key=lambda tier: tier.rows).files:
         whole = store.read(name)
         for damaged in (bytes(len(whole)), whole[:20], whole[:200] + bytes(len(whole) - 200)):
             store.write(name, damaged)
@@ -140,4 +140,4 @@ def test_a_takedown_reads_one_ledger_and_counts_as_a_full_count_does(curated, tm
     pairloom.takedown(other, "row-7", workers=1)
     assert after.report() == pairloom.open_dataset(other).report() != curated.report()
     pairloom.gc(out, keep=1, staging=True)
-    assert len(read_runs(after.store)) == 1
+    assert len(read_tiers(after.store)) == 1
