@@ -125,15 +125,15 @@ class _Candidate(NamedTuple):
     remaining_bytes: int
 
 
-def retire(store: Store, newest: Manifest) -> None:
-    """Installs the drafts whose shards are published, whichever job wrote them. The caller holds the exclusive lock."""
+def retire(store: Store, manifests: Sequence[Manifest]) -> None:
+    """Installs the drafts whose shards these versions hold, whoever wrote them. The caller holds the exclusive lock."""
     drafts: dict[str, list[_Candidate]] = defaultdict(list)
     for name in garbage.own_files(store, packs.FOLDER):
         drafts[PurePosixPath(name).stem] = []
     for candidate in store.for_each(partial(_candidate, store), list(garbage.own_files(store, DRAFTS))):
         if candidate:
             drafts[candidate.pack].append(candidate)
-    published = {part.shard.path for part in newest.parts if part.shard}
+    published = {part.shard.path for manifest in manifests for part in manifest.parts if part.shard}
     with unless_disk_is_full("Some images stay in staging as well"):
         store.for_each(lambda pack: _retire_pack(store, pack, drafts[pack], published), list(drafts))
 

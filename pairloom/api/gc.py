@@ -49,7 +49,7 @@ def gc(
             stack.enter_context(new_epoch(store))
         manifests = all_manifests(store)
         if not dry_run:
-            retire(store, manifests[-1])
+            retire(store, manifests)
         traces = [trace for trace in traced_runs(store) if trace.name not in forgotten]
         pins = [
             (trace, version) for trace in traces for version in pinned_versions(trace, [at.version for at in manifests])

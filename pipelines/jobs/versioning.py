@@ -71,6 +71,6 @@ def _published(engine: Engine, attempt: Attempt, seen: bytes, repaired: set[str]
         except FileExistsError:
             say(f"Another job published version {manifest.version} first; adding to that one.")
             return None
-        # Also with no new version, because the job that published this one may have been killed here.
-        retire(store, manifest)
+        # Also with no new version, because the job that published the previous one may have been killed here.
+        retire(store, [attempt.previous or manifest, manifest])
     return Published(Dataset(store, manifest), is_new)

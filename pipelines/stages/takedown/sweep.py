@@ -36,8 +36,7 @@ def sweep(engine: Engine, ledgers: Collection[str] | None = None) -> None:
     ended = [name for name, alive in uninformed_jobs(store).items() if not alive]
     with new_epoch(store):
         before = all_manifests(store)
-        if before:
-            retire(store, before[-1])
+        retire(store, before)
         after = erased_parts(engine, takedowns, before, ledgers)
         erase_derived(engine, takedowns, after[-1] if after else None)
         republish(
