@@ -2,11 +2,11 @@
 
 import os
 import resource
-import select
 import shlex
 import sys
 import time
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -48,15 +48,18 @@ def measure(command: Sequence[str | Path], log: Path) -> Cost:
     start, before, peak = time.monotonic(), resource.getrusage(resource.RUSAGE_CHILDREN), 0
     busy_before = busy_seconds()
     cpu_by_process: dict[int, float] = {}
-    with log.open("w") as output, psutil.Popen(command, stdout=output, stderr=output) as job:
+    with (
+        log.open("w") as output,
+        psutil.Popen(command, stdout=output, stderr=output) as job,
+        ThreadPoolExecutor(1) as threads,
+    ):
         # Waiting on the process itself gives its end exactly, however seldom its memory is looked at.
-        ending = os.pidfd_open(job.pid)
-        while not select.select([ending], [], [], min(0.25, 0.02 + (time.monotonic() - start) / 20))[0]:
+        ending = threads.submit(os.waitid, os.P_PID, job.pid, os.WEXITED | os.WNOWAIT)
+        while not wait([ending], min(0.25, 0.02 + (time.monotonic() - start) / 20)).done:
             with suppress(psutil.Error):
                 processes = [job, *job.children(recursive=True)]
                 peak = max(peak, sum(process.memory_info().rss for process in processes))
                 cpu_by_process |= {process.pid: sum(process.cpu_times()[:2]) for process in processes}
-        os.close(ending)
     if job.returncode:
         sys.exit(f"{shlex.join(map(str, command))} failed: {log.read_text()[-2000:]}")
     after = resource.getrusage(resource.RUSAGE_CHILDREN)
