@@ -64,14 +64,14 @@ def add_commands(commands: Any) -> None:
 
 
 def retrieval(arguments: Namespace) -> None:
-    """Recall at 1, 5 and 10 from image to text and back, for each language."""
+    """Recall at 1, 5 and 10, and mAP, from image to text and back, for each language."""
     from pairloom.trainer.runs.scores import chance_key, is_score
 
     options = _given(arguments, "split", "images", *_HARDWARE)
     scores = pairloom.evaluate_retrieval(arguments.model, arguments.source, **options)
     names = list(filter(is_score, next(iter(scores.values()))))
-    lines = [f"{'':24}{'image to text':>24}{'text to image':>24}"]
-    lines.append(f"{'language':8}{'images':>8}{'texts':>8}" + f"{'R@1':>8}{'R@5':>8}{'R@10':>8}" * 2)
+    lines = [f"{'':24}{'image to text':>32}{'text to image':>32}"]
+    lines.append(f"{'language':8}{'images':>8}{'texts':>8}" + f"{'R@1':>8}{'R@5':>8}{'R@10':>8}{'mAP':>8}" * 2)
     for lang, score in scores.items():
         lines.append(f"{lang:8}{score['images']:8,}{score['texts']:8,}" + "".join(f"{score[at]:8.3f}" for at in names))
     # Languages differ in their chance levels only if they differ in size.

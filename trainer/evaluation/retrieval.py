@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -20,7 +20,7 @@ from pairloom.curation.text.settings import TextSettings
 from pairloom.trainer.evaluation.caption_files import caption_file
 from pairloom.trainer.evaluation.features import embed_images, embed_texts, load_encoder
 from pairloom.trainer.evaluation.identity import checksums
-from pairloom.trainer.evaluation.recall import chance_recall, recall
+from pairloom.trainer.evaluation.recall import ranking
 from pairloom.trainer.runs.scores import chance_key
 
 KS = (1, 5, 10)
@@ -44,7 +44,7 @@ def evaluate_retrieval(
     device: str = "auto",
     precision: str = "auto",
 ) -> dict[str, dict[str, float]]:
-    """For each language, recall among the images that have a caption in it.
+    """For each language, recall and mean average precision among the images that have a caption in it.
 
     `split` chooses within a Karpathy file. `images` is the folder of its images, or of XM3600's.
     """
@@ -79,11 +79,11 @@ class Retrieval:
         rows = {number: row for row, number in enumerate(read.tolist())}
         queries = [query for query in queries if query.image in rows]
         owners, langs = np.array([rows[query.image] for query in queries]), np.array(_languages(queries))
-        texts = embed_texts(encoder, [query.text for query in queries])
-        languages = {
-            lang: recalls(images, texts[langs == lang], owners[langs == lang]) for lang in sorted(set(langs.tolist()))
-        }
-        return languages, {"images": len(images), "texts": len(texts)}
+        vectors, languages = embed_texts(encoder, [query.text for query in queries]), {}
+        for lang in sorted(set(langs.tolist())):
+            own = np.flatnonzero(langs == lang)
+            languages[lang] = retrieval_scores(images, vectors[own], [queries[at].text for at in own], owners[own])
+        return languages, {"images": len(images), "texts": sum(scores["texts"] for scores in languages.values())}
 
     def scores(self, encoder: Encoder) -> dict[str, float]:
         """The mean over the languages, and if there are several, each one's after a slash."""
@@ -128,14 +128,29 @@ def _languages(queries: list[_Query]) -> list[str]:
     return [usual if query.lang in rare and not query.lang_was_given else query.lang for query in queries]
 
 
-def recalls(images: np.ndarray, texts: np.ndarray, owners: np.ndarray) -> dict[str, float]:
-    """Both ways, with the sizes and the chance levels. `owners` has the row of each text's image."""
-    gallery, text_counts = np.unique(owners, return_counts=True)
-    directions = {
-        "image_to_text": recall(images[gallery], gallery, texts, owners, KS),
-        "text_to_image": recall(texts, owners, images[gallery], gallery, KS),
+def retrieval_scores(
+    images: np.ndarray, vectors: np.ndarray, texts: Sequence[str], owners: np.ndarray
+) -> dict[str, float]:
+    """Both ways, with the sizes and the chance levels. `owners` has the row of each text's image.
+
+    Equal texts are one text, and every image that has it is a right answer.
+    """
+    numbers: dict[str, int] = {}
+    of_text = np.array([numbers.setdefault(_wording(text), len(numbers)) for text in texts])
+    gallery, of_image = np.unique(owners, return_inverse=True)
+    images, vectors = images[gallery], vectors[np.unique(of_text, return_index=True)[1]]
+    ways = {
+        "image_to_text": ranking(images, vectors, of_image, of_text),
+        "text_to_image": ranking(vectors, images, of_text, of_image),
     }
-    scores = {f"{name}_r{k}": value for name, values in directions.items() for k, value in zip(KS, values, strict=True)}
-    chance = {chance_key(f"image_to_text_r{k}"): chance_recall(text_counts, len(texts), k) for k in KS}
-    chance |= {chance_key(f"text_to_image_r{k}"): min(1.0, k / len(gallery)) for k in KS}
-    return scores | {"images": len(gallery), "texts": len(texts)} | chance
+    scores, chance = {}, {}
+    for way, ranked in ways.items():
+        for k, recall in zip(KS, ranked.recalls(KS), strict=True):
+            scores[f"{way}_r{k}"], chance[chance_key(f"{way}_r{k}")] = recall, ranked.chance_recall(k)
+        name = f"{way.partition('_to_')[2]}_map"
+        scores[name], chance[chance_key(name)] = ranked.mean_average_precision(), ranked.chance_precision()
+    return scores | {"images": len(images), "texts": len(vectors)} | chance
+
+
+def _wording(text: str) -> str:
+    return " ".join(text.lower().split())

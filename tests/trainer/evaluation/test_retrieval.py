@@ -9,24 +9,36 @@ from pairloom.cli.main import main
 from pairloom.curation.models.locating import DEFAULT_REFERENCE
 from pairloom.demo.scenes import Scene, Shape
 from pairloom.trainer.evaluation import recall as recall_module
-from pairloom.trainer.evaluation.recall import recall
+from pairloom.trainer.evaluation.recall import ranking
+from pairloom.trainer.evaluation.retrieval import retrieval_scores
 from tests.drawing import rows, write_table
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_recall_equals_counting_by_hand(seed, monkeypatch):
-    monkeypatch.setattr(recall_module, "_BLOCK", 4)
+def test_scores_equal_counting_by_hand(seed, monkeypatch):
+    monkeypatch.setattr(recall_module, "_BLOCK_SCORES", 4 * 30)
     rng = np.random.default_rng(seed)
-    queries, gallery = rng.normal(size=(15, 4)), rng.normal(size=(30, 4))
-    query_owners, gallery_owners = np.arange(15), np.arange(30) % 15
-    ranked = [sorted(range(30), key=lambda item: -query @ gallery[item]) for query in queries]
-    expected = [np.mean([owner in gallery_owners[ranked[owner][:k]] for owner in range(15)]) for k in (1, 5, 50)]
-    assert recall(queries, query_owners, gallery, gallery_owners, (1, 5, 50)) == pytest.approx(expected)
+    queries, gallery, right = rng.normal(size=(15, 4)), rng.normal(size=(30, 4)), rng.random((15, 30)) < 0.1
+    right[np.arange(15), rng.integers(0, 30, 15)] = True
+    hits = np.take_along_axis(right, np.argsort(-queries @ gallery.T), 1)
+    precisions = [np.mean([row[: at + 1].mean() for at in np.flatnonzero(row)]) for row in hits]
+    ranked = ranking(queries, gallery, *rng.permutation(np.argwhere(right)).T)
+    assert ranked.recalls((1, 5, 50)) == pytest.approx([hits[:, :k].any(1).mean() for k in (1, 5, 50)])
+    assert ranked.mean_average_precision() == pytest.approx(np.mean(precisions))
 
 
-def test_a_model_that_sees_everything_alike_scores_chance():
-    alike, owners = np.ones((100, 4), np.float32), np.arange(100)
-    assert recall(alike, owners, alike, owners, (10,)) == [pytest.approx(0.1)]
+@pytest.mark.parametrize("value", [1, np.nan])
+def test_a_model_that_sees_everything_alike_scores_chance(value):
+    alike, owners = np.full((100, 4), value, np.float32), np.arange(100)
+    assert ranking(alike, alike, owners, owners).recalls((10,)) == [pytest.approx(0.1)]
+
+
+def test_photos_with_one_title_are_all_right_answers():
+    products, titles = np.eye(3)[[0, 0, 1, 1, 2]], ["Oat milk", "oat  milk", "Pear", "Pear", "Leek"]
+    photos = products + np.random.default_rng(0).normal(0, 0.05, products.shape)
+    scores = retrieval_scores(photos, products, titles, np.arange(5))
+    assert [scores[name] for name in ("image_to_text_r1", "text_to_image_r1", "image_map", "text_map")] == [1] * 4
+    assert (scores["texts"], scores["chance_image_at_1"]) == (3, pytest.approx(1 / 3))
 
 
 def test_retrieval_is_the_same_with_a_row_for_each_caption(tmp_path, reference, capsys):
@@ -43,7 +55,7 @@ def test_retrieval_is_the_same_with_a_row_for_each_caption(tmp_path, reference, 
         name for name in scores["en"] if "_to_" in name
     }
     assert main(["eval", "retrieval", reference, str(tmp_path / "flat.parquet")]) == 0
-    assert ["chance", "in", "de", *["0.050", "0.250", "0.500"] * 2] in map(
+    assert ["chance", "in", "de", *["0.050", "0.250", "0.500", "0.180"] * 2] in map(
         str.split, capsys.readouterr().out.splitlines()
     )
 

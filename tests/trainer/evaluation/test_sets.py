@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from pairloom.trainer.evaluation.linear import LinearProbe
-from pairloom.trainer.evaluation.recall import chance_recall
+from pairloom.trainer.evaluation.recall import Ranking
 from pairloom.trainer.evaluation.referring import Referring
 from pairloom.trainer.evaluation.retrieval import Retrieval
 from pairloom.trainer.evaluation.zeroshot import ZeroShot
@@ -19,8 +19,11 @@ from tests.trainer.evaluation.test_referring import expressions
 @pytest.mark.parametrize("k", [1, 2, 5, 10])
 def test_chance_is_the_mean_over_all_rankings(k):
     owners = [0, 0, 0, 1, 1, 2]
-    hits = [owner in ranking[:k] for ranking in itertools.permutations(owners) for owner in range(3)]
-    assert chance_recall(np.array([3, 2, 1]), 6, k) == pytest.approx(np.mean(hits))
+    orders = [np.array(order) for order in sorted(set(itertools.permutations(owners)))]
+    ranked = [Ranking(np.array(owners), 1 + order.argsort(stable=True), 6) for order in orders]
+    hits = [owner in order[:k] for order in orders for owner in range(3)]
+    assert ranked[0].chance_recall(k) == pytest.approx(np.mean(hits))
+    assert ranked[0].chance_precision() == pytest.approx(np.mean([each.mean_average_precision() for each in ranked]))
 
 
 def test_a_retrieval_set_is_its_images_texts_and_languages_in_any_order(tmp_path):

@@ -12,7 +12,7 @@ from pairloom.curation.selection.settings import SelectionSettings
 from pairloom.curation.selection.shares import split_samples
 from pairloom.curation.selection.window import Window
 from pairloom.trainer.evaluation.identity import checksums
-from pairloom.trainer.evaluation.retrieval import KS, recalls
+from pairloom.trainer.evaluation.retrieval import KS, retrieval_scores
 
 
 class HeldOut:
@@ -28,7 +28,7 @@ class HeldOut:
 
     def scores(self, encoder: Encoder) -> dict[str, float]:
         images, texts, *_ = LiveModel(self._dataset, encoder).embed(self._pairs)
-        return recalls(images, texts, np.arange(len(images)))
+        return retrieval_scores(images, texts, self._pairs["text"].to_pylist(), np.arange(len(images)))
 
 
 def both_ways(scores: dict[str, float]) -> dict[int, float]:
