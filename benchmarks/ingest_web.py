@@ -82,8 +82,14 @@ def nginx(work: Path) -> Iterator[None]:
             server.terminate()
 
 
+def tiny_image(number: int) -> bytes:
+    """A 48 px JPEG whose squares spell out the number."""
+    bits = (number * 2 + 1) >> np.arange(36) & 1
+    return simplejpeg.encode_jpeg((bits * 200).astype(np.uint8).reshape(6, 6, 1).repeat(3, 2).repeat(8, 1).repeat(8, 0))
+
+
 class _TinyImages(asyncio.Protocol):
-    """Answers /N.jpg with a 48 px JPEG whose squares spell out N."""
+    """Answers /N.jpg with the tiny image of N."""
 
     def connection_made(self, transport: Any) -> None:
         self._transport = transport
@@ -92,9 +98,7 @@ class _TinyImages(asyncio.Protocol):
         name = request.split(b" ", 2)[1][1:].removesuffix(b".jpg")
         status, body = b"404 Not Found", b""
         if name.isdigit():
-            bits = (int(name) * 2 + 1) >> np.arange(36) & 1
-            pixels = (bits * 200).astype(np.uint8).reshape(6, 6, 1).repeat(3, 2).repeat(8, 1).repeat(8, 0)
-            status, body = b"200 OK", simplejpeg.encode_jpeg(pixels)
+            status, body = b"200 OK", tiny_image(int(name))
         self._transport.write(b"HTTP/1.1 %s\r\nContent-Length: %d\r\n\r\n%s" % (status, len(body), body))
 
 

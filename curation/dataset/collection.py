@@ -8,6 +8,7 @@ from typing import NamedTuple, Self
 
 from pairloom.curation.core.store import Store
 from pairloom.curation.dataset import garbage
+from pairloom.curation.dataset.carried import carried_files
 from pairloom.curation.dataset.forwarding import files_of, forwarding_path, is_remainder
 from pairloom.curation.dataset.manifest import Manifest
 from pairloom.curation.dataset.retiring import Survivors, redirect, unless_disk_is_full
@@ -31,6 +32,8 @@ class Collection:
     @classmethod
     def of(cls, store: Store, kept: Sequence[Manifest], *, staging: bool) -> Self:
         sizes = garbage.unpublished(store, kept) | garbage.unused_staging(store, kept, everything=staging)
+        if not staging:
+            sizes = {name: sizes[name] for name in sorted(sizes.keys() - carried_files(store, kept[-1]))}
         retired = [pack for pack in garbage.retired_packs(store) if forwarding_path(pack) not in sizes]
         survivors, leading, remainders = Survivors.of(kept), defaultdict[str, list[str]](list), set[str]()
         for pack, files in zip(retired, store.for_each(partial(files_of, store), retired), strict=True):

@@ -7,8 +7,8 @@ from pathlib import PurePosixPath
 from pairloom.curation.core.blobs import NAME_LENGTH
 from pairloom.curation.core.store import SCRATCH, Store
 from pairloom.curation.core.uploads import INCOMPLETE
-from pairloom.curation.dataset import forwarding, name_index, packs
-from pairloom.curation.dataset.manifest import Manifest
+from pairloom.curation.dataset import forwarding, name_index, packs, pages
+from pairloom.curation.dataset.manifest import Manifest, pages_of
 
 RECORDS, IMAGES = "staging/records", "staging/images"
 # What models have said of images and texts, as FOLDER/MODEL/SEGMENT/...
@@ -16,8 +16,8 @@ CACHES = ("staging/embeddings", "staging/classified", "staging/detections")
 # What it would take the sources, the network or a model to make again, and what running jobs have in hand.
 # Any other staged file is made from these.
 PIXELS = (packs.FOLDER, forwarding.FOLDER, forwarding.REMAINDERS)
-_COSTLY = (*PIXELS, packs.DOWNLOADS, RECORDS, IMAGES, *CACHES, "staging/done/ingest", SCRATCH)
-_PUBLISHED = ("shards", "tables", "reports", name_index.FOLDER)
+_COSTLY = (*PIXELS, packs.DOWNLOADS, packs.UNINDEXED, RECORDS, IMAGES, *CACHES, "staging/done/ingest", SCRATCH)
+_PUBLISHED = ("shards", "tables", "reports", name_index.FOLDER, pages.FOLDER)
 # The dataset's folder may have had a `shards/` or `reports/` of the user's before it was one.
 _OUR_NAMES = re.compile(rf"/[0-9a-f]{{{NAME_LENGTH}}}\.(json|parquet|pack|bin|tar|html)$|^{SCRATCH}/|^{INCOMPLETE}/")
 
@@ -35,6 +35,7 @@ def unpublished(store: Store, manifests: Sequence[Manifest]) -> dict[str, int]:
     searched = needed.union(*(manifest.matches for manifest in manifests))
     for tier in name_index.read_tiers(store):
         needed.update(tier.files if any(path in searched for path, _ in tier.tables) else ())
+    needed.update(path for manifest in manifests for path in pages_of(store, manifest.version))
     files = own_files(store, *_PUBLISHED, "staging", INCOMPLETE)
     return {name: size for name, size in files.items() if name not in needed and not name.startswith(costly)}
 

@@ -1,5 +1,6 @@
 """A version of a dataset exists once its manifest does."""
 
+import json
 import re
 from datetime import datetime
 from typing import Any
@@ -8,6 +9,7 @@ from pydantic import BaseModel, Field
 
 from pairloom.curation.core.blobs import Blob, digest
 from pairloom.curation.core.store import Store
+from pairloom.curation.dataset.pages import read_pages, store_pages
 from pairloom.curation.dataset.paths import SourcePaths
 
 FORMAT = 2
@@ -19,11 +21,19 @@ _FOLDER = "versions"
 class StagedSplit(BaseModel, frozen=True):
     records: str
     """Path of a table with the RECORDS schema."""
+    start: int | None = None
+    """Its first row, if it shares the table with other splits."""
     rows: int
     pairs: int
     urls: int
+    piece: str | None = None
+    """Names its place in its source."""
+    batch: str | None = None
+    """Names all that was read together with it, with the content."""
     fetched: str | None = None
     """The same records with their downloads filled in."""
+    settled_under: str | None = None
+    """Names the rules under which it was fetched, unless a URL failed for a temporary cause."""
     restored: bool = False
     """Whether the records were made from the ledger, and not from the source."""
     carried: dict[str, int] = {}
@@ -98,6 +108,8 @@ class Content(BaseModel, frozen=True):
     """What the near-duplicate stage froze and stored for later versions."""
     matches: list[str]
     """Paths of tables with the MATCHES schema."""
+    carried: str | None = None
+    """Path of what staging holds for the next job."""
 
     @property
     def paths(self) -> SourcePaths:
@@ -129,12 +141,27 @@ class Manifest(Content, frozen=True):
         return self.first_identity or digest([part.model_dump(mode="json", exclude=added) for part in self.parts])
 
 
+class _Head(BaseModel, extra="allow"):
+    """A manifest without its pages."""
+
+
 def versions(store: Store) -> list[int]:
     return [int(match[1]) for name in store.names(_FOLDER) if (match := re.fullmatch(rf"{_FOLDER}/(\d+)\.json", name))]
 
 
 def read_manifest(store: Store, version: int) -> Manifest:
-    return store.read_record(manifest_name(version), Manifest, FORMAT)
+    name = manifest_name(version)
+    try:
+        return Manifest.model_validate(read_pages(store, store.read_record(name, _Head, FORMAT).model_dump(), set()))
+    except (ValueError, LookupError):
+        raise store.damaged(name, "a field is missing or of the wrong kind") from None
+
+
+def pages_of(store: Store, version: int) -> set[str]:
+    """The other files that its manifest is stored in."""
+    paths: set[str] = set()
+    read_pages(store, store.read_json(manifest_name(version)), paths)
+    return paths
 
 
 def newest_manifest(store: Store) -> Manifest | None:
@@ -148,17 +175,19 @@ def all_manifests(store: Store) -> list[Manifest]:
 
 def publish_manifest(store: Store, manifest: Manifest) -> None:
     """Raises FileExistsError if another writer has published this version."""
-    store.write(manifest_name(manifest.version), _serialized(manifest), exclusive=True)
+    store.write(manifest_name(manifest.version), _stored_head(store, manifest), exclusive=True)
 
 
 def replace_manifest(store: Store, manifest: Manifest) -> None:
     """Only a takedown may."""
-    store.write(manifest_name(manifest.version), _serialized(manifest))
+    store.write(manifest_name(manifest.version), _stored_head(store, manifest))
 
 
 def manifest_name(version: int) -> str:
     return f"{_FOLDER}/{version:06}.json"
 
 
-def _serialized(manifest: Manifest) -> bytes:
-    return manifest.model_copy(update={"format": FORMAT}).model_dump_json(indent=1).encode()
+def _stored_head(store: Store, manifest: Manifest) -> bytes:
+    """The caller holds the exclusive lock, so that `gc` cannot take the pages before the head names them."""
+    document = manifest.model_dump(mode="json") | {"format": FORMAT}
+    return json.dumps(store_pages(store, document), indent=1).encode()

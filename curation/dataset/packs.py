@@ -22,6 +22,8 @@ from pairloom.curation.images.settings import ImageSettings
 FOLDER = "staging/packs"
 # Tables that say what became of each URL, and in which pack its image is.
 DOWNLOADS = "staging/fetched"
+# An empty file for each of those that no published version has in its index yet.
+UNINDEXED = "staging/unindexed"
 # Forwarding tables in a process's memory, of at most 0.6 MB each.
 _TABLES_KEPT = 128
 

@@ -6,19 +6,21 @@ from functools import cache, partial
 
 from pairloom.curation.core.errors import PairloomError
 from pairloom.curation.core.store import Store
-from pairloom.curation.dataset import forwarding, garbage, packs
+from pairloom.curation.dataset import carried, forwarding, garbage, packs
 
 _SIGNS = re.compile(r"is damaged|is missing|is cut short|No such file")
 
 
 def broken_staging(store: Store, error: Exception) -> str | None:
     """The staged file that the error blames. Workers' errors reach the driver as text alone."""
-    named = re.search(rf"{re.escape(store.root)}/(staging/[\w/.-]+\.(?:json|pack|parquet))", str(error))
+    named = re.search(rf"{re.escape(store.root)}/(staging/[\w/.-]+\.(?:bin|json|pack|parquet))", str(error))
     return named[1] if named and (isinstance(error, FileNotFoundError) or _SIGNS.search(str(error))) else None
 
 
 def give_up(store: Store, name: str) -> None:
     """With a pack go the records that lead to it, so that their rows are read or restored again."""
+    # A job that carries work forward does not look at it, and would not make the file again.
+    store.remove(carried.FOLDER)
     store.remove_files([name])
     if not name.startswith(garbage.PIXELS):
         return

@@ -2,7 +2,8 @@
 
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
+from pathlib import PurePosixPath
 from typing import IO, TYPE_CHECKING, Any
 
 import pyarrow as pa
@@ -32,15 +33,29 @@ class Outcomes:
     def __init__(self, store: Store, fetch: FetchSettings, image: ImageSettings) -> None:
         self._store, self._image = store, image
         # Originals are not kept, so other image settings need other downloads.
-        self._folder = f"{packs.DOWNLOADS}/{digest(RULES_VERSION, image)}"
+        self.name = digest(RULES_VERSION, image)
+        self._folder, self._markers = f"{packs.DOWNLOADS}/{self.name}", f"{packs.UNINDEXED}/{self.name}"
         self._rules = refusal_rules(fetch)
 
-    def files(self) -> list[str]:
-        return self._store.names(self._folder)
+    def unindexed(self, *, has_index: bool) -> list[str]:
+        """The digests that name these files."""
+        return [PurePosixPath(at).stem for at in self._store.names(self._markers if has_index else self._folder)]
+
+    def marker(self, file: str) -> str:
+        return f"{self._markers}/{file}.json"
+
+    def read(self, file: str, columns: Sequence[str] = OUTCOMES.names) -> pa.Table:
+        # A job may have been killed between a marker and its file.
+        with suppress(FileNotFoundError):
+            return self._store.read_table(self._path(file), columns)
+        return OUTCOMES.empty_table().select(columns)
+
+    def _path(self, file: str) -> str:
+        return f"{self._folder}/{file}.parquet"
 
     def read_settled(self, file: str) -> pa.Table:
         """The outcomes in a file that asking again would not change, and whose images are still stored."""
-        table = self._store.read_table(file)
+        table = self.read(file)
         lost = [pack for pack in table["pack"].drop_null().unique().to_pylist() if not self._holds(pack)]
         return table.filter(
             ~pc.field("failure").isin([*TEMPORARY, DEFERRED, "blocked_host"])
@@ -68,7 +83,7 @@ class Outcomes:
 
         unfinished = []
         for urls in chunks:
-            file = f"{self._folder}/{digest(attempt, urls[0])}.parquet"
+            file = self._path(digest(attempt, urls[0]))
             if self._store.exists(file):
                 yield self._store.read_table(file)
             else:
@@ -94,6 +109,7 @@ class Outcomes:
                 if result.ends_chunk:
                     file, urls = unfinished[result.chunk]
                     table = open_chunks.pop(result.chunk).commit(self._store, urls)
+                    self._store.write(self.marker(PurePosixPath(file).stem), b"")
                     self._store.write(file, parquet_bytes(table))
                     onward = pa.array(map(chunk.targets.get, urls), pa.string())
                     yield with_columns(table, final_url=pc.coalesce(onward, table["final_url"]))

@@ -1,6 +1,7 @@
 """A version's report as JSON."""
 
 from collections.abc import Iterable, Sequence
+from operator import itemgetter
 from typing import Any
 
 import pyarrow as pa
@@ -35,7 +36,7 @@ def report_of(store: Store, content: Content, summary: Summary, previous: Manife
         "eval_overlaps": {source.location: 0 for source in content.excluded} | counts["eval_overlaps"],
         "histograms": {name: counts[name] for name in ("scores", "short_sides")},
         "duplicates": {"groups": counts["groups"], "copies": counts["copies"], "shown": summary["groups"]},
-        "doubtful": _doubtful(store, content.matches),
+        "doubtful": dict(summary.get("doubtful") or doubtful_in(store, content.matches)),
         "regions": content.detector
         and counts["regions"] | {"model": content.detector.model, "shown": summary["with_regions"]},
         "examples": summary["examples"],
@@ -76,11 +77,11 @@ def _funnels(funnels: dict[str, dict[str, int]], limit: int | None) -> dict[str,
     return {name: _funnel(verdicts) for name, verdicts in largest_first(funnels, limit).items()}
 
 
-def _doubtful(store: Store, matches: Iterable[str]) -> dict[str, Any]:
-    count = 0
-    shown: list[dict[str, Any]] = []
+def doubtful_in(store: Store, matches: Iterable[str], known: dict[str, Any] | None = None) -> dict[str, Any]:
+    """How many pairs these MATCHES tables leave in doubt, and a few of them. `known` is the same for other tables."""
+    count, shown = (known["pairs"], known["shown"]) if known else (0, [])
     for path in matches:
-        doubtful = _doubts(store, path)
+        doubtful = _doubts(store, path).sort_by([("key", "ascending"), ("other", "ascending")])
         count += len(doubtful)
-        shown += doubtful.slice(0, MAX_GROUPS - len(shown)).to_pylist()
+        shown = sorted(shown + doubtful.slice(0, MAX_GROUPS).to_pylist(), key=itemgetter("key", "other"))[:MAX_GROUPS]
     return {"pairs": count, "shown": shown}

@@ -1,9 +1,11 @@
 """CSV, TSV and plain lists of URLs."""
 
 import csv
+import io
 import posixpath
 import re
 from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -19,7 +21,7 @@ from pairloom.curation.sources.header import (
     required_header,
 )
 from pairloom.curation.sources.image_cells import WEB_URL
-from pairloom.curation.sources.lines import Lines, file_encoding, opened, pieces
+from pairloom.curation.sources.lines import Lines, file_encoding, opened, opened_at, pieces
 from pairloom.curation.sources.records import MAX_ROW_LENGTH, row_too_long
 from pairloom.curation.sources.rows import Row, content_stamp
 from pairloom.curation.sources.splitting import Piece, SourceFile
@@ -49,7 +51,8 @@ def plan(file: SourceFile) -> Iterator[Piece]:
     with opened(file, encoding) as lines:
         for _ in range(header.skip):
             lines.read()
-        yield from pieces(file, lines, _split_rows(lines, layout, file), layout, holds_images=columns.holds_images)
+        walk, find_row = _split_rows(lines, layout, file), partial(_find_row, layout, file)
+        yield from pieces(file, lines, walk, layout, holds_images=columns.holds_images, find_row=find_row)
 
 
 def stamp(file: SourceFile, address: dict[str, Any]) -> str:
@@ -62,8 +65,10 @@ def rows(file: SourceFile, address: dict[str, Any]) -> Iterator[Row]:
     # Elsewhere `NA` may be Namibia, so the other columns are kept as they are.
     used = [*(column.name for column in columns.images), columns.url, columns.lang, columns.id, *columns.text_names]
     blanks = {name: _NO_VALUE if name.lower() == "label" else _NO_VALUE_OR_WORD for name in used if name}
-    with opened(file, address["encoding"], address["mark"]) as lines:
-        for number, line, values in islice(_split_rows(lines, address, file), address["rows"]):
+    with opened_at(file, address) as lines:
+        for number, line, values in _split_rows(lines, address, file):
+            if number > address["last"]:
+                return
             if isinstance(values, RowFailure):
                 yield Row(number, values)
                 continue
@@ -145,6 +150,22 @@ def _split_rows(
         else:
             detail = f"line {number} has {len(cells)} values for {width} columns: {line.strip()[:200]}"
             yield number, line, RowFailure("malformed_row", detail)
+
+
+def _find_row(layout: dict[str, Any], file: SourceFile, lines: Lines) -> int | None:
+    """A line after which a row begins, wherever the rows above began: one that no row could run past."""
+    names, before = layout["names"], lines.number
+    image, reach = names.index(file.columns(tuple(names)).reference), MAX_LINES_IN_ROW
+    window = lines.take(MAX_LINES_IN_ROW)
+    for count in range(1, 2 * MAX_LINES_IN_ROW):
+        if '"' in "".join(window[count - 1 : count]) and len(window[count - 1]) <= MAX_ROW_LENGTH:
+            window += lines.take(count + MAX_LINES_IN_ROW - len(window))
+            (below := Lines(io.StringIO(), len(window))).put_back(window[count:])
+            _quoted_cells(window[count - 1], below, layout["delimiter"], len(names), image)
+            reach = max(reach, below.number)
+        if count >= reach:
+            return before + count if count <= len(window) else None
+    return None
 
 
 def _fits(cells: list[str], width: int, image: int) -> bool:

@@ -2,10 +2,10 @@
 
 import io
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from itertools import islice
-from typing import Any
+from itertools import islice, pairwise
+from typing import Any, NamedTuple, TextIO
 
 from pairloom.curation.sources.encoding import BYTE_ORDER_MARK, encoding_of
 from pairloom.curation.sources.records import MAX_ROW_LENGTH
@@ -14,6 +14,9 @@ from pairloom.curation.sources.unpacking import is_packed
 
 # A line counts as one more row for each so many characters, which bounds the memory that a split takes.
 _CHARACTERS_PER_ROW = 4096
+# Planning parses no more of a file than about this, because the driver does it alone.
+WALKED_ROWS = 4096
+_SKIPPED_CHARACTERS = 1 << 14
 _SAMPLE_BYTES = 1 << 16
 _QUICK_BYTES = 4 << 20
 # A split of a compressed file unpacks all that comes before it, so the total work grows with their number.
@@ -23,7 +26,7 @@ MAX_GZIP_SPLITS = 128
 class Lines:
     """Any kind of line end reads as a newline. A line over the limit is cut, to one character more than it."""
 
-    def __init__(self, stream: io.TextIOWrapper, number: int) -> None:
+    def __init__(self, stream: TextIO, number: int) -> None:
         self.stream = stream
         self.number = number
         """Of the line that was read last."""
@@ -44,6 +47,23 @@ class Lines:
         self.bulk += len(line) // _CHARACTERS_PER_ROW
         # Files that were joined with `cat` have a mark in the middle too.
         return line.removeprefix(BYTE_ORDER_MARK) if len(line) <= MAX_ROW_LENGTH else line
+
+    def skip(self) -> bool:
+        """Passes over some lines, unless none is left. No line may be waiting to be read again."""
+        text = rest = self.stream.read(_SKIPPED_CHARACTERS)
+        length = len(text)
+        while rest and not rest.endswith("\n"):
+            length += len(rest := self.stream.readline(MAX_ROW_LENGTH))
+        count = text.count("\n") + (bool(text) and not text.endswith("\n"))
+        self.number += count
+        self.bulk += max(0, length // _CHARACTERS_PER_ROW - count)
+        return bool(text)
+
+    def take(self, count: int) -> list[str]:
+        """Fewer at the end of the file."""
+        number, taken = self.number, list(islice(self, count))
+        self.number = number + len(taken)
+        return taken
 
     def put_back(self, lines: list[str]) -> None:
         self._returned.extendleft(reversed(lines))
@@ -76,20 +96,64 @@ def opened(file: SourceFile, encoding: str, mark: list[Any] | None = None) -> It
         yield Lines(text, number)
 
 
+@contextmanager
+def opened_at(file: SourceFile, address: dict[str, Any]) -> Iterator[Lines]:
+    """At the first row of one of the `pieces`. Its last row is the last that begins by line `address["last"]`."""
+    with opened(file, address["encoding"], address["mark"]) as lines:
+        while lines.number < address["after"]:
+            lines.read()
+        yield lines
+
+
+class _Start(NamedTuple):
+    weight: int
+    rows: int
+    mark: list[Any] | None
+    after: int
+    """The number of the line before it, which may be a little past the mark."""
+
+
 def pieces(
-    file: SourceFile, lines: Lines, rows: Iterable[object], layout: dict[str, Any], *, holds_images: bool
+    file: SourceFile,
+    lines: Lines,
+    rows: Iterable[object],
+    layout: dict[str, Any],
+    *,
+    holds_images: bool,
+    find_row: Callable[[Lines], int | None] | None,
 ) -> Iterator[Piece]:
-    """Walks `rows`, which reads from `lines`: only the parser itself knows where a quoted value ends."""
-    packed = is_packed(lines.stream.buffer)
+    """Walks the first `rows`, which read from `lines`. After those it only counts lines, and takes each for a row.
+
+    From any line on, `find_row` gives the number of a line after which a row must begin. Without it all are walked.
+    """
+    packed, limit = is_packed(lines.stream.buffer), QUICK_ROWS if file.survey.is_quick else None
     size = due = rows_per_split(0, holds_images=holds_images)
-    marks, count = [(0, 0, lines.mark())], 0
-    for count, _ in enumerate(islice(rows, QUICK_ROWS) if file.survey.is_quick else rows, 1):
+    starts, count = [_Start(0, 0, lines.mark(), lines.number)], 0
+
+    def cut(start: _Start) -> None:
+        nonlocal starts, size, due
+        starts.append(start)
+        if rows_per_split(start.weight, holds_images=holds_images) > size or (packed and len(starts) > MAX_GZIP_SPLITS):
+            starts, size = starts[::2], size * 2
+        due = starts[-1].weight + size
+
+    for count, _ in enumerate(islice(rows, limit), 1):
         if (weight := count + lines.bulk) >= due and (mark := lines.mark()):
-            marks.append((weight, count, mark))
-            if rows_per_split(weight, holds_images=holds_images) > size or (packed and len(marks) > MAX_GZIP_SPLITS):
-                marks, size = marks[::2], size * 2
-            due = marks[-1][0] + size
+            cut(_Start(weight, count, mark, lines.number))
+            if find_row and count >= WALKED_ROWS:
+                break
+    else:
+        find_row = None
+    other_lines = lines.number - count
+    while find_row and lines.skip():
+        if lines.number - other_lines + lines.bulk >= due:
+            mark, bulk = lines.mark(), lines.bulk
+            if (after := find_row(lines)) is not None:
+                cut(_Start(after - other_lines + bulk, after - other_lines, mark, after))
+    count = lines.number - other_lines
+
     file.survey.is_whole &= not file.survey.is_quick or count < QUICK_ROWS
-    for (_, start, mark), (_, stop, _) in zip(marks, [*marks[1:], (0, count, None)], strict=True):
-        if stop > start:
-            yield Piece(stop - start, layout | {"mark": mark, "rows": stop - start, "is_packed": packed})
+    for start, stop in pairwise([*starts, _Start(0, count, None, lines.number)]):
+        if stop.rows > start.rows:
+            address = {"mark": start.mark, "after": start.after, "last": stop.after, "is_packed": packed}
+            yield Piece(stop.rows - start.rows, layout | address)

@@ -11,6 +11,7 @@ from pydantic import BaseModel, StringConstraints
 
 from pairloom.curation.core.config import resolve
 from pairloom.curation.core.errors import UsageError
+from pairloom.curation.dataset.batches import SPLIT_BITS
 from pairloom.curation.dataset.packs import is_readable, read_jpegs
 from pairloom.curation.dataset.pairs import cleaned_texts
 from pairloom.curation.dataset.privacy import without_private_data
@@ -29,7 +30,6 @@ from pairloom.curation.report.reasons import NEVER_SHOWN
 from pairloom.curation.report.text import evidence
 from pairloom.curation.takedown.held import HELD, held_images, origins_of, removed_key
 from pairloom.curation.text.settings import TextSettings
-from pairloom.pipelines.stages.exact_duplicates import SPLIT_BITS
 from pairloom.service.errors import NotFound
 
 Verdict = Literal["doubtful", "merged", "held", "placeholder"]

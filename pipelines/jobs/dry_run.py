@@ -7,7 +7,7 @@ from typing import Any
 
 from pairloom.curation.core.errors import PairloomError
 from pairloom.curation.core.store import Store
-from pairloom.curation.report.summary import VERDICTS, combined, largest_first
+from pairloom.curation.report.summary import VERDICTS, largest_first
 from pairloom.curation.takedown.removals import Takedowns
 from pairloom.pipelines.engine.engine import Engine, Runner
 from pairloom.pipelines.jobs import curate
@@ -54,7 +54,7 @@ def estimate(store: Store, request: Request, workers: int | None) -> dict[str, A
         staged, tried, seconds, disk = attempt(2, TRIAL_ROWS)
         if not tried:
             raise PairloomError("the sources have no rows")
-        counts = combined(map(scratch.read_json, staged.summaries))["counts"]
+        counts = staged.summary["counts"]
     scale = max(rows, tried) / tried
     return {
         "rows": max(rows, tried),

@@ -6,7 +6,7 @@ from functools import partial
 import pyarrow as pa
 
 from pairloom.curation.core.blobs import digest
-from pairloom.curation.dataset.manifest import StagedSplit
+from pairloom.curation.dataset.batches import Batch
 from pairloom.curation.dataset.pairs import cleaned_texts, pairs_of
 from pairloom.curation.dataset.privacy import without_private_data
 from pairloom.curation.dataset.schemas import PAIRS, conformed
@@ -14,9 +14,11 @@ from pairloom.curation.dedup.entries import with_keys
 from pairloom.curation.filters.blocklists import Blocklists
 from pairloom.curation.filters.custom import apply_function, code_digest
 from pairloom.curation.filters.rules import apply_rules
+from pairloom.curation.settings import CurateSettings
 from pairloom.curation.takedown.erasing import erased, is_erased
 from pairloom.curation.takedown.suspects import held_out
-from pairloom.pipelines.engine.engine import Engine
+from pairloom.pipelines.engine.chain import Chain, Later
+from pairloom.pipelines.engine.stage import Stage
 from pairloom.pipelines.engine.steps import advance
 from pairloom.pipelines.stages.context import JobContext
 from pairloom.pipelines.stages.exact_duplicates import ShuffleInput
@@ -25,25 +27,39 @@ from pairloom.pipelines.stages.exact_duplicates import ShuffleInput
 _CLEANING_VERSION = 3
 
 
-def clean(engine: Engine, job: JobContext, splits: Sequence[StagedSplit], blocklists: Blocklists) -> list[ShuffleInput]:
-    """Cleans texts and applies the rules. Gives a table of pairs for each split."""
-    function = job.settings.filter.function
-    listed = digest(sorted(blocklists.hosts), sorted(blocklists.hashes), function and code_digest(function))
-    step = partial(_clean_split, job, blocklists, listed)
-    paths = engine.run("Cleaning texts", splits, step, total=sum(split.pairs for split in splits))
-    return [ShuffleInput("pairs", path, index) for index, path in enumerate(paths)]
+def clean(
+    chain: Chain, job: Later[JobContext], batches: Later[Sequence[Batch]], blocklists: Blocklists, total: int
+) -> Later[list[ShuffleInput]]:
+    """Cleans texts and applies the rules. Gives a table of pairs for each batch."""
+
+    def tasks() -> list[tuple[JobContext, str, Batch]]:
+        known = job()
+        rules = cleaning_rules(known.settings, blocklists)
+        return [(known, rules, batch) for batch in batches()]
+
+    paths = chain.add(tasks, Stage("Cleaning texts", [partial(_clean_batch, blocklists)], total=total))
+    return lambda: [ShuffleInput("pairs", path, batch) for path, batch in zip(paths(), batches(), strict=True)]
 
 
-def _clean_split(job: JobContext, blocklists: Blocklists, listed: str, split: StagedSplit) -> str:
+def cleaning_rules(settings: CurateSettings, blocklists: Blocklists) -> str:
+    """Names what cleaning depends on besides the settings."""
+    function = settings.filter.function
+    return digest(
+        _CLEANING_VERSION, sorted(blocklists.hosts), sorted(blocklists.hashes), function and code_digest(function)
+    )
+
+
+def _clean_batch(blocklists: Blocklists, task: tuple[JobContext, str, Batch]) -> str:
+    job, listed, batch = task
     store, settings = job.store, job.settings
-    inputs = [_CLEANING_VERSION, split.records, settings.text, job.takedowns.requests]
-    # Only this split's, so that a new suspect has no other split cleaned again.
+    inputs = [_CLEANING_VERSION, batch.records, batch.spans, settings.text, job.takedowns.requests]
+    # Only this batch's, so that a new suspect has no other batch cleaned again.
     table = job.takedowns.suspects
-    suspects = with_keys(store.read_table(table), store.read_table(split.records, ["key"])["key"]) if table else None
+    suspects = with_keys(store.read_table(table), batch.read(store, ["key"])["key"]) if table else None
     held = [suspects.to_pylist()] if suspects else []
 
     def cleaned() -> pa.Table:
-        records = store.read_table(split.records)
+        records = batch.read(store)
         # A job beside this one may have staged the same split again, and not have checked it yet.
         records = erased(records, job.takedowns.removal.covers(records)) if job.takedowns else records
         records = without_private_data(records, settings.text)
@@ -56,5 +72,5 @@ def _clean_split(job: JobContext, blocklists: Blocklists, listed: str, split: St
         return conformed(pairs, PAIRS)
 
     path = job.table_once("screened", [*inputs, settings.filter, listed, *held], cleaned)
-    advance(split.pairs)
+    advance(batch.pairs)
     return path

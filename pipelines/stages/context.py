@@ -47,6 +47,10 @@ class JobContext:
         self.store.write_json(_marker_name(kind, inputs), _Marker(digest(result), result)._asdict())
         return result
 
+    def earlier_result(self, kind: str, inputs: Any) -> Any:
+        """What `once` has stored, if anything."""
+        return (marker := self._marker(kind, inputs)) and marker.result
+
     def has_table(self, kind: str, inputs: Any) -> bool:
         """Whether `table_once` would find its table."""
         return bool((marker := self._marker(kind, inputs)) and self.store.exists(marker.result))

@@ -1,6 +1,8 @@
 """Fetches the images that staged records name by URL.
 
-    records, earlier outcomes ─by URL─▶ settle ─by host─▶ plan ─by queue─▶ fetch ─▶ send back ─by split─▶ fill in
+    records, earlier outcomes ─by URL─▶ settle ─by host─▶ plan ─by queue─▶ fetch ─▶ send back ─by table─▶ fill in
+
+Only those files of earlier outcomes are read that the index names for these URLs, and those that it does not know yet.
 
 Hosts are divided into groups, and each queue of a group has a share of `fetch.per_host`. A group with a large host has
 many plans. They wait in the store, and a queue works through its parts of them one at a time, so no task holds more
@@ -12,7 +14,7 @@ What is left after that goes to a last round, in which all hosts are one group.
 
 import uuid
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -21,30 +23,67 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from pairloom.curation.core.blobs import digest
 from pairloom.curation.core.tables import look_up, runs, with_columns
-from pairloom.curation.dataset import garbage
-from pairloom.curation.dataset.leases import epoch
-from pairloom.curation.dataset.manifest import StagedSplit, newest_manifest
+from pairloom.curation.dataset.batches import Batch, batches_of
+from pairloom.curation.dataset.hash_index import HashRun
+from pairloom.curation.dataset.manifest import Manifest, StagedSplit
 from pairloom.curation.dataset.schemas import IMAGE_FACTS
 from pairloom.curation.fetching import plan
 from pairloom.curation.fetching.failures import DEFERRED, TEMPORARY, check_failure_share, refusal_rules
 from pairloom.curation.fetching.outcomes import OUTCOMES, Outcomes, best_first
 from pairloom.curation.fetching.urls import hosts_of
 from pairloom.curation.filters.blocklists import Blocklists
-from pairloom.pipelines.engine.engine import Engine
+from pairloom.pipelines.engine.chain import Chain, Later
+from pairloom.pipelines.engine.stage import Stage
 from pairloom.pipelines.engine.steps import Block, advance, by_hash, by_value
 from pairloom.pipelines.stages.context import JobContext
+from pairloom.pipelines.stages.indexing import extend_index, look_up_names
 
 _FILES_PER_TASK = 32
 _ROUNDS = 3
 _FILLED = ["final_url", *IMAGE_FACTS.names]
 
 
-class Tables(NamedTuple):
-    """Either one table of records, or several of earlier outcomes."""
+class Filled(NamedTuple):
+    """A table of records after some rounds."""
 
-    records: str | None
-    outcomes: Sequence[str] = ()
+    records: str
+    urls: int
+    temporary: Counter[str]
+    deferred: int
+
+
+class Fetched(NamedTuple):
+    splits: Mapping[int, StagedSplit]
+    rules: str
+    tables: Later[dict[str, Filled]]
+
+    def filled(self) -> dict[int, StagedSplit]:
+        """The splits with their `fetched` tables."""
+        tables = self.tables()
+
+        def filled(split: StagedSplit) -> StagedSplit:
+            if not (table := tables.get(split.records) if _is_unsettled(split, self.rules) else None):
+                return split if split.fetched else split.model_copy(update={"fetched": split.records})
+            rules = None if table.temporary else self.rules
+            return split.model_copy(update={"fetched": table.records, "settled_under": rules})
+
+        return {number: filled(split) for number, split in self.splits.items()}
+
+    def batches(self) -> list[Batch]:
+        return fetched_batches(self.filled())
+
+    def check_failures(self, job: JobContext, previous: Manifest | None) -> None:
+        """Only new rows are judged: old successes must not hide an outage, nor old dead links stop a job."""
+        sources = [*previous.sources, *previous.excluded] if previous else []
+        published = {split.records for source in sources for split in source.splits}
+        new = [table for records, table in self.tables().items() if records not in published]
+        temporary = sum((table.temporary for table in new), Counter[str]())
+        check_failure_share(temporary, sum(table.urls for table in new), job.settings.fetch)
+
+
+type UrlIndexes = Mapping[str, list[HashRun]]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,62 +108,110 @@ class FetchRound:
 _Step = Callable[[FetchRound, str, dict[str, pa.Table]], Iterator[Block]]
 
 
-def fetch(engine: Engine, job: JobContext, splits: Sequence[StagedSplit], blocklists: Blocklists) -> list[StagedSplit]:
-    """The same splits, with the facts of their URL rows filled in."""
-    wanted = {split.records: split.urls for split in splits if split.urls}
-    if not wanted:
-        return list(splits)
-    settings = job.settings
-
-    def inputs() -> list[Any]:
-        rules = refusal_rules(settings.fetch), sorted(blocklists.hosts)
-        return [list(wanted), settings.image, rules, garbage.stored_packs(job.store), epoch(job.store).hex()]
-
-    def is_final(results: list[dict[str, Any]]) -> bool:
-        return all(not result["passing"] and job.store.exists(result["records"]) for result in results)
-
-    results = job.once("fetch", inputs(), partial(_run, engine, job, wanted, blocklists), is_final)
-    # Fetching adds packs, so the next job will look these results up under another name.
-    job.once("fetch", inputs(), lambda: results, results.__eq__)
-    # Only new rows are judged: old successes must not hide an outage, nor old dead links stop a job.
-    published = _published_records(job)
-    new = [result for result in results if result["split"] not in published]
-    temporary = sum((Counter(result["passing"]) for result in new), Counter[str]())
-    check_failure_share(temporary, sum(result["urls"] for result in new), settings.fetch)
-    filled = {result["split"]: result["records"] for result in results}
-    return [split.model_copy(update={"records": filled.get(split.records, split.records)}) for split in splits]
-
-
-def _run(engine: Engine, job: JobContext, wanted: dict[str, int], blocklists: Blocklists) -> list[dict[str, Any]]:
-    outcomes = Outcomes(job.store, job.settings.fetch, job.settings.image)
-    results: dict[str, dict[str, Any]] = {}
-    # Each round's records are made from those of the round before.
-    splits = {records: records for records in wanted}
-    for number in range(_ROUNDS):
-        if not wanted:
-            break
-        files, total = [] if number else outcomes.files(), sum(wanted.values())
-        tasks = [Tables(records) for records in wanted]
-        tasks += [Tables(None, files[at : at + _FILES_PER_TASK]) for at in range(0, len(files), _FILES_PER_TASK)]
+def fetch(
+    chain: Chain, job: JobContext, splits: Mapping[int, StagedSplit], blocklists: Blocklists, indexes: UrlIndexes
+) -> Fetched:
+    """Finds the facts of these splits' URL rows, unless an earlier job has."""
+    rules, rounds = _rules(job, blocklists), list[Later[list[Any]]]()
+    batches = batches_of({number: split for number, split in splits.items() if _is_unsettled(split, rules)})
+    if not batches:
+        return Fetched(splits, rules, dict)
+    batches = list({batch.records: batch for batch in batches}.values())
+    total, outcomes = sum(batch.urls for batch in batches), _outcomes(job)
+    runs, unindexed = indexes.get(outcomes.name, []), outcomes.unindexed(has_index=outcomes.name in indexes)
+    indexed = look_up_names(chain, "Looking up URLs", runs, lambda: batches, partial(_urls, job), total)
+    most_settled = min(sum(run.entries for run in runs), total * plan.MAX_CHUNK_URLS)
+    most_settled += len(unindexed) * plan.MAX_CHUNK_URLS
+    groups = plan.group_count(total, job.settings.fetch.per_host)
+    # One group follows every redirect at once.
+    for number in range(_ROUNDS if groups > 1 else 1):
         this = FetchRound(
             job=job,
             outcomes=outcomes,
             blocklists=blocklists,
-            scratch=f"{engine.scratch}/{uuid.uuid4().hex}",
+            scratch=f"{chain.engine.scratch}/{uuid.uuid4().hex}",
             is_first=not number,
-            buckets=plan.bucket_count(total + len(files) * plan.MAX_CHUNK_URLS),
-            groups=plan.group_count(total, job.settings.fetch.per_host) if number < _ROUNDS - 1 else 1,
+            buckets=plan.bucket_count(total if number else total + most_settled),
+            groups=groups if number < _ROUNDS - 1 else 1,
             has_one_plan=total <= plan.MAX_PLAN_URLS,
-            workers=engine.workers,
+            workers=chain.engine.workers,
         )
-        steps = _steps(this)
-        found = engine.run("Following redirects" if number else "Fetching", tasks, *steps, total=total, unit="URLs")
-        for result in found:
-            first = results.setdefault(split := splits[result["split"]], result | {"passing": {}})
-            first.update(records=result["records"], passing=Counter(first["passing"]) + Counter(result["passing"]))
-            splits[result["records"]] = split
-        wanted = {result["records"]: result["deferred"] for result in found if result["deferred"]}
-    return list(results.values())
+        if number:
+            tasks, title = partial(_deferred, batches, tuple(rounds)), "Following redirects"
+        else:
+            tasks, title = partial(_first_tasks, batches, indexed, unindexed), "Fetching"
+        rounds.append(chain.add(tasks, Stage(title, _steps(this), total=total, unit="URLs")))
+    return Fetched(splits, rules, partial(_after, rounds))
+
+
+def fetched_batches(splits: Mapping[int, StagedSplit]) -> list[Batch]:
+    return batches_of({number: at.model_copy(update={"records": at.fetched}) for number, at in splits.items()})
+
+
+def has_unsettled(job: JobContext, splits: Sequence[StagedSplit], blocklists: Blocklists) -> bool:
+    """Whether asking again might give any of their URLs another outcome."""
+    rules = _rules(job, blocklists)
+    return any(_is_unsettled(split, rules) for split in splits)
+
+
+def index_outcomes(
+    chain: Chain, job: JobContext, indexes: UrlIndexes, urls: int
+) -> tuple[Later[UrlIndexes], list[str]]:
+    """`urls` is about how many are new. Also gives the markers to remove once a published version has the index."""
+    outcomes = _outcomes(job)
+    files = outcomes.unindexed(has_index=outcomes.name in indexes)
+    total = min(max(urls, len(files)), len(files) * plan.MAX_CHUNK_URLS)
+    entries = partial(_entries, outcomes)
+    runs = extend_index(
+        chain, "Indexing URLs", indexes.get(outcomes.name, []), partial(_file_tasks, files), entries, total
+    )
+    return lambda: {outcomes.name: runs()}, list(map(outcomes.marker, files))
+
+
+def _outcomes(job: JobContext) -> Outcomes:
+    return Outcomes(job.store, job.settings.fetch, job.settings.image)
+
+
+def _rules(job: JobContext, blocklists: Blocklists) -> str:
+    return digest(_outcomes(job).name, refusal_rules(job.settings.fetch), sorted(blocklists.hosts))
+
+
+def _is_unsettled(split: StagedSplit, rules: str) -> bool:
+    return bool(split.urls) and split.settled_under != rules
+
+
+def _urls(job: JobContext, batch: Batch) -> pa.ChunkedArray:
+    return batch.read(job.store, ["url"])["url"].drop_null()
+
+
+def _entries(outcomes: Outcomes, files: Sequence[str]) -> pa.Table:
+    urls = {file: outcomes.read(file, ["url"])["url"] for file in files}
+    return pa.concat_tables(pa.table({"text": at, "name": pa.repeat(file, len(at))}) for file, at in urls.items())
+
+
+def _file_tasks(files: Sequence[str]) -> list[Sequence[str]]:
+    return [files[at : at + _FILES_PER_TASK] for at in range(0, len(files), _FILES_PER_TASK)]
+
+
+def _first_tasks(batches: Sequence[Batch], indexed: Later[list[str]], unindexed: Sequence[str]) -> list[Any]:
+    return [*batches, *_file_tasks(sorted({*indexed(), *unindexed}))]
+
+
+def _deferred(batches: Sequence[Batch], rounds: Sequence[Later[list[Any]]]) -> list[Any]:
+    tables = _after(rounds)
+    return [at._replace(records=tables[at.records].records) for at in batches if tables[at.records].deferred]
+
+
+def _after(rounds: Sequence[Later[list[Any]]]) -> dict[str, Filled]:
+    """By the table that was read from the source. Each round's records are made from those of the round before."""
+    tables: dict[str, Filled] = {}
+    for results in rounds:
+        firsts = {table.records: first for first, table in tables.items()}
+        for given, records, urls, temporary, deferred in results():
+            if before := tables.get(first := firsts.get(given, given)):
+                urls, temporary = before.urls, before.temporary + Counter(temporary)
+            tables[first] = Filled(records, urls, Counter(temporary), deferred)
+    return tables
 
 
 def _steps(this: FetchRound) -> list[Callable[..., Any]]:
@@ -142,16 +229,11 @@ def _fused(first: _Step, then: _Step, this: FetchRound, key: str, tables: dict[s
         yield from then(this, block.key, {block.tag: block.table})
 
 
-def _published_records(job: JobContext) -> set[str]:
-    manifest = newest_manifest(job.store)
-    sources = [*manifest.sources, *manifest.excluded] if manifest else []
-    return {split.records for source in sources for split in source.splits}
-
-
-def _spread(this: FetchRound, task: Tables) -> Iterator[Block]:
-    if not task.records:
-        return by_hash(pa.concat_tables(map(this.outcomes.read_settled, task.outcomes)), "url", this.buckets, "settled")
-    records = this.job.store.read_table(task.records, ["url", "failure", "final_url"])
+def _spread(this: FetchRound, task: Batch | Sequence[str]) -> Iterator[Block]:
+    """Takes records, or files of earlier outcomes."""
+    if not isinstance(task, Batch):
+        return by_hash(pa.concat_tables(map(this.outcomes.read_settled, task)), "url", this.buckets, "settled")
+    records = task.read(this.job.store, ["url", "failure", "final_url"])
     records = records.filter(pc.field("url").is_valid() if this.is_first else pc.field("failure") == DEFERRED)
     urls = records["url"].unique()
     # One group has a share of every host, so it can follow each URL from its start.
@@ -230,7 +312,7 @@ def _answers(wanted: pa.Table, outcomes: pa.Table) -> pa.Table:
     return look_up(wanted["url"], outcomes.select(["url", *_FILLED]), "url").append_column("split", wanted["split"])
 
 
-def _fill_in(this: FetchRound, split: str, tables: dict[str, pa.Table]) -> dict[str, Any]:
+def _fill_in(this: FetchRound, split: str, tables: dict[str, pa.Table]) -> tuple[Any, ...]:
     job = this.job
     records, answers = job.store.read_table(split), tables["answers"]
     found = look_up(records["url"], answers, "url")
@@ -239,10 +321,5 @@ def _fill_in(this: FetchRound, split: str, tables: dict[str, pa.Table]) -> dict[
     reasons = Counter(answers["failure"].drop_null().to_pylist())
     # Targets may hold secrets, so records that wait for another round last no longer than the job.
     path = job.store.put_table(this.scratch, filled).path if reasons[DEFERRED] else job.stage_table("records", filled)
-    return {
-        "split": split,
-        "records": path,
-        "urls": len(answers),
-        "passing": {reason: count for reason, count in reasons.items() if reason in TEMPORARY},
-        "deferred": reasons[DEFERRED],
-    }
+    temporary = {reason: count for reason, count in reasons.items() if reason in TEMPORARY}
+    return split, path, len(answers), temporary, reasons[DEFERRED]

@@ -1,9 +1,9 @@
-"""Reads sources into staging: a pack of stored images and a table of records for each split."""
+"""Reads sources into staging: a pack of stored images and a table of records for each batch of splits."""
 
 import hashlib
 import math
 import random
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import islice
@@ -21,12 +21,14 @@ from pairloom.curation.sources import reading
 from pairloom.curation.sources.notes import Notes
 from pairloom.curation.sources.records import Record, Split
 from pairloom.curation.sources.settings import SourceSettings
+from pairloom.curation.sources.splitting import rows_per_split
 from pairloom.curation.takedown.erasing import erased
 from pairloom.pipelines.engine.engine import Engine
 from pairloom.pipelines.engine.steps import advance
 from pairloom.pipelines.stages.context import DryRunSample, JobContext
 
 _COPIED = ("source", "origin", "url", "id", "extra", "page_lang")
+_MAX_BATCH_SPLITS = 1024
 _TRIAL_SPLITS = 32
 # A trial reads this many rows for each that it takes.
 _TRIAL_SPREAD = 20
@@ -39,6 +41,20 @@ class SourcePlan(NamedTuple):
     notes: Notes
 
 
+class _Wanted(NamedTuple):
+    split: Split
+    settings: SourceSettings
+    piece: str
+    source: tuple[int, str]
+    """The number of its group, and its location."""
+
+
+class _Task(NamedTuple):
+    wanted: list[_Wanted]
+    earlier_batch: str | None = None
+    """The batch in which the previous version read these pieces."""
+
+
 def plan(sources: Mapping[str, SourceSettings]) -> list[SourcePlan]:
     plans = []
     for location, settings in sources.items():
@@ -47,51 +63,92 @@ def plan(sources: Mapping[str, SourceSettings]) -> list[SourcePlan]:
     return plans
 
 
-def ingest(engine: Engine, job: JobContext, plans: Sequence[SourcePlan]) -> dict[str, Source]:
-    tasks = [(split, source.settings) for source in plans for split in source.splits]
-    total = sum(split.rows for split, _ in tasks)
-    if job.trial and total > job.trial.rows:
-        tasks, total = _drawn_splits(tasks, job.trial), job.trial.rows
-        job = replace(job, trial=job.trial._replace(rows=math.ceil(job.trial.rows / len(tasks))))
-    results = engine.run("Reading", tasks, partial(stage_split, job), total=total, unit="rows")
-    by_source: dict[str, list[dict[str, Any]]] = {source.location: [] for source in plans}
-    for (split, _), result in zip(tasks, results, strict=True):
-        by_source[split.location].append(result)
-    return {
-        location: Source(
-            location=location,
-            settings=settings.model_dump(mode="json"),
-            stored_with=digest(job.settings.image),
-            splits=[StagedSplit(**result) for result in by_source[location]],
-            notes=Notes.summed([notes.as_json(), *(result["notes"] for result in by_source[location])]).as_json(),
-        )
-        for location, settings, _, notes in plans
-    }
-
-
-def stage_split(job: JobContext, task: tuple[Split, SourceSettings]) -> dict[str, Any]:
-    def is_whole(result: dict[str, Any]) -> bool:
-        whole = job.store.exists(result["records"]) and all(is_stored(job.store, pack) for pack in result["packs"])
-        advance(result["rows"] if whole else 0)
-        return whole
-
-    split, settings = task
-    inputs = [
-        reading.READING_VERSION,
-        split.location,
-        split.kind,
-        split.part,
-        reading.stamp(split, settings),
-        settings,
-        job.settings.image,
-        job.trial,
+def ingest(
+    engine: Engine, job: JobContext, groups: Sequence[Sequence[SourcePlan]], earlier: Iterable[Source]
+) -> list[dict[str, Source]]:
+    """The sources of each group, by location. Two groups share no table."""
+    wanted = [
+        _Wanted(split, source.settings, digest(split.location, split.kind, split.part), (group, source.location))
+        for group, plans in enumerate(groups)
+        for source in plans
+        for split in source.splits
     ]
-    return job.once("ingest", inputs, partial(_read_split, job, split, settings), is_whole)
+    total = sum(at.split.rows for at in wanted)
+    if job.trial and total > job.trial.rows:
+        wanted, total = _drawn_splits(wanted, job.trial), job.trial.rows
+        job = replace(job, trial=job.trial._replace(rows=math.ceil(job.trial.rows / len(wanted))))
+    batches = {split.piece: split.batch for source in earlier for split in source.splits}
+    tasks = _tasks(wanted, batches, job.settings.publish.shard_samples)
+    results = engine.run("Reading", tasks, partial(_stage_batch, job), total=total, unit="rows")
+    staged = {
+        (at.source, at.piece): result
+        for task, of_task in zip(tasks, results, strict=True)
+        for at, result in zip(task.wanted, of_task, strict=True)
+    }
+    by_source: dict[tuple[int, str], list[dict[str, Any]]] = {}
+    for at in wanted:
+        by_source.setdefault(at.source, []).append(staged[at.source, at.piece])
+    stored_with = digest(job.settings.image)
+
+    def source(plan: SourcePlan, splits: list[dict[str, Any]]) -> Source:
+        return Source(
+            location=plan.location,
+            settings=plan.settings.model_dump(mode="json"),
+            stored_with=stored_with,
+            splits=[StagedSplit(**split) for split in splits],
+            notes=Notes.summed([plan.notes.as_json(), *(split["notes"] for split in splits)]).as_json(),
+        )
+
+    return [
+        {plan.location: source(plan, by_source.get((group, plan.location), [])) for plan in plans}
+        for group, plans in enumerate(groups)
+    ]
 
 
-def _read_split(job: JobContext, split: Split, settings: SourceSettings) -> dict[str, Any]:
-    notes = Notes()
-    rows, facts, read = [], [], reading.read(split, settings, notes)
+def _tasks(wanted: Sequence[_Wanted], batches: Mapping[str | None, str | None], shard_samples: int) -> list[_Task]:
+    """Splits that were read together stay together. New ones fill batches as large as one file's splits would be."""
+    alike: dict[tuple[int, str | None], list[_Wanted]] = {}
+    for at in wanted:
+        alike.setdefault((at.source[0], batches.get(at.piece)), []).append(at)
+    tasks = [_Task(known, batch) for (_, batch), known in alike.items() if batch]
+    for new in (new for (_, batch), new in alike.items() if not batch):
+        # A batch becomes a segment, which cannot be spread over several shards.
+        size, room = min(shard_samples, rows_per_split(sum(at.split.rows for at in new), holds_images=True)), 0
+        for at in new:
+            rows = max(1, at.split.rows)
+            if rows > room or len(tasks[-1].wanted) == _MAX_BATCH_SPLITS:
+                tasks.append(_Task([]))
+                room = size
+            tasks[-1].wanted.append(at)
+            room -= rows
+    return tasks
+
+
+def _stage_batch(job: JobContext, task: _Task) -> list[dict[str, Any]]:
+    def is_whole(batch: dict[str, Any]) -> bool:
+        return job.store.exists(batch["records"]) and all(is_stored(job.store, pack) for pack in batch["packs"])
+
+    def staged() -> dict[str, Any]:
+        was_read.update(unread)
+        return _read_batch(job, unread)
+
+    pixels, was_read, splits = digest(job.settings.image, job.trial), set[str](), {}
+    wanted = {
+        digest(reading.READING_VERSION, at.piece, reading.stamp(at.split, at.settings), at.settings, pixels): at
+        for at in task.wanted
+    }
+    # An edit of one file leaves the others of its batch done.
+    if task.earlier_batch and (earlier := job.earlier_result("ingest", task.earlier_batch)) and is_whole(earlier):
+        splits = earlier["splits"]
+    if unread := {stamp: at for stamp, at in wanted.items() if stamp not in splits}:
+        splits |= job.once("ingest", digest(list(unread)), staged, is_whole)["splits"]
+    advance(sum(splits[stamp]["rows"] for stamp in wanted.keys() - was_read))
+    return [splits[stamp] for stamp in wanted]
+
+
+def _read_batch(job: JobContext, wanted: Mapping[str, _Wanted]) -> dict[str, Any]:
+    rows: list[dict[str, Any]] = []
+    facts, spans = [], {}
     seen: dict[bytes, dict[str, Any]] = {}
 
     def stored(original: bytes) -> dict[str, Any]:
@@ -103,34 +160,44 @@ def _read_split(job: JobContext, split: Split, settings: SourceSettings) -> dict
         return seen[checksum]
 
     with PackWriter(job.store) as pack:
-        for record in _drawn_rows(read, split, job.trial) if job.trial else read:
-            captions = [caption._asdict() for caption in record.captions]
-            rows.append({name: getattr(record, name) for name in _COPIED} | {"captions": captions})
-            if record.failure:
-                facts.append(failure_facts(record.failure))
-            else:
-                facts.append({} if record.image is None else stored(record.image))
-            advance(1)
+        for stamp, (split, settings, *_) in wanted.items():
+            start, read = len(rows), reading.read(split, settings, notes := Notes())
+            for record in _drawn_rows(read, split, job.trial) if job.trial else read:
+                captions = [caption._asdict() for caption in record.captions]
+                rows.append({name: getattr(record, name) for name in _COPIED} | {"captions": captions})
+                if record.failure:
+                    facts.append(failure_facts(record.failure))
+                else:
+                    facts.append({} if record.image is None else stored(record.image))
+                advance(1)
+            spans[stamp] = start, len(rows), notes
         images = pack.commit(facts, IMAGE_FACTS)
     columns = {name: images[name] for name in images.column_names}
     records = conformed(with_columns(pa.Table.from_pylist(rows, RECORDS), **columns), RECORDS)
     # A URL that was taken down is not requested. Images are checked once all of them are there.
     records = erased(records, pc.and_(job.takedowns.removal.covers(records), pc.is_valid(records["url"])))
-    return {
-        "records": job.stage_table("records", records),
-        "packs": images["pack"].drop_null().unique().to_pylist(),
-        "notes": notes.as_json(),
-        "rows": len(rows),
-        "pairs": sum(max(1, len(row["captions"])) for row in rows),
-        "urls": len(rows) - records["url"].null_count,
+    path, batch = job.stage_table("records", records), digest(list(wanted))
+    splits = {
+        stamp: {
+            "records": path,
+            "start": start if len(wanted) > 1 else None,
+            "piece": wanted[stamp].piece,
+            "batch": batch,
+            "notes": notes.as_json(),
+            "rows": stop - start,
+            "pairs": sum(max(1, len(row["captions"])) for row in rows[start:stop]),
+            "urls": stop - start - records["url"][start:stop].null_count,
+        }
+        for stamp, (start, stop, notes) in spans.items()
     }
+    return {"records": path, "packs": images["pack"].drop_null().unique().to_pylist(), "splits": splits}
 
 
-def _drawn_splits(tasks: list[tuple[Split, SourceSettings]], trial: DryRunSample) -> list[tuple[Split, SourceSettings]]:
+def _drawn_splits(wanted: list[_Wanted], trial: DryRunSample) -> list[_Wanted]:
     """By their size, so that a short file counts for no more than its rows."""
     rng = random.Random(trial.seed)
-    ranked = sorted(tasks, key=lambda task: rng.expovariate(max(1, task[0].rows)))
-    typical = ranked[0][0].rows or 1
+    ranked = sorted(wanted, key=lambda at: rng.expovariate(max(1, at.split.rows)))
+    typical = ranked[0].split.rows or 1
     return ranked[: min(trial.rows, max(_TRIAL_SPLITS, math.ceil(trial.rows / typical)))]
 
 

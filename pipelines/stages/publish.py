@@ -1,7 +1,7 @@
 """Writes a version's shards and tables. Nothing written here is visible until the manifest is."""
 
 import json
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -12,12 +12,13 @@ from pairloom.curation.core.errors import PairloomError
 from pairloom.curation.core.store import Store
 from pairloom.curation.dataset import retiring
 from pairloom.curation.dataset.embeddings import embeddings_table
-from pairloom.curation.dataset.manifest import SHARD_FORMAT, Manifest, Part, Reference
+from pairloom.curation.dataset.manifest import SHARD_FORMAT, Part, Reference
 from pairloom.curation.dataset.parts import PartTables
 from pairloom.curation.dataset.paths import SourcePaths
 from pairloom.curation.dataset.verdicts import settle
 from pairloom.curation.report.summary import summarize
-from pairloom.pipelines.engine.engine import Engine
+from pairloom.curation.report.totals import stage_summary
+from pairloom.pipelines.engine.chain import Chain, Later
 from pairloom.pipelines.engine.stage import Stage
 from pairloom.pipelines.engine.steps import Block, advance, by_value
 from pairloom.pipelines.stages.context import JobContext
@@ -35,20 +36,32 @@ class PartPlan(NamedTuple):
     number: int = 0
 
 
+class Written(NamedTuple):
+    parts: list[Part]
+    summaries: dict[str, str]
+    """Where each part's summary for the report is staged, by its ledger."""
+
+
 def publish_parts(
-    engine: Engine,
+    chain: Chain,
     job: JobContext,
-    segments: Sequence[Segment],
+    segments: Later[Sequence[Segment]],
     reference: Reference | None,
-    previous: Manifest | None,
+    earlier: Sequence[Part],
     paths: SourcePaths,
+    images: Later[int],
     matches: Sequence[str],
-) -> tuple[list[Part], list[str]]:
-    """Gives the parts, and where their summaries for the report are staged."""
-    plans = _plan_parts(segments, previous.parts if previous else [], job.settings.publish.shard_samples)
-    stages = publishing(job, reference, paths, sum(segment.rows for segment in segments))
-    results = chain_and_index(engine, plans, *stages, others=searched_tables([], matches))
-    return [Part(**result) for result in results], [result["summary"] for result in results]
+    total: int,
+) -> Written:
+    """Runs the chain, and writes the parts that have these segments. `images` are those of the whole version."""
+    size = job.settings.publish.shard_samples
+    chain.add(
+        lambda: _plan_parts(segments(), earlier, shard_target(images(), size)),
+        *publishing(job, reference, paths, total),
+    )
+    tasks, stages = chain.taken()
+    parts = chain_and_index(chain.engine, tasks, *stages, others=searched_tables([], matches)) if stages else []
+    return Written([Part(**part) for part in parts], {part["ledger"]["path"]: part["summary"] for part in parts})
 
 
 def publishing(
@@ -56,22 +69,20 @@ def publishing(
     reference: Reference | None,
     paths: SourcePaths,
     total: int,
-    plan: Callable[[list[Any]], Iterable[PartPlan]] | None = None,
 ) -> list[Stage]:
     """Its tasks are PartPlans. Its results are None, or a Part's fields and `summary`, in order of `number`."""
     steps = partial(_publish, job, reference, paths), partial(_draft_or_pass_on, job.store)
-    return [Stage("Publishing", steps, total=total, plan=plan)]
+    return [Stage("Publishing", steps, total=total)]
 
 
 def shard_target(samples: int, shard_samples: int) -> int:
     return min(shard_samples, max(_MIN_SHARD_SAMPLES, samples // _MIN_SHARDS))
 
 
-def _plan_parts(segments: Sequence[Segment], earlier: Sequence[Part], shard_samples: int) -> list[PartPlan]:
+def _plan_parts(segments: Sequence[Segment], earlier: Sequence[Part], target: int) -> list[PartPlan]:
     """Segments stay in the part that has them; new ones fill new parts."""
     unplaced = {segment.name: segment for segment in segments}
     plans = [PartPlan([unplaced.pop(name) for name in part.segments if name in unplaced], part) for part in earlier]
-    target = shard_target(sum(segment.images for segment in segments), shard_samples)
     filled = target
     for segment in unplaced.values():
         if filled >= target:
@@ -118,8 +129,3 @@ def _write_part(job: JobContext, reference: Reference | None, paths: SourcePaths
     )
     added = len(keys) - (len(keys.filter(pc.is_in(keys, before["sample"].combine_chunks()))) if before else 0)
     return part.model_dump() | {"summary": stage_summary(store, summarize(pairs, survivors, added))}
-
-
-def stage_summary(store: Store, summary: dict[str, Any]) -> str:
-    """A summary quotes texts, so it goes where a takedown deletes it, and never into a job's scratch folder."""
-    return store.put("staging/summaries", ".json", json.dumps(summary).encode()).path

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pairloom.curation.core.tables import vector_matrix, with_columns
+from pairloom.curation.dataset.batches import SPLIT_BITS, records_of
 from pairloom.curation.dataset.embeddings import cached_files, embedding_cache
 from pairloom.curation.dataset.manifest import Manifest, Part, Reference, StagedSplit
 from pairloom.curation.dataset.privacy import without_private_data
@@ -17,7 +18,6 @@ from pairloom.curation.dataset.schemas import RECORDS, SAMPLES, conformed
 from pairloom.pipelines.engine.engine import Engine
 from pairloom.pipelines.engine.steps import Block, advance, by_hash, by_value
 from pairloom.pipelines.stages.context import JobContext
-from pairloom.pipelines.stages.exact_duplicates import SPLIT_BITS
 
 FILE_FAILURES = ["file_missing", "file_unreadable"]
 # The site's owner or our user said no, which is no accident.
@@ -67,7 +67,7 @@ def carry_images(
 
     Before fetching, those are URLs whose image is published. After it, they are all that could not be reached.
     """
-    wanted = [(number, split.records) for number, split in splits.items()]
+    wanted = list(splits.items())
     counts = engine.run("Checking images", wanted, partial(_count, job, is_fetched), total=len(wanted), unit="tables")
     if not (wanted := [task for task, count in zip(wanted, counts, strict=True) if count]):
         return {}
@@ -83,8 +83,8 @@ def carry_images(
     }
 
 
-def _without_image(job: JobContext, is_fetched: bool, path: str) -> pa.Table:
-    records = job.store.read_table(path)
+def _without_image(job: JobContext, is_fetched: bool, split: StagedSplit) -> pa.Table:
+    records = records_of(job.store, split)
     is_wanted = pc.field("url").is_valid()
     if is_fetched:
         failure = pc.field("failure")
@@ -92,13 +92,13 @@ def _without_image(job: JobContext, is_fetched: bool, path: str) -> pa.Table:
     return with_columns(records, row=pa.array(np.arange(len(records)))).filter(is_wanted)
 
 
-def _count(job: JobContext, is_fetched: bool, task: tuple[int, str]) -> int:
+def _count(job: JobContext, is_fetched: bool, task: tuple[int, StagedSplit]) -> int:
     advance(1)
     return len(_without_image(job, is_fetched, task[1]))
 
 
 def _by_origin(
-    job: JobContext, numbers: list[int], is_fetched: bool, buckets: int, task: Part | tuple[int, str]
+    job: JobContext, numbers: list[int], is_fetched: bool, buckets: int, task: Part | tuple[int, StagedSplit]
 ) -> Iterator[Block]:
     if isinstance(task, Part):
         had_image = pc.field("key").is_valid() & pc.field("failure").is_null()
@@ -107,7 +107,13 @@ def _by_origin(
         tag, columns = "earlier", ["sample", "position", *FACTS]
     else:
         records = _without_image(job, is_fetched, task[1])
-        records = with_columns(records, split=pa.repeat("{} {}".format(*task), len(records)))
+        records = with_columns(
+            records,
+            split=pa.repeat(
+                f"{task[0]} {task[1].model_dump_json(include={'records', 'start', 'rows', 'pairs', 'urls'})}",
+                len(records),
+            ),
+        )
         tag, columns = "wanted", ["row", "split"]
     # An earlier release spelled an origin with a secret in another way.
     records = without_private_data(records, job.settings.text)
@@ -124,12 +130,15 @@ def _join(_: str, tables: dict[str, pa.Table]) -> Iterator[Block]:
 
 
 def _fill_in(job: JobContext, split: str, tables: dict[str, pa.Table]) -> tuple[int, dict[str, Any]]:
-    number, path = split.split(" ", 1)
-    records, earlier = job.store.read_table(path), tables["earlier"]
+    number, described = split.split(" ", 1)
+    records, earlier = records_of(job.store, StagedSplit.model_validate_json(described)), tables["earlier"]
     failures = records["failure"].take(earlier["row"]).fill_null(NOT_REQUESTED).value_counts().to_pylist()
     records = with_earlier_images(records, earlier)
     return int(number), {
         "records": job.stage_table("records", records),
+        "start": None,
+        "fetched": None,
+        "settled_under": None,
         "urls": len(records) - records["url"].null_count,
         "carried": {row["values"]: row["counts"] for row in failures},
     }

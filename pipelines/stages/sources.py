@@ -1,17 +1,14 @@
 """Gives every source of the next version its staged records: read anew, kept from before, or restored."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
-from itertools import count
-from typing import NamedTuple
-
-import pyarrow.compute as pc
+from itertools import count, islice, starmap, zip_longest
+from typing import Any, NamedTuple
 
 from pairloom.curation.core.blobs import digest
 from pairloom.curation.core.errors import PairloomError
 from pairloom.curation.core.progress import say
-from pairloom.curation.core.tables import with_columns
 from pairloom.curation.dataset import garbage
 from pairloom.curation.dataset.manifest import Manifest, Source, StagedSplit
 from pairloom.curation.dataset.schemas import RECORDS
@@ -19,8 +16,9 @@ from pairloom.curation.filters.blocklists import Blocklists
 from pairloom.curation.sources.settings import SourceSettings
 from pairloom.pipelines.engine.engine import Engine
 from pairloom.pipelines.stages.context import JobContext
-from pairloom.pipelines.stages.fetch import fetch
-from pairloom.pipelines.stages.ingest import ingest, plan
+from pairloom.pipelines.stages.evaluation import NOTHING_BLOCKED
+from pairloom.pipelines.stages.fetch import has_unsettled
+from pairloom.pipelines.stages.ingest import SourcePlan, ingest, plan
 from pairloom.pipelines.stages.restore import FILE_FAILURES, carry_images, restore_splits
 
 
@@ -34,73 +32,118 @@ class SourceList(NamedTuple):
         return {new: earlier[old].model_copy(update={"location": new}) for new, old in self.kept.items()}
 
 
+class Read(NamedTuple):
+    sources: list[Source]
+    excluded: list[Source]
+    carried_splits: int
+    """So many of the first splits need no work. It is all of the previous version's, or none."""
+
+
 class SourceStage:
     """Earlier sources come first. One that is not named again is read only if nothing else will do."""
 
-    def __init__(self, engine: Engine, job: JobContext, previous: Manifest | None, wanted: SourceList) -> None:
+    def __init__(
+        self, engine: Engine, job: JobContext, previous: Manifest | None, wanted: SourceList, excluded: SourceList
+    ) -> None:
         self._engine, self._job, self._previous, self._named = engine, job, previous, wanted.named
-        self._staged = set(job.store.names(garbage.RECORDS)) if previous else set()
         earlier, counter = {source.location: source for source in previous.sources} if previous else {}, count()
         # A ledger row's position holds the number of its split in its version.
         numbers = {location: [next(counter) for _ in source.splits] for location, source in earlier.items()}
         self._earlier = wanted.carried_over(earlier)
         self._numbers = {location: numbers[old] for location, old in wanted.kept.items()}
+        self._named_excluded = excluded.named
+        self._excluded = excluded.carried_over({at.location: at for at in previous.excluded} if previous else {})
 
-    def read(self, *, rules_changed: bool) -> list[Source]:
-        read, stored_with = ingest(self._engine, self._job, plan(self._named)), digest(self._job.settings.image)
-        for location, source in self._earlier.items():
-            # Only the source has the pixels of what was dropped, which other rules may now let in.
-            wants_pixels = source.stored_with != stored_with or (
-                self._relies_on_shards(source) and (rules_changed or not self._has_shards)
-            )
-            if wants_pixels and location not in self._named:
-                read |= self._read_again(source)
-        unread = [source for location, source in self._earlier.items() if location not in read]
-        return list((self._earlier | read | self._restored(unread)).values())
-
-    def read_excluded(self, wanted: SourceList) -> list[Source]:
-        """The ledger does not hold evaluation sources, so only the source can stand in for their staging."""
-        earlier = {source.location: source for source in self._previous.excluded} if self._previous else {}
-        sources = wanted.carried_over(earlier)
+    def read(self, blocklists: Blocklists, *, rules_changed: bool, may_carry: bool) -> Read:
+        read: dict[str, Source] = {}
+        excluded: dict[str, Source] = {}
+        plans = plan(self._named), plan(self._named_excluded)
+        # A job that names no source is how a user asks for everything to be looked at again.
+        if may_carry and self._named and self._has_shards:
+            read, excluded = self._ingest(*plans)
+            if added := self._added_to(read, excluded, blocklists):
+                return added
+            plans = [], []
+        # The ledger does not hold evaluation sources, so only the source can stand in for their staging.
+        stored_with = digest(self._job.settings.image)
         unread = {
             location: SourceSettings(**source.settings)
-            for location, source in sources.items()
-            if source.stored_with != digest(self._job.settings.image) or any(map(self._is_lost, source.splits))
+            for location, source in self._excluded.items()
+            if location not in self._named_excluded
+            if source.stored_with != stored_with or any(map(self._is_lost, source.splits))
         }
-        sources |= ingest(self._engine, self._job, plan(unread | wanted.named))
-        return [source.model_copy(update={"splits": self._downloaded(source.splits)}) for source in sources.values()]
+        again = self._plans_again(stored_with, rules_changed=rules_changed)
+        more, more_excluded = self._ingest([*plans[0], *again], [*plan(unread), *plans[1]])
+        for location in (at.location for at in again):
+            # The user has not named it, so a source that has shrunk is not taken for an edit.
+            if more[location].pair_count < self._earlier[location].pair_count:
+                say(f"{location} no longer has all of its rows, so their stored images stay as they are.")
+                del more[location]
+        read = {at: self._with_downloads(source) for at, source in (read | more).items()}
+        restored = self._restored([source for location, source in self._earlier.items() if location not in read])
+        sources = self._earlier | read | restored
+        return Read(list(sources.values()), list((self._excluded | excluded | more_excluded).values()), 0)
 
-    def _downloaded(self, splits: Sequence[StagedSplit]) -> list[StagedSplit]:
-        """An evaluation image goes on keeping its copies out after its link has died, so it is not asked for again."""
-        settled = []
-        for split in fetch(self._engine, self._job, splits, Blocklists(frozenset(), frozenset())):
-            if split.urls:
-                records = self._job.store.read_table(split.records)
-                records = with_columns(records, url=pc.if_else(records["key"].is_valid(), None, records["url"]))
-                urls = len(records) - records["url"].null_count
-                split = split.model_copy(update={"records": self._job.stage_table("records", records), "urls": urls})
-            settled.append(split)
-        return settled
-
-    def fetch(
-        self, sources: Sequence[Source], blocklists: Blocklists, *, allow_loss: bool
-    ) -> tuple[list[Source], list[StagedSplit]]:
-        """The sources as the manifest will list them, and their splits with the facts of every image filled in."""
-        splits = dict(enumerate(split for source in sources for split in source.splits))
-        owners = [source.location for source in sources for _ in source.splits]
-        reusing = self._reusing(sources)
+    def to_fetch(self, read: Read) -> dict[int, StagedSplit]:
+        """By their numbers, the splits that are not carried."""
+        splits = dict(islice(enumerate(_splits(read.sources)), read.carried_splits, None))
+        if read.carried_splits:
+            return splits
+        owners, reusing = _owners(read.sources), self._reusing(read.sources)
         wanted = {number: split for number, split in splits.items() if split.urls and owners[number] in reusing}
-        splits |= self._carried(wanted, owners, is_fetched=False)
-        fetched = dict(enumerate(fetch(self._engine, self._job, list(splits.values()), blocklists)))
-        if not allow_loss:
-            known = {split.fetched for source in (*self._earlier.values(), *sources) for split in source.splits}
-            changed = {n: at for n, at in fetched.items() if owners[n] in self._earlier and at.records not in known}
-            carried = self._carried(changed, owners, is_fetched=True)
-            self._check_files(carried, owners)
-            splits, fetched = splits | carried, fetched | carried
-        listed = (split.model_copy(update={"fetched": fetched[number].records}) for number, split in splits.items())
-        sources = [source.model_copy(update={"splits": [next(listed) for _ in source.splits]}) for source in sources]
-        return sources, list(fetched.values())
+        return splits | self._carried(wanted, owners, is_fetched=False)
+
+    def with_earlier_images(self, read: Read, fetched: dict[int, StagedSplit]) -> dict[int, StagedSplit]:
+        """Rows of an earlier source that have lost their image keep the published one."""
+        if read.carried_splits:
+            return fetched
+        owners, known = _owners(read.sources), {split.fetched for split in _splits(self._earlier.values())}
+        changed = {
+            number: split.model_copy(update={"records": split.fetched})
+            for number, split in fetched.items()
+            if owners[number] in self._earlier and split.fetched not in known and not split.restored
+        }
+        carried = self._carried(changed, owners, is_fetched=True)
+        self._check_files(carried, owners)
+        return fetched | {number: at.model_copy(update={"fetched": at.records}) for number, at in carried.items()}
+
+    def _ingest(self, sources: Sequence[SourcePlan], excluded: Sequence[SourcePlan]) -> list[dict[str, Source]]:
+        earlier = [*self._earlier.values(), *self._excluded.values()]
+        return ingest(self._engine, self._job, [sources, excluded], earlier)
+
+    def _added_to(self, read: dict[str, Source], excluded: dict[str, Source], blocklists: Blocklists) -> Read | None:
+        """None unless the previous version's splits come first, and are as they were."""
+        assert self._previous
+        sources, before = list((self._earlier | read).values()), _splits(self._previous.sources)
+        splits, held = _splits(sources), _splits(self._previous.excluded)
+        if not (
+            [at.location for at in self._previous.sources] == list(self._earlier)
+            and [at.location for at in self._previous.excluded] == list(self._excluded | excluded)
+            and all(starmap(_is_same, zip_longest(before, splits[: len(before)])))
+            and all(starmap(_is_same, zip_longest(held, _splits((self._excluded | excluded).values()))))
+        ):
+            return None
+        if has_unsettled(self._job, before, blocklists) or has_unsettled(self._job, held, NOTHING_BLOCKED):
+            if len(splits) == len(before):
+                return None
+            # That would make each week's job as dear as all before it.
+            say("Failed downloads of earlier sources are not tried again. To try them, run `curate` with no source.")
+        return Read(with_splits(sources, dict(enumerate(before))), self._previous.excluded, len(before))
+
+    @cached_property
+    def _staged(self) -> set[str]:
+        return set(self._job.store.names(garbage.RECORDS))
+
+    def _with_downloads(self, source: Source) -> Source:
+        """A split that was read again as it was keeps its `fetched` table."""
+        earlier = (
+            {at.piece: at for at in self._earlier[source.location].splits} if source.location in self._earlier else {}
+        )
+        splits = [
+            old if (old := earlier.get(new.piece)) and _is_same(old, new) and not self._is_lost(old) else new
+            for new in source.splits
+        ]
+        return source.model_copy(update={"splits": splits})
 
     def _is_lost(self, split: StagedSplit) -> bool:
         return split.restored or not self._staged.issuperset(split.tables)
@@ -124,17 +167,19 @@ class SourceStage:
         sizes, parts = self._job.store.sizes("shards"), self._previous.parts if self._previous else []
         return all(sizes.get(part.shard.path) == part.shard.size for part in parts if part.shard)
 
-    def _read_again(self, source: Source) -> dict[str, Source]:
-        """The user has not named it, so a source that is gone or has shrunk is not taken for an edit."""
-        try:
-            plans = plan({source.location: SourceSettings(**source.settings)})
-        except PairloomError as error:
-            say(f"{source.location} is not read again, so its stored images stay as they are: {error}")
-            return {}
-        if (read := ingest(self._engine, self._job, plans))[source.location].pair_count >= source.pair_count:
-            return read
-        say(f"{source.location} no longer has all of its rows, so their stored images stay as they are.")
-        return {}
+    def _plans_again(self, stored_with: str, *, rules_changed: bool) -> list[SourcePlan]:
+        """Only the source has the pixels of what was dropped, which other rules may now let in."""
+        plans = []
+        for location, source in self._earlier.items():
+            wants_pixels = source.stored_with != stored_with or (
+                self._relies_on_shards(source) and (rules_changed or not self._has_shards)
+            )
+            if wants_pixels and location not in self._named:
+                try:
+                    plans += plan({location: SourceSettings(**source.settings)})
+                except PairloomError as error:
+                    say(f"{location} is not read again, so its stored images stay as they are: {error}")
+        return plans
 
     def _restored(self, sources: Sequence[Source]) -> dict[str, Source]:
         numbered = {at.location: dict(zip(self._numbers[at.location], at.splits, strict=True)) for at in sources}
@@ -145,7 +190,8 @@ class SourceStage:
         empty = self._job.stage_table("records", RECORDS.empty_table())
 
         def restored(number: int, split: StagedSplit) -> StagedSplit:
-            changes = dict.fromkeys(("records", "fetched"), tables.get(number, empty)) | {"urls": 0, "restored": True}
+            changes: dict[str, Any] = dict.fromkeys(("records", "fetched"), tables.get(number, empty))
+            changes |= {"start": None, "urls": 0, "restored": True}
             return split.model_copy(update=changes) if number in lost else split
 
         return {
@@ -173,3 +219,23 @@ class SourceStage:
                     f"nothing was published: {files:,} of the {rows:,} image files that {location} points to are now "
                     "missing or unreadable; bring them back, or add --allow-loss to drop their samples"
                 )
+
+
+def with_splits(sources: Sequence[Source], splits: Mapping[int, StagedSplit]) -> list[Source]:
+    """With these in the place of the splits that have their numbers."""
+    numbers = count()
+    return [at.model_copy(update={"splits": [splits.get(next(numbers), own) for own in at.splits]}) for at in sources]
+
+
+def _splits(sources: Iterable[Source]) -> list[StagedSplit]:
+    return [split for source in sources for split in source.splits]
+
+
+def _owners(sources: Iterable[Source]) -> list[str]:
+    return [source.location for source in sources for _ in source.splits]
+
+
+def _is_same(old: StagedSplit | None, new: StagedSplit | None) -> bool:
+    if old is new or not (old and new):
+        return old is new
+    return (old.piece, old.batch) == (new.piece, new.batch) and not (old.restored or old.carried)

@@ -3,15 +3,16 @@
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from pairloom.curation.core.blobs import digest
 from pairloom.curation.core.tables import run_starts, with_columns
+from pairloom.curation.dataset.batches import Batch
 from pairloom.curation.dataset.leases import exclusive_lock
-from pairloom.curation.dataset.manifest import Manifest, StagedSplit
+from pairloom.curation.dataset.manifest import Manifest
 from pairloom.curation.dataset.schemas import IMAGES, conformed
 from pairloom.curation.dedup.entries import jpegs_of
 from pairloom.curation.dedup.picture import Picture
@@ -21,7 +22,9 @@ from pairloom.curation.takedown.erasing import is_erased
 from pairloom.curation.takedown.fingerprints import describable
 from pairloom.curation.takedown.removals import UNFINISHED, Removal, Takedowns, record_removal
 from pairloom.curation.takedown.suspects import SUSPECTS, evidence_for
+from pairloom.pipelines.engine.chain import Chain, Later
 from pairloom.pipelines.engine.engine import Engine
+from pairloom.pipelines.engine.stage import Stage
 from pairloom.pipelines.engine.steps import Block, advance, by_value
 from pairloom.pipelines.stages.context import JobContext
 from pairloom.pipelines.stages.near_duplicates.describe import segment_codes, stored_codes
@@ -31,18 +34,36 @@ from pairloom.pipelines.stages.takedown.staging import erase_images
 _COLUMNS = [*URL_COLUMNS, "key", "sha256", "width", "height", "blank", "failure", "pack", "offset", "length"]
 
 
-def keep_out(engine: Engine, job: JobContext, splits: Sequence[StagedSplit], previous: Manifest | None) -> JobContext:
-    """Erases what is certainly a removed image, and gives a job that knows which images only may be one."""
+class Checked(NamedTuple):
+    job: Later[JobContext]
+    """It knows which images only may be removed ones."""
+    met: Later[list[Removal]]
+    """Further addresses of removed images."""
+
+
+def keep_out(
+    chain: Chain, job: JobContext, batches: Later[Sequence[Batch]], previous: Manifest | None, total: int
+) -> Checked:
+    """Once the chain has run, `erase_met` must be called."""
     if not (takedowns := job.takedowns):
-        return job
+        return Checked(lambda: job, list)
     restored = takedowns.restored(read_reviews(job.store))
     steps = partial(_by_pack, job), partial(_check_pack, job, stored_codes(previous), restored)
-    results = engine.run("Checking takedowns", splits, *steps, total=sum(split.rows for split in splits), unit="rows")
-    if found := [Removal(**result["met"]) for result in results if result["met"]]:
-        takedowns = _erase(engine, Removal.union(found))
-    details = sorted({key: detail for result in results for key, detail in result["suspects"].items()}.items())
-    suspects = job.stage_table("suspects", pa.table(list(zip(*details, strict=True)), SUSPECTS)) if details else None
-    return replace(job, takedowns=replace(takedowns, suspects=suspects))
+    results = chain.add(batches, Stage("Checking takedowns", steps, total=total))
+
+    def informed() -> JobContext:
+        found = sorted({key: detail for result in results() for key, detail in result["suspects"].items()}.items())
+        suspects = job.stage_table("suspects", pa.table(list(zip(*found, strict=True)), SUSPECTS)) if found else None
+        return replace(job, takedowns=replace(takedowns, suspects=suspects))
+
+    return Checked(informed, lambda: [Removal(**result["met"]) for result in results() if result["met"]])
+
+
+def erase_met(engine: Engine, job: JobContext, checked: Sequence[Checked]) -> JobContext:
+    """Erases what is certainly a removed image."""
+    if not (found := [removal for at in checked for removal in at.met()]):
+        return job
+    return replace(job, takedowns=replace(_erase(engine, Removal.union(found)), suspects=job.takedowns.suspects))
 
 
 def _erase(engine: Engine, met_again: Removal) -> Takedowns:
@@ -56,11 +77,11 @@ def _erase(engine: Engine, met_again: Removal) -> Takedowns:
     return takedowns
 
 
-def _by_pack(job: JobContext, split: StagedSplit) -> Iterator[Block]:
-    records = job.store.read_table(split.records, _COLUMNS)
+def _by_pack(job: JobContext, batch: Batch) -> Iterator[Block]:
+    records = batch.read(job.store, _COLUMNS)
     records = records.filter(pc.invert(is_erased(records)))
     yield from by_value(with_columns(records, home=records["pack"].fill_null("none")), "home", "records")
-    advance(split.rows)
+    advance(batch.pairs)
 
 
 def _check_pack(

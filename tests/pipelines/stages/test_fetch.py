@@ -48,8 +48,12 @@ def test_each_url_is_fetched_once_and_only_temporary_failures_again(tmp_path):
 
         site.hits.clear()
         del site.routes["/1.jpg"]
-        second = curate([listed(tmp_path / "c.parquet", urls[45:])], tmp_path / "out")
-        assert site.image_hits() == {f"/{number}.jpg": 1 for number in (1, *range(50, 60))}
+        curate([listed(tmp_path / "c.parquet", urls[45:])], tmp_path / "out")
+        assert site.image_hits() == {f"/{number}.jpg": 1 for number in range(50, 60)}
+
+        site.hits.clear()
+        second = curate([], tmp_path / "out")
+        assert site.image_hits() == {"/1.jpg": 1}
     assert second.ledger()["verdict"].to_pylist().count("kept") == 58
 
 

@@ -1,6 +1,7 @@
 """The fetch stage with its bounds made small, so that a few hundred URLs take the paths of many millions."""
 
 import threading
+import uuid
 from collections import Counter, defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -17,6 +18,8 @@ from pairloom.curation.fetching import plan
 from pairloom.curation.filters.blocklists import Blocklists
 from pairloom.curation.settings import CurateSettings
 from pairloom.curation.takedown.removals import Takedowns
+from pairloom.pipelines.engine.chain import Chain
+from pairloom.pipelines.engine.stage import Memo
 from pairloom.pipelines.stages.context import JobContext
 from pairloom.pipelines.stages.fetch import fetch
 from tests.curation.fetching.conftest import no_proxy_from_outside  # noqa: F401
@@ -32,10 +35,19 @@ class AllAtOnce:
     scratch = "staging/jobs/test"
 
     def __init__(self, workers):
-        self.workers, self.pipelines, self.most_urls = workers, 0, 0
+        self.workers, self.rounds, self.most_urls, self.store = workers, 0, 0, None
 
-    def run(self, title, tasks, first, *steps, **_):
-        self.pipelines += 1
+    def memo(self):
+        return Memo(self.store, f"{self.scratch}/{uuid.uuid4().hex}")
+
+    def chain(self, results, *stages):
+        for stage in stages:
+            tasks = list(stage.plan(results)) if stage.plan else results
+            results = self.run(tasks, *stage.steps) if tasks else []
+        return results
+
+    def run(self, tasks, first, *steps):
+        self.rounds += 1
         outputs = [list(first(task)) for task in tasks]
         for step in steps:
             inputs = defaultdict(lambda: defaultdict(list))
@@ -46,7 +58,7 @@ class AllAtOnce:
                 tables = {tag: pa.concat_tables(pieces) for tag, pieces in inputs[key].items()}
                 self.most_urls = max(self.most_urls, len(tables.get("waiting", ())))
                 result = step(key, tables)
-                return result if isinstance(result, dict) else list(result)
+                return result if isinstance(result, tuple) else list(result)
 
             with ThreadPoolExecutor(len(inputs)) as pool:
                 outputs = list(pool.map(call, sorted(inputs)))
@@ -67,9 +79,12 @@ def fetched(folder, urls, engine, per_host):
         rows = [{"url": url} for url in urls[start : start + 50]]
         path = job.stage_table("records", pa.Table.from_pylist(rows, RECORDS))
         splits.append(StagedSplit(records=path, rows=len(rows), pairs=len(rows), urls=len(rows)))
-    filled = fetch(engine, job, splits, Blocklists.read(settings.filter))
+    engine.store, chain = store, Chain(engine)
+    result = fetch(chain, job, dict(enumerate(splits)), Blocklists.read(settings.filter), {})
+    chain.run()
+    filled = result.filled().values()
     store.remove(engine.scratch)
-    return pa.concat_tables(store.read_table(split.records) for split in filled)
+    return pa.concat_tables(store.read_table(split.fetched) for split in filled)
 
 
 def test_a_large_host_has_many_bounded_plans_and_workers_within_its_limit(tmp_path):
@@ -78,7 +93,7 @@ def test_a_large_host_has_many_bounded_plans_and_workers_within_its_limit(tmp_pa
         patch.setattr("pairloom.pipelines.stages.fetch.advance", lambda _: threads.add(threading.get_ident()))
         many = fetched(tmp_path / "many", site.urls(200), engine := AllAtOnce(9), per_host=4)
         assert site.most_in_flight <= 4 == len(threads) and set(site.image_hits().values()) == {1}
-        assert engine.pipelines == 1 and engine.most_urls <= BOUND * 1.25
+        assert engine.rounds == 1 and engine.most_urls <= BOUND * 1.25
         assert many == fetched(tmp_path / "one", site.urls(200), AllAtOnce(1), per_host=4)
         assert many["key"].null_count == 0
 
@@ -108,7 +123,7 @@ def test_redirects_between_groups_keep_the_limit_and_leave_no_secret(tmp_path, m
         urls = shop.urls(70) + old_shop.urls(80)[70:] + twin.urls(90)[80:] + cdn.urls(100)[90:]
 
         records = fetched(tmp_path, urls, engine := AllAtOnce(4), per_host=1)
-        assert records["failure"].to_pylist() == ["http_502"] + [None] * 99 and engine.pipelines == 3
+        assert records["failure"].to_pylist() == ["http_502"] + [None] * 99 and engine.rounds == 3
         assert cdn.most_in_flight == 1 and Counter(cdn.image_hits().values()) == {1: 99, 2: 1}
         assert shop.hits["/2.jpg"] == 1, "the second round is to go on from the target"
         assert [url and url[:-16] for url in records["final_url"].to_pylist()[1:91]] == [
@@ -124,7 +139,7 @@ def test_redirects_between_groups_keep_the_limit_and_leave_no_secret(tmp_path, m
         assert cdn.image_hits() == {"/0.jpg?sig=hunter2": 1}
 
 
-def test_a_small_job_follows_redirects_in_its_one_pipeline(tmp_path):
+def test_a_small_job_follows_redirects_in_one_round(tmp_path):
     with Site() as cdn, Site({"*": onward_to(cdn)}) as shop:
         records = fetched(tmp_path, shop.urls(20), engine := AllAtOnce(32), per_host=2)
-    assert records["final_url"].to_pylist() == cdn.urls(20) and engine.pipelines == 1
+    assert records["final_url"].to_pylist() == cdn.urls(20) and engine.rounds == 1
