@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from pairloom.api.ablate import ablate as ablate
+    from pairloom.api.batches import batches as batches
     from pairloom.api.compact import compact as compact
     from pairloom.api.curate import curate as curate
     from pairloom.api.curate import dry_run as dry_run
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from pairloom.curation.core.errors import UsageError as UsageError
     from pairloom.curation.dataset.reader import Dataset as Dataset
     from pairloom.curation.dataset.reader import open_dataset as open_dataset
+    from pairloom.curation.selection.batches import Batch as Batch
     from pairloom.demo.tour import run_demo as run_demo
     from pairloom.service.server import serve as serve
     from pairloom.service.token_commands import add_token as add_token
@@ -41,6 +43,7 @@ if TYPE_CHECKING:
 
 # Imported on first use, so that `pairloom --help` loads no heavy library.
 _MODULES = {
+    "Batch": "curation.selection.batches",
     "Dataset": "curation.dataset.reader",
     "Locator": "trainer.model.locator",
     "PairloomError": "curation.core.errors",
@@ -48,6 +51,7 @@ _MODULES = {
     "UsageError": "curation.core.errors",
     "ablate": "api.ablate",
     "add_token": "service.token_commands",
+    "batches": "api.batches",
     "classify": "trainer.evaluation.classify",
     "compact": "api.compact",
     "compare": "trainer.reports.comparison.compare",

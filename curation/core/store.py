@@ -23,6 +23,7 @@ from pairloom.curation.core.errors import PairloomError, StoreUnavailable, Usage
 from pairloom.curation.core.locations import Location, file_system_of
 from pairloom.curation.core.presence import is_present
 from pairloom.curation.core.ranges import gather_ranges
+from pairloom.curation.core.retries import patient
 from pairloom.curation.core.uploads import Upload
 
 SCRATCH = "staging/jobs"
@@ -42,6 +43,7 @@ class _WatchedFile:
     def __getattr__(self, name: str) -> Any:
         return getattr(self._file, name)
 
+    @patient
     def read(self, size: int = -1) -> bytes:
         try:
             return self._file.read(size)
@@ -83,6 +85,7 @@ class Store:
     def url(self, name: str = "") -> str:
         return self.path(name) if self.is_local else self.fs.unstrip_protocol(self.path(name))
 
+    @patient
     def exists(self, name: str = "") -> bool:
         if not self.is_local:
             with self._asking_for(name):
@@ -92,6 +95,7 @@ class Store:
     def holds(self, blob: Blob) -> bool:
         return self.exists(blob.path) and self.fs.size(self.path(blob.path)) == blob.size
 
+    @patient
     def names(self, folder: str = "") -> list[str]:
         """The entries of a folder, in order, as paths inside the store. Hidden ones are left out."""
         try:
@@ -102,6 +106,7 @@ class Store:
         names = map(posixpath.basename, entries - {self.path(folder).rstrip("/")})
         return sorted(posixpath.join(folder, name) for name in names if not name.startswith("."))
 
+    @patient
     def sizes(self, *folders: str) -> dict[str, int]:
         """Of every file under these folders but hidden ones, by its path inside the store."""
         found = sorted({file for folder in folders for file in self._files_under(self.path(folder))})
@@ -137,6 +142,7 @@ class Store:
                 f"cannot read {self.url(name)}: {said}. Check the store's credentials and the connection to it"
             ) from error
 
+    @patient
     def read(self, name: str) -> bytes:
         with self._asking_for(name):
             return self.fs.cat_file(self.path(name))
@@ -147,6 +153,7 @@ class Store:
         except ValueError:
             raise self.damaged(name, "it is not JSON") from None
 
+    @patient
     def check(self, blob: Blob) -> None:
         """Reads the whole file."""
         try:
@@ -156,6 +163,16 @@ class Store:
             raise PairloomError(f"{self.url(blob.path)} is missing") from None
         if checksum != blob.sha256:
             raise self.damaged(blob.path, "it does not match its checksum")
+
+    def read_checked_table(self, blob: Blob, columns: Sequence[str] | None = None) -> pa.Table:
+        """In one request."""
+        try:
+            content = self.read(blob.path)
+        except FileNotFoundError:
+            raise PairloomError(f"{self.url(blob.path)} is missing") from None
+        if hashlib.sha256(content).hexdigest() != blob.sha256:
+            raise self.damaged(blob.path, "it does not match its checksum")
+        return pq.ParquetFile(pa.BufferReader(content)).read(columns=columns, use_threads=False)
 
     def read_record[RecordT: BaseModel](self, name: str, kind: type[RecordT], newest_format: int) -> RecordT:
         """Reads a JSON file that carries a format version."""
@@ -167,6 +184,7 @@ class Store:
         except (ValueError, KeyError, TypeError):
             raise self.damaged(name, "a field is missing or of the wrong kind") from None
 
+    @patient
     def read_table(self, name: str, columns: Sequence[str] | None = None) -> pa.Table:
         """Columns that the table lacks are left out."""
         with self._asking_for(name), self.fs.open(self.path(name)) as opened:
@@ -194,6 +212,7 @@ class Store:
         """The same for columns. Remote spans are read side by side."""
         return gather_ranges(self._read_spans, names, offsets, lengths, _LOCAL_GAP if self.is_local else _REMOTE_GAP)
 
+    @patient
     def _read_spans(self, names: list[str], starts: list[int], ends: list[int]) -> list[bytes]:
         with self._asking_for(names[0]):
             spans = self.fs.cat_ranges(list(map(self.path, names)), starts, ends)
@@ -209,6 +228,10 @@ class Store:
 
     def write(self, name: str, content: bytes, *, exclusive: bool = False) -> Blob:
         """With `exclusive`, only one of several writers succeeds; the others get FileExistsError."""
+        # A failed request may have been carried out, and its file would then be taken for another writer's.
+        return (self._write if exclusive else patient(self._write))(name, content, exclusive)
+
+    def _write(self, name: str, content: bytes, exclusive: bool) -> Blob:
         with Upload(self) as upload:
             upload.write(content)
             return upload.commit(name, exclusive=exclusive)
@@ -246,6 +269,7 @@ class Store:
     def remove_files(self, names: Sequence[str]) -> None:
         self.for_each(self._remove_file, list(map(self.path, names)))
 
+    @patient
     def _remove_file(self, path: str) -> None:
         with suppress(FileNotFoundError):
             self.fs.rm_file(path)

@@ -1,18 +1,22 @@
 """How images and texts become a model's input. Curation, training and evaluation all come through here."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Self
 
 import numpy as np
 import simplejpeg
+from cykooz_resizer import FilterType, ImageData, PixelType, ResizeAlg, ResizeOptions, Resizer
 from PIL import Image
 from tokenizers import Tokenizer
 
 from pairloom.curation.models.naflex import NaFlex
 
-_TORCH_FILTERS: dict[int, str] = {Image.Resampling.BILINEAR: "bilinear", Image.Resampling.BICUBIC: "bicubic"}
+_QUICK_FILTERS: dict[int, FilterType] = {
+    Image.Resampling.BILINEAR: FilterType.bilinear,
+    Image.Resampling.BICUBIC: FilterType.catmull_rom,
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -82,15 +86,17 @@ class Preprocessor:
 
 
 def resized(rgb: np.ndarray, height: int, width: int, resample: int) -> np.ndarray:
-    """With one of Pillow's filters. torch has the two usual ones too: within a level of Pillow's, and much quicker."""
-    if resample not in _TORCH_FILTERS:
+    """With one of Pillow's filters. The two usual ones give torch's bytes, which are within a level of Pillow's."""
+    if resample not in _QUICK_FILTERS:
         return _by_pillow(rgb, height, width, resample)
-    # Not at the top: the driver reads a model's preprocessing too, and must start without torch.
-    import torch
-
-    image = torch.from_numpy(np.require(rgb, requirements=["C", "W"]))[None].permute(0, 3, 1, 2)
-    image = torch.nn.functional.interpolate(image, (height, width), mode=_TORCH_FILTERS[resample], antialias=True)
-    return image[0].permute(1, 2, 0).contiguous().numpy()
+    options = ResizeOptions(resize_alg=ResizeAlg.convolution(_QUICK_FILTERS[resample]), use_alpha=False)
+    image, resizer = ImageData(rgb.shape[1], rgb.shape[0], PixelType.U8x3, rgb.tobytes()), Resizer()
+    # Across first, as Pillow and torch do. The other order rounds differently.
+    for size in ((width, image.height), (width, height)):
+        if size != (image.width, image.height):
+            source, image = image, ImageData(*size, PixelType.U8x3)
+            resizer.resize(source, image, options)
+    return np.frombuffer(image.get_buffer(), np.uint8).reshape(height, width, 3)
 
 
 def _by_pillow(rgb: np.ndarray, height: int, width: int, resample: int) -> np.ndarray:
@@ -104,26 +110,3 @@ def _parsed_tokenizer(tokenizer_json: bytes, pad_token: str, context_length: int
     # The text tower attends to padding and pools the last position, so the length is always the trained one.
     tokenizer.enable_padding(length=context_length, pad_id=tokenizer.token_to_id(pad_token), pad_token=pad_token)
     return tokenizer
-
-
-class PixelCache:
-    """Keeps the first images that it decodes, up to a budget: a small dataset is then decoded once, not every epoch."""
-
-    def __init__(self, budget_bytes: int = 512 << 20) -> None:
-        self._room = budget_bytes
-        self._kept: dict[tuple[int, NaFlex | None], dict[str, np.ndarray]] = {}
-
-    def of(
-        self, preprocessor: Preprocessor, keys: Sequence[str], read_jpegs: Callable[[list[int]], Sequence[bytes]]
-    ) -> np.ndarray:
-        """`read_jpegs` is asked for the rows that are not kept."""
-        kept = self._kept.setdefault((preprocessor.image_size, preprocessor.naflex), {})
-        images = [kept.get(key) for key in keys]
-        if missing := [row for row, image in enumerate(images) if image is None]:
-            decoded = preprocessor.pixels(read_jpegs(missing))
-            for row, image in zip(missing, decoded, strict=True):
-                images[row] = image
-            if decoded.nbytes <= self._room:
-                self._room -= decoded.nbytes
-                kept.update(zip((keys[row] for row in missing), decoded, strict=True))
-        return np.array(images)

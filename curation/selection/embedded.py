@@ -1,9 +1,13 @@
 """Pairs as one model sees them. B: pairs. D: embedding width."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
+import pyarrow as pa
+
+if TYPE_CHECKING:
+    from pairloom.curation.models.encoder import Encoder
 
 
 class Embedded(NamedTuple):
@@ -23,6 +27,10 @@ class Embedded(NamedTuple):
     def losses(self) -> np.ndarray:
         """The sigmoid loss of each pair against itself."""
         return np.logaddexp(0, -(self.scale * self.cosines() + self.bias))
+
+
+def embedded(encoder: "Encoder", pixels: np.ndarray, pairs: pa.Table) -> Embedded:
+    return Embedded(encoder.images(pixels), encoder.texts(pairs["text"].to_pylist()), encoder.scale, encoder.bias)
 
 
 def joined(slices: Sequence[Embedded]) -> Embedded:

@@ -1,131 +1,114 @@
-"""One scorer's work for a step: shortlist and embed its offer, take part in the choice, hand over the chosen."""
+"""One scorer's work for a step: shortlist and embed its lanes, take part in the choice, hand over the chosen."""
 
-from collections.abc import Sequence
-from functools import lru_cache
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from pairloom.curation.core.tables import with_columns
 from pairloom.curation.models.devices import Device
-from pairloom.curation.selection.embedded import Embedded, joined
+from pairloom.curation.models.encoder import Encoder
+from pairloom.curation.models.inputs import Preprocessor
+from pairloom.curation.selection.choice import Choice, Chosen, summed
+from pairloom.curation.selection.decoders import Decoders
+from pairloom.curation.selection.embedded import Embedded, embedded, joined
 from pairloom.curation.selection.joint import choose
-from pairloom.curation.selection.mixture import best_within_quotas
-from pairloom.curation.selection.plan import LiveModel, ScoringPlan
-from pairloom.curation.selection.shares import portion
-from pairloom.curation.selection.stream import Stream
+from pairloom.curation.selection.lanes import Lanes
+from pairloom.curation.selection.plan import ScoringPlan
+from pairloom.curation.selection.samples import Offer, concatenated
 
 
-class _Shortlist(NamedTuple):
-    """This scorer's slice of the super-batch."""
-
-    pairs: pa.Table
-    reference: Embedded | None
-    fits: np.ndarray
-    offered: pa.Table
+class Student(NamedTuple):
+    preprocessor: Preprocessor
+    embed: Callable[[np.ndarray, pa.Table], Embedded]
+    """Takes pixels and their pairs."""
 
 
 class Scored(NamedTuple):
+    """A scorer's slice of the super-batch, without images or texts."""
+
+    picks: np.ndarray
     student: Embedded | None
     reference: Embedded | None
     groups: np.ndarray
-    fits: np.ndarray
-
-
-class Choice(NamedTuple):
-    rows: np.ndarray
-    scores: np.ndarray
-    student_losses: np.ndarray | None
-
-
-class Delivery(NamedTuple):
-    """One scorer's pairs for one training rank."""
-
-    pairs: pa.Table
-    jpegs: list[bytes]
     offered: pa.Table
-    """lang, source and ruled_out for each pair on offer. Only the first rank gets the rows."""
-    left_over: int
+
+
+class _Candidates(NamedTuple):
+    picks: np.ndarray
+    offer: Offer
+    offered: pa.Table
+    pixels: np.ndarray | None
 
 
 class Scorer:
     """Holds nothing but caches, so a replacement gives the same answers."""
 
-    def __init__(self, plan: ScoringPlan, index: int) -> None:
+    def __init__(self, plan: ScoringPlan, index: int, cores: int = 1, decoders: Decoders | None = None) -> None:
         job = self._job = plan.job
-        self._plan, self._index, self._device = plan, index, Device(job.device)
-        candidates = job.settings.super_batch(job.batch_size)
-        sizes = [min(share.per_step, portion(candidates, share.index, len(plan.shares))) for share in plan.shares]
-        self._first_row, self._size = sum(sizes[:index]), sizes[index]
-        self._stream = Stream(job.dataset, plan.shares[index], job.settings, job.seed)
-        self._shortlist = lru_cache(job.settings.ahead + 2)(self._shortlisted)
-        self._reference = LiveModel(job.dataset, job.reference(self._device)) if job.reference else None
-        self._student: LiveModel | None = None
-        self._student_step: int | None = None
+        self._plan, self._device = plan, Device(job.device)
+        cores = cores if job.settings.reads_pixels else 1
+        self._decoders = decoders or Decoders.beside(job.device, cores, plan.pool.size)
+        self._lanes = Lanes(plan, with_embeddings=True)
+        self._own_lanes = range(index * plan.lanes_per_scorer, (index + 1) * plan.lanes_per_scorer)
+        self._reference = partial(self._embedded_by, job.reference(self._device)) if job.reference else None
+        self._students: dict[int, Student] = {}
+        self._thread = ThreadPoolExecutor(1, "pairloom-candidates")
+        self._coming: dict[int, Future[_Candidates]] = {}
 
-    def score(self, step: int, weights: bytes | None) -> Scored:
+    def close(self) -> None:
+        self._thread.shutdown(wait=False, cancel_futures=True)
+        self._lanes.close()
+        self._decoders.close()
+
+    def student(self, step: int, weights: Any) -> Student | None:
         """`weights` are the student's after `weights_step(step)` updates, if the policy has a use for them."""
-        pairs, reference, fits, _ = self._shortlist(step)
-        student = None if weights is None else self._student_for(step, weights).embed(pairs)
-        groups = self._plan.mixture.groups(pairs["lang"])
-        return Scored(student, reference if self._job.settings.filters else None, groups, fits)
+        if weights is None or not self._job.student:
+            return None
+        if (version := self._job.settings.weights_step(step)) not in self._students:
+            self._students.clear()
+            encoder = self._job.student(weights, self._device)
+            self._students[version] = Student(encoder.preprocessor, partial(embedded, encoder))
+        return self._students[version]
 
-    def choose(self, step: int, *slices: Scored) -> Choice:
-        job, (students, references, groups, fits) = self._job, zip(*slices, strict=True)
+    def score(self, step: int, student: Student | None) -> Scored:
+        preprocessor, coming, self._coming = student and student.preprocessor, self._coming.get(step), {}
+        picks, offer, offered, pixels = coming.result() if coming else self._candidates(step, preprocessor)
+        # A live reference would share its device, and torch's threads, with the student.
+        if student and not self._reference and step < self._job.steps:
+            self._coming = {step + 1: self._thread.submit(self._candidates, step + 1, preprocessor)}
+        seen = student.embed(pixels, offer.pairs) if student and pixels is not None else None
+        reference = offer.reference if self._job.settings.filters else None
+        return Scored(picks, seen, reference, self._plan.mixture.groups(offer.pairs["lang"]), offered)
+
+    def choose(self, step: int, slices: Sequence[Scored]) -> Choice:
+        job, (own_picks, students, references, own_groups, offers) = self._job, zip(*slices, strict=True)
+        picks, offered = np.concatenate(own_picks), summed(pa.concat_tables(offers), "lang", "source")
         if not job.settings.filters:
-            return Choice(np.arange(job.batch_size), np.concatenate(fits), None)
+            return Choice(picks, offered)
         student, reference = (joined(side) if side[0] else None for side in (students, references))
-        rng = np.random.default_rng([job.seed, len(slices), step])
-        all_groups = np.concatenate(groups)
-        quotas = self._plan.mixture.quotas(all_groups, job.batch_size, rng)
-        rows, scores = choose(student, reference, all_groups, quotas, job.settings, rng, self._device.torch)
-        return Choice(rows, scores, student.rows(rows).losses() if student else None)
+        rng, groups = np.random.default_rng([job.seed, 5, step]), np.concatenate(own_groups)
+        quotas = self._plan.mixture.quotas(groups, job.batch_size, rng)
+        rows, scores = choose(student, reference, groups, quotas, job.settings, rng, self._device.torch)
+        picks["score"][rows] = scores
+        if student:
+            picks["student_loss"] = student.losses()
+        return Choice(picks[np.sort(rows)], offered)
 
-    def deliver(self, step: int, choice: Choice, rank: int) -> Delivery:
-        shortlist = self._shortlist(step)
-        rows, places = choice.rows - self._first_row, np.arange(len(choice.rows))
-        mine = places[(rows >= 0) & (rows < self._size) & (places * self._job.ranks // len(places) == rank)]
-        losses = choice.student_losses
-        pairs = with_columns(
-            shortlist.pairs.take(rows[mine]),
-            place=pa.array(mine, pa.int32()),
-            score=pa.array(choice.scores[mine], pa.float32()),
-            student_loss=pa.nulls(len(mine), pa.float32()) if losses is None else pa.array(losses[mine], pa.float32()),
-        )
-        offered = shortlist.offered if rank == 0 else shortlist.offered.schema.empty_table()
-        jpegs = self._job.dataset.jpegs(pairs)
-        return Delivery(pairs.drop_columns(["shard", "offset", "length"]), jpegs, offered, self._stream.left_over(step))
+    def hand_over(self, step: int, picks: np.ndarray) -> Chosen:
+        return self._lanes.take(step, picks)
 
-    def _shortlisted(self, step: int) -> _Shortlist:
-        """Spares the student the pairs that the screen rules out, and those that the mixture has no room for."""
-        (pairs, reference), screen, mixture = self._stream.offer(step), self._plan.screen, self._plan.mixture
-        if self._reference:
-            reference = self._reference.embed(pairs)
-            pairs = with_columns(pairs, reference_score=pa.array(reference.cosines()))
-        fits, cut = (screen.fits(reference), screen.cut) if screen and reference else (np.zeros(len(pairs)), 0)
-        groups = mixture.groups(pairs["lang"])
-        quotas = mixture.quotas(groups, self._size, np.random.default_rng([self._job.seed, self._index, 3, step]))
-        # All that pass are equal, so they keep their random order. If too few do, the least doubtful stand in.
-        rows = best_within_quotas(np.minimum(fits, cut), groups, quotas)
-        offered = with_columns(pairs.select(["lang", "source"]), ruled_out=pa.array(fits < cut))
-        return _Shortlist(pairs.take(rows), reference.rows(rows) if reference else None, fits[rows], offered)
+    def _candidates(self, step: int, preprocessor: Preprocessor | None) -> _Candidates:
+        shortlists = [self._lanes.shortlist(step, lane, self._reference) for lane in self._own_lanes]
+        own_picks, offers, offered = zip(*shortlists, strict=True)
+        picks, offer = np.concatenate(own_picks), concatenated(offers)
+        pixels = preprocessor and self._pixels(preprocessor, offer.pairs, self._lanes.jpegs(step, picks))
+        return _Candidates(picks, offer, pa.concat_tables(offered), pixels)
 
-    def _student_for(self, step: int, weights: bytes) -> LiveModel:
-        version = self._job.settings.weights_step(step)
-        if not self._student:
-            self._student = LiveModel(self._job.dataset, self._job.student(weights, self._device))
-        elif version != self._student_step:
-            self._student.encoder = self._job.student(weights, self._device)
-        self._student_step = version
-        return self._student
+    def _embedded_by(self, encoder: Encoder, pairs: pa.Table, jpegs: list[bytes]) -> Embedded:
+        return embedded(encoder, self._pixels(encoder.preprocessor, pairs, jpegs), pairs)
 
-
-def assembled(deliveries: Sequence[Delivery]) -> Delivery:
-    """One rank's part of the batch, in the order in which it was chosen."""
-    pairs = pa.concat_tables(delivery.pairs for delivery in deliveries)
-    jpegs = [jpeg for delivery in deliveries for jpeg in delivery.jpegs]
-    order = np.argsort(pairs["place"].to_numpy())
-    offered = pa.concat_tables(delivery.offered for delivery in deliveries)
-    left_over = sum(delivery.left_over for delivery in deliveries)
-    return Delivery(pairs.take(order).drop_columns("place"), [jpegs[row] for row in order], offered, left_over)
+    def _pixels(self, preprocessor: Preprocessor, pairs: pa.Table, jpegs: list[bytes]) -> np.ndarray:
+        return self._decoders.pixels(preprocessor, pairs["sample"].to_pylist(), jpegs)

@@ -42,7 +42,7 @@ class SelectionSettings(Section):
     held_out: NonNegativeInt = 0
     """Samples that are never offered, taken evenly from all shards."""
     scorers: PositiveInt = 1
-    """Scorer actors. Each streams its own part of the dataset, so this changes the batches."""
+    """Scorer actors, for a policy that needs them. Each reads its own part of the data, so this changes the batches."""
     cpus: PositiveInt | None = None
     """Cores for each scorer. Unset, as many as for a worker."""
     gpus: NonNegativeFloat | None = None
@@ -90,6 +90,20 @@ class SelectionSettings(Section):
     @property
     def uses_cache(self) -> bool:
         return self.uses_reference and not self.reference
+
+    @property
+    def reads_pixels(self) -> bool:
+        """Whether a model looks at the images before they are chosen."""
+        return self.uses_student or (self.uses_reference and not self.uses_cache)
+
+    @property
+    def needs_scorers(self) -> bool:
+        """Otherwise each rank finds its own rows."""
+        return self.filters or self.reads_pixels
+
+    @property
+    def actors(self) -> int:
+        return self.scorers if self.needs_scorers else 0
 
     def weights_step(self, step: int) -> int:
         """The number of updates behind the student that scores `step`, counted from 1. Timing plays no part."""

@@ -1,6 +1,5 @@
-"""Which samples belong to which scorer. They are cut by sample, so that any number of shards will do."""
+"""Which of a dataset's samples a run may be offered."""
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -21,15 +20,6 @@ class Span(NamedTuple):
     @property
     def size(self) -> int:
         return self.stop - self.start
-
-
-@dataclass(frozen=True)
-class Share:
-    """The samples of one scorer, and how many of them it is offered at each step."""
-
-    index: int
-    spans: list[Span]
-    per_step: int
 
 
 def usable_in(part: Part, settings: SelectionSettings) -> int:
@@ -58,22 +48,6 @@ def check_size(dataset: Dataset, settings: SelectionSettings, batch_size: int) -
         raise UsageError(f"selection.scorers={settings.scorers} is more than batch_size={batch_size}")
 
 
-def shares_of(dataset: Dataset, settings: SelectionSettings, offered: int) -> list[Share]:
-    """Equal shares that make up `offered` pairs a step, or all the samples if there are fewer."""
-    spans, _ = split_samples(dataset, settings)
-    starts = np.cumsum([0, *(span.size for span in spans)]).tolist()
-    shares, first = [], 0
-    for index in range(settings.scorers):
-        last = first + portion(starts[-1], index, settings.scorers)
-        mine = [
-            Span(span.part, max(first, start) - start, min(last, start + span.size) - start)
-            for span, start in zip(spans, starts, strict=False)
-        ]
-        per_step = portion(min(starts[-1], offered), index, settings.scorers)
-        shares.append(Share(index, [span for span in mine if span.size > 0], per_step))
-        first = last
-    return shares
-
-
-def portion(total: int, index: int, parts: int) -> int:
-    return len(range(index, total, parts))
+def portions(total: int, parts: int) -> list[int]:
+    """As equal as can be. None of them shrinks when the total grows."""
+    return [len(range(index, total, parts)) for index in range(parts)]

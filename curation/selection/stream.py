@@ -1,57 +1,98 @@
-"""Which pairs a scorer is offered at each step. It depends on the seed and the step alone, so it needs no saving."""
+"""Reads a lane's tables and images from the store, in threads and ahead of the step."""
 
+import threading
+from bisect import bisect_right, insort
+from collections.abc import Sequence
+from concurrent.futures import Executor, Future
 from functools import lru_cache
+from itertools import pairwise
+from operator import itemgetter
 
 import numpy as np
 
 from pairloom.curation.dataset.reader import Dataset
+from pairloom.curation.selection.order import Order, Pool, Window
+from pairloom.curation.selection.samples import Offer, Samples
 from pairloom.curation.selection.settings import SelectionSettings
-from pairloom.curation.selection.shares import Share, Span
-from pairloom.curation.selection.window import Offer, Window, concatenated
 
-# Samples are shuffled within a window of whole parts, whose tables stay in memory.
-WINDOW_SAMPLES = 100_000
+
+class _Loading:
+    """A window, with the one piece of its images that has been asked for."""
+
+    def __init__(self, window: Window, samples: Future[Samples], dataset: Dataset, threads: Executor) -> None:
+        self.window, self.samples, self._dataset, self._threads = window, samples, dataset, threads
+        self._asked = range(0)
+        self._runs: list[tuple[int, Future[list[bytes]]]] = []
+
+    def ask_for(self, rows: np.ndarray) -> None:
+        """All that these rows of the lane, and those between them, hold at any step."""
+        places = self.window.places[rows.min() : rows.max() + 1]
+        first, last = int(places.min()), int(places.max()) + 1
+        asked = self._asked or range(first, first)
+        self._asked = range(min(first, asked.start), max(last, asked.stop))
+        for start, stop in ((self._asked.start, asked.start), (asked.stop, self._asked.stop)):
+            breaks = start + 1 + np.flatnonzero(np.diff(self.window.samples[start:stop]) != 1)
+            for run in pairwise([start, *breaks.tolist(), stop] if start < stop else []):
+                insort(self._runs, (run[0], self._threads.submit(self._read, *run)), key=itemgetter(0))
+
+    def promises(self, places: np.ndarray) -> list[tuple[Future[list[bytes]], int]]:
+        starts = [start for start, _ in self._runs]
+        found = ((self._runs[bisect_right(starts, place) - 1], place) for place in places.tolist())
+        return [(run, place - start) for (start, run), place in found]
+
+    def _read(self, start: int, stop: int) -> list[bytes]:
+        # The tables were asked for first, so a thread that waits for them does not stand in their way.
+        return self._dataset.jpegs(self.samples.result().addresses(self.window.samples[start:stop]))
 
 
 class Stream:
-    def __init__(self, dataset: Dataset, share: Share, settings: SelectionSettings, seed: int) -> None:
-        self._share, self._seed = share, seed
-        # An epoch's remainder is left out, so that no offer spans two epochs and holds an image twice.
-        self._steps_per_epoch, self._remainder = divmod(sum(span.size for span in share.spans), share.per_step)
-        self._window = lru_cache(2)(lambda spans: Window(dataset, spans, settings))
-        self._epoch = lru_cache(2)(self._windows_of)
-        self._order = lru_cache(2)(self._order_in)
+    """Any step may be asked for, from any thread. Steps in order cost least."""
+
+    def __init__(
+        self,
+        pool: Pool,
+        lane: int,
+        settings: SelectionSettings,
+        threads: Executor,
+        *,
+        seed: Sequence[int],
+        last_step: int,
+        with_embeddings: bool,
+    ) -> None:
+        self._order, self._dataset, self._threads = Order(pool, lane, seed), pool.dataset, threads
+        self._seed, self._last_step, self._steps_behind = (*seed, 3, lane), last_step, settings.ahead + 3
+        self._samples = lru_cache(2)(
+            lambda spans: threads.submit(Samples, pool.dataset, spans, settings, with_embeddings)
+        )
+        self._windows: list[_Loading] = []
+        self._lock = threading.Lock()
 
     def offer(self, step: int) -> Offer:
-        epoch, step_in_epoch = divmod(step - 1, self._steps_per_epoch)
-        windows, starts = self._epoch(epoch)
-        first, last = step_in_epoch * self._share.per_step, (step_in_epoch + 1) * self._share.per_step
-        rng = self._rng(0, step)
-        pieces = []
-        for number in range(np.searchsorted(starts, first, "right") - 1, np.searchsorted(starts, last)):
-            order = self._order(epoch, number, starts[number + 1] - starts[number])
-            rows = order[max(0, first - starts[number]) : last - starts[number]]
-            pieces.append(self._window(windows[number]).offer(rows, rng))
-        return concatenated(pieces)
+        with self._lock:
+            now, *_ = self._needed_from(step)
+        rows = now.window.samples[now.window.places[:, step - now.window.steps.start]]
+        return now.samples.result().offer(rows, np.random.default_rng([*self._seed, step]))
 
-    def left_over(self, step: int) -> int:
-        """How many samples the epoch that ends with this step has not offered; 0 at other steps."""
-        return 0 if step % self._steps_per_epoch else self._remainder
+    def jpegs(self, step: int, rows: np.ndarray) -> list[bytes]:
+        """Of these rows of the step's offer."""
+        with self._lock:
+            now, *_ = windows = self._needed_from(step)
+            for loading in windows:
+                loading.ask_for(rows)
+            promises = now.promises(now.window.places[rows, step - now.window.steps.start])
+        return [run.result()[index] for run, index in promises]
 
-    def _rng(self, *purpose: int) -> np.random.Generator:
-        return np.random.default_rng([self._seed, self._share.index, *purpose])
+    def _needed_from(self, step: int) -> list[_Loading]:
+        """The step's window, and from its middle on the next one too."""
+        self._windows = [kept for kept in self._windows if kept.window.steps.stop > step - self._steps_behind]
+        steps = (now := self._loading(step)).window.steps
+        is_due = 2 * (step + 1) > steps.start + steps.stop and steps.stop <= self._last_step
+        return [now, self._loading(steps.stop)] if is_due else [now]
 
-    def _order_in(self, epoch: int, window: int, size: int) -> np.ndarray:
-        return self._rng(1, epoch, window).permutation(size)
-
-    def _windows_of(self, epoch: int) -> tuple[list[tuple[Span, ...]], list[int]]:
-        windows: list[list[Span]] = []
-        starts = [0]
-        for index in self._rng(2, epoch).permutation(len(self._share.spans)):
-            span = self._share.spans[index]
-            if not windows or starts[-1] - starts[-2] >= WINDOW_SAMPLES:
-                windows.append([])
-                starts.append(starts[-1])
-            windows[-1].append(span)
-            starts[-1] += span.size
-        return [tuple(sorted(window)) for window in windows], starts
+    def _loading(self, step: int) -> _Loading:
+        for kept in self._windows:
+            if step in kept.window.steps:
+                return kept
+        window = self._order.window(step)
+        self._windows.append(_Loading(window, self._samples(window.spans), self._dataset, self._threads))
+        return self._windows[-1]

@@ -1,22 +1,28 @@
 """The trainer's view of selection: an iterator of batches, and somewhere to leave its weights."""
 
 from abc import ABC, abstractmethod
-from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from typing import NamedTuple
+from contextlib import closing
+from functools import partial
+from typing import NamedTuple, Protocol
 
 import pyarrow as pa
 
 from pairloom.curation.dataset.reader import Dataset
-from pairloom.curation.selection.scorer import Delivery, assembled
+from pairloom.curation.selection.choice import Delivery
+from pairloom.curation.selection.plan import ScoringPlan
+from pairloom.curation.selection.prefetch import prefetched
+from pairloom.curation.selection.receiver import Receiver
 from pairloom.curation.selection.settings import SelectionSettings
 from pairloom.curation.selection.shares import usable_count
 from pairloom.trainer.config.settings import TrainSettings
 from pairloom.trainer.data.raw_batch import Inputs
 
-MakeInputs = Callable[[int, pa.Table, Sequence[bytes]], Inputs]
-"""Takes a step, its pairs and their JPEGs."""
+
+class MakeInputs(Protocol):
+    def __call__(self, step: int, pairs: pa.Table, jpegs: Sequence[bytes]) -> Inputs: ...
+
+    def close(self) -> None: ...
 
 
 def fitted_selection(dataset: Dataset, settings: TrainSettings) -> SelectionSettings:
@@ -35,15 +41,15 @@ class Batch(NamedTuple):
 class Feed(ABC):
     """One rank's batches. Subclasses say how the scorers are reached."""
 
-    def __init__(self, dataset: Dataset, settings: TrainSettings, inputs: MakeInputs, rank: int) -> None:
+    def __init__(self, plan: ScoringPlan, inputs: MakeInputs, rank: int) -> None:
         self.lagged: dict[int, bytes] = {}
         """The student's weights, by step, that batches still to be trained on are scored with."""
-        self.rank, self._steps, self._selection = rank, settings.steps, fitted_selection(dataset, settings)
-        self._inputs = inputs
+        self.rank, self._steps, self._selection = rank, plan.job.steps, plan.job.settings
+        self._plan, self._inputs, self._receiver = plan, inputs, Receiver(plan, rank)
 
     @abstractmethod
-    def _request(self, step: int) -> Callable[[], list[Delivery]]:
-        """Starts the work on a step, and returns a function that waits for it."""
+    def _request(self, step: int) -> Callable[[], Delivery]:
+        """Starts the scorers' work on a step, and returns a function that waits for it."""
 
     def _send(self, step: int, weights: bytes) -> None:  # noqa: B027
         """For scorers that cannot read `lagged` themselves."""
@@ -63,19 +69,15 @@ class Feed(ABC):
             self._send(step, self.lagged[step])
 
     def batches(self, first_step: int) -> Iterator[Batch]:
-        ahead, last_step = self._selection.ahead, self._steps
-        pending: deque[Future[Batch]] = deque()
-        pool = ThreadPoolExecutor(ahead)
-        try:
-            for step in range(first_step, last_step + 1):
-                for later in range(step + len(pending), min(step + ahead, last_step) + 1):
-                    pending.append(pool.submit(self._batch, later, self._request(later)))
-                yield pending.popleft().result()
-        finally:
-            pool.shutdown(wait=False, cancel_futures=True)
+        with closing(self._receiver), closing(self._inputs):
+            yield from prefetched(range(first_step, self._steps + 1), self._selection.ahead, self._start)
 
-    def _batch(self, step: int, deliveries: Callable[[], list[Delivery]]) -> Batch:
-        pairs, jpegs, offered, left_over = assembled(deliveries())
+    def _start(self, step: int) -> Callable[[], Batch]:
+        delivery = self._request(step) if self._selection.needs_scorers else partial(self._receiver.unaided, step)
+        return partial(self._batch, step, delivery)
+
+    def _batch(self, step: int, delivery: Callable[[], Delivery]) -> Batch:
+        pairs, jpegs, offered, left_over = delivery()
         selection, inputs = self._selection, self._inputs(step, pairs, jpegs)
         staleness = step - 1 - selection.weights_step(step) if selection.uses_student else None
         return Batch(step, pairs, inputs, staleness, offered, left_over)

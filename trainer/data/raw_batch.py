@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from pairloom.curation.models.inputs import PixelCache, Preprocessor
+from pairloom.curation.models.inputs import Preprocessor
+from pairloom.curation.selection.decoders import Decoders
 from pairloom.trainer.config.settings import TrainSettings
 
 Inputs = dict[str, np.ndarray]
@@ -42,9 +43,8 @@ class RawBatch:
     draws: Draws
     windows: np.ndarray
     """The part of each image that the student sees: x0, y0, x1, y1 in 0..1, with x0 > x1 if it is mirrored."""
-    cache: PixelCache
+    decoders: Decoders
 
     def pixels(self, preprocessor: Preprocessor) -> np.ndarray:
         """The whole images, without augmentation."""
-        keys = self.pairs["sample"].to_pylist()
-        return self.cache.of(preprocessor, keys, lambda rows: [self.jpegs[row] for row in rows])
+        return self.decoders.pixels(preprocessor, self.pairs["sample"].to_pylist(), self.jpegs)

@@ -1,14 +1,17 @@
 """Training and selection in one process, without Ray: for short trials, and for the actors to agree with."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import closing
 
 from pairloom.curation.core.store import Store
 from pairloom.curation.dataset.reader import Dataset
 from pairloom.curation.models.devices import Device
+from pairloom.curation.selection.choice import Delivery
+from pairloom.curation.selection.decoders import Decoders
+from pairloom.curation.selection.local import LocalScorers
 from pairloom.curation.selection.plan import ScoringPlan, plan_scoring
-from pairloom.curation.selection.scorer import Delivery, Scorer
 from pairloom.trainer.config.settings import TrainSettings
-from pairloom.trainer.data.feed import Feed
+from pairloom.trainer.data.feed import Batch, Feed
 from pairloom.trainer.loop.inputs import InputMaker
 from pairloom.trainer.loop.preflight import check_phases
 from pairloom.trainer.loop.scoring import scoring_job
@@ -19,13 +22,15 @@ from pairloom.trainer.runs.run import Run, RunRecord, claimed, create_run, is_ru
 
 class LocalFeed(Feed):
     def __init__(self, settings: TrainSettings, spec: ModelSpec, plan: ScoringPlan) -> None:
-        super().__init__(plan.job.dataset, settings, InputMaker(settings, spec, 0), rank=0)
-        self._scorers = [Scorer(plan, share.index) for share in plan.shares]
+        super().__init__(plan, InputMaker(settings, spec, 0, Decoders(samples=plan.pool.size)), rank=0)
+        self._scorers = LocalScorers(plan, self._receiver)
 
-    def _request(self, step: int) -> Callable[[], list[Delivery]]:
-        weights = self.lagged.get(self._selection.weights_step(step))
-        choice = self._scorers[0].choose(step, *(scorer.score(step, weights) for scorer in self._scorers))
-        return [scorer.deliver(step, choice, self.rank) for scorer in self._scorers].copy
+    def batches(self, first_step: int) -> Iterator[Batch]:
+        with closing(self._scorers):
+            yield from super().batches(first_step)
+
+    def _request(self, step: int) -> Callable[[], Delivery]:
+        return self._scorers.request(step, self.lagged.get(self._selection.weights_step(step)))
 
 
 def train_locally(dataset: Dataset, out: str, settings: TrainSettings) -> Run:

@@ -19,6 +19,7 @@ def scoring_job(dataset: Dataset, settings: TrainSettings, spec: ModelSpec, devi
         dataset=dataset,
         settings=selection,
         batch_size=settings.batch_size,
+        steps=settings.steps,
         ranks=settings.workers,
         seed=settings.seed,
         student=partial(_student, spec, settings),

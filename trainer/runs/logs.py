@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from pairloom.curation.core.store import Store
 from pairloom.curation.core.tables import with_columns
+from pairloom.curation.selection.choice import summed
 from pairloom.trainer.runs.checksums import checksummed_table, read_checked_table
 from pairloom.trainer.runs.tensorboard import event_file
 
@@ -82,9 +83,8 @@ def remove_logs_after(store: Store, checkpoint_step: int) -> None:
 
 
 def summed_mixture(mixture: pa.Table, *keys: str) -> pa.Table:
-    counts = ["offered", "ruled_out", "chosen"]
-    sums = mixture.group_by(keys, use_threads=False).aggregate([(name, "sum") for name in counts])
-    return sums.rename_columns({f"{name}_sum": name for name in counts}).sort_by([(key, "ascending") for key in keys])
+    sums = summed(mixture.select([*keys, "offered", "ruled_out", "chosen"]), *keys)
+    return sums.sort_by([(key, "ascending") for key in keys])
 
 
 class Log:
@@ -98,7 +98,7 @@ class Log:
         self._started = self._flushed = time.monotonic()
 
     def add(self, metrics: dict[str, Any], pairs: pa.Table, offered: pa.Table) -> None:
-        self._metrics.append(metrics | {"offered": len(offered), "ruled_out": pc.sum(offered["ruled_out"]).as_py()})
+        self._metrics.append(metrics | {name: pc.sum(offered[name]).as_py() for name in ("offered", "ruled_out")})
         self._selections.append(with_columns(pairs, step=pa.repeat(metrics["step"], len(pairs))))
         self._offers.append(offered)
         # Often at first, when someone is watching; seldom later, so that a long run makes few files.
@@ -129,7 +129,7 @@ def _metrics_table(rows: list[dict[str, Any]]) -> pa.Table:
 
 def _mixture(last_step: int, offered: pa.Table, chosen: pa.Table) -> pa.Table:
     counted = (
-        with_columns(offered, offered=pa.repeat(1, len(offered))),
+        offered,
         with_columns(chosen.select(["lang", "source"]), chosen=pa.repeat(1, len(chosen))),
     )
     sums = summed_mixture(pa.concat_tables(counted, promote_options="default"), "lang", "source")

@@ -102,7 +102,7 @@ class _Restarts(DefaultFailurePolicy):
 def _on_worker(launch: Launch, allocation: Allocation) -> None:
     # The scorers come first, so that they load their libraries while this process loads its own.
     is_first = get_context().get_world_rank() == 0
-    selection = Selection(launch.settings.selection.scorers, allocation.scorer) if is_first else None
+    selection = Selection(launch.settings.selection.actors, allocation.scorer) if is_first else None
     import_for_good("pairloom.trainer.distributed.cluster.worker").work(launch, allocation, selection)
 
 

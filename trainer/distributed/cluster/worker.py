@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import ray
@@ -11,10 +12,11 @@ import torch.distributed as dist
 from ray.train.collective import broadcast_from_rank_zero
 
 from pairloom.curation.core.errors import PairloomError
-from pairloom.curation.dataset.reader import Dataset, open_dataset
+from pairloom.curation.dataset.reader import open_dataset
 from pairloom.curation.models.devices import Device
-from pairloom.curation.selection.actors import Selection
-from pairloom.curation.selection.scorer import Delivery
+from pairloom.curation.selection.actors import Scoring, Selection
+from pairloom.curation.selection.choice import Delivery
+from pairloom.curation.selection.decoders import Decoders
 from pairloom.trainer.config.settings import TrainSettings
 from pairloom.trainer.data.feed import Feed
 from pairloom.trainer.distributed.cluster.launch import Launch
@@ -28,13 +30,19 @@ from pairloom.trainer.runs.run import open_run
 
 
 class RayFeed(Feed):
-    def __init__(self, dataset: Dataset, settings: TrainSettings, spec: ModelSpec, rank: int, coordinator: Any) -> None:
-        super().__init__(dataset, settings, InputMaker(settings, spec, rank), rank)
-        self._coordinator = coordinator
+    def __init__(self, settings: TrainSettings, spec: ModelSpec, rank: int, scoring: Scoring, at: Allocation) -> None:
+        plan = ray.get(*scoring.boxed_plan)
+        decoders = Decoders.beside(at.device, int(at.trainer["CPU"]), plan.pool.size)
+        super().__init__(plan, InputMaker(settings, spec, rank, decoders), rank)
+        self._scoring, self._coordinator = scoring, scoring.coordinator
 
-    def _request(self, step: int) -> Callable[[], list[Delivery]]:
-        references = self._coordinator.deliveries.remote(step, self.rank)
-        return lambda: ray.get(ray.get(references))
+    def _request(self, step: int) -> Callable[[], Delivery]:
+        return partial(self._delivery, step, self._coordinator.choice.remote(step, self.rank))
+
+    def _delivery(self, step: int, choice: Any) -> Delivery:
+        own = ray.get(choice)
+        pieces = self._scoring.handed_over(self._plan, step, own.picks) if self._selection.reads_pixels else ()
+        return self._receiver.delivery(step, own, pieces)
 
     def _send(self, step: int, weights: bytes) -> None:
         # In a list, Ray passes the reference on and not the bytes.
@@ -52,7 +60,7 @@ def work(launch: Launch, allocation: Allocation, selection: Selection | None) ->
 
     def start_feed(phase: TrainSettings, spec: ModelSpec) -> Feed:
         job = scoring_job(dataset, phase, spec, "cuda" if allocation.scorer.get("GPU") else "cpu")
-        return RayFeed(dataset, phase, spec, rank, broadcast_from_rank_zero(selection and selection.begin(job)))
+        return RayFeed(phase, spec, rank, broadcast_from_rank_zero(selection and selection.begin(job)), allocation)
 
     try:
         train_rank(run, dataset, launch.settings, device, start_feed, launch.tell if selection else lambda _: None)

@@ -12,8 +12,8 @@ from pairloom.curation.core.errors import PairloomError
 from pairloom.curation.core.progress import progress_bar
 from pairloom.curation.dataset.reader import Dataset
 from pairloom.curation.models.locating import model_folder
+from pairloom.curation.selection.samples import Samples
 from pairloom.curation.selection.shares import split_samples, usable_count
-from pairloom.curation.selection.window import Window
 from pairloom.trainer.config.settings import TrainSettings
 from pairloom.trainer.data.feed import fitted_selection
 from pairloom.trainer.evaluation.features import load_encoder
@@ -77,8 +77,8 @@ def _reference_cost(dataset: Dataset, settings: TrainSettings) -> dict[str, Any]
     pinned, seconds = dataset.manifest.reference, None
     assert pinned
     spans, _ = split_samples(dataset, settings.selection)
-    window = Window(dataset, spans[:1], settings.selection, with_embeddings=False)
-    pairs = window.offer(np.arange(_TIMED_PAIRS) % len(window), np.random.default_rng(0)).pairs
+    samples = Samples(dataset, spans[:1], settings.selection, with_embeddings=False)
+    pairs = samples.offer(np.arange(_TIMED_PAIRS) % len(samples), np.random.default_rng(0)).pairs
     with suppress(PairloomError):
         encoder = load_encoder(model_folder(pinned.model, pinned.revision), "auto", "auto")
         jpegs, texts = dataset.jpegs(pairs), pairs["text"].to_pylist()

@@ -7,10 +7,10 @@ import numpy as np
 from pairloom.curation.core.blobs import digest
 from pairloom.curation.dataset.reader import Dataset
 from pairloom.curation.models.encoder import Encoder
-from pairloom.curation.selection.plan import LiveModel
+from pairloom.curation.selection.embedded import embedded
+from pairloom.curation.selection.samples import Samples
 from pairloom.curation.selection.settings import SelectionSettings
 from pairloom.curation.selection.shares import split_samples
-from pairloom.curation.selection.window import Window
 from pairloom.trainer.evaluation.identity import checksums
 from pairloom.trainer.evaluation.retrieval import KS, retrieval_scores
 
@@ -19,15 +19,16 @@ class HeldOut:
     """Each sample with one of its texts, all languages together. It is scored like a `Retrieval`."""
 
     def __init__(self, dataset: Dataset, settings: SelectionSettings) -> None:
-        window = Window(dataset, split_samples(dataset, settings)[1], settings, with_embeddings=False)
-        self._dataset, self._pairs = dataset, window.offer(np.arange(len(window)), np.random.default_rng(0)).pairs
+        held = Samples(dataset, split_samples(dataset, settings)[1], settings, with_embeddings=False)
+        self._dataset, self._pairs = dataset, held.offer(np.arange(len(held)), np.random.default_rng(0)).pairs
 
     def identity(self) -> str:
         images = checksums(self._dataset.jpegs(self._pairs))
         return digest(sorted(zip(images, self._pairs["text"].to_pylist(), strict=True)))
 
     def scores(self, encoder: Encoder) -> dict[str, float]:
-        images, texts, *_ = LiveModel(self._dataset, encoder).embed(self._pairs)
+        pixels = encoder.preprocessor.pixels(self._dataset.jpegs(self._pairs))
+        images, texts, *_ = embedded(encoder, pixels, self._pairs)
         return retrieval_scores(images, texts, self._pairs["text"].to_pylist(), np.arange(len(images)))
 
 

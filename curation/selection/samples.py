@@ -1,6 +1,7 @@
 """Some of a dataset's samples in memory, with the texts, regions and embeddings that training may draw."""
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +18,9 @@ from pairloom.curation.selection.mixture import Mixture
 from pairloom.curation.selection.settings import SelectionSettings
 from pairloom.curation.selection.shares import Span, usable_in
 
-_SAMPLE_COLUMNS = ["sample", "shard", "offset", "length", "source"]
+_ADDRESS = ["sample", "shard", "offset", "length"]
+_SAMPLE_COLUMNS = [*_ADDRESS, "source"]
+_PARTS_AT_ONCE = 4
 # Of a language without a share: its text is drawn only from a sample that has no other.
 _LAST_RESORT = 1e-6
 
@@ -27,22 +30,28 @@ class Offer(NamedTuple):
     """sample, shard, offset, length, source, regions, text, lang, reference_score."""
     reference: Embedded | None
 
+    def rows(self, rows: np.ndarray) -> "Offer":
+        return Offer(self.pairs.take(rows), self.reference.rows(rows) if self.reference else None)
+
 
 def concatenated(offers: Sequence[Offer]) -> Offer:
     embedded = [offer.reference for offer in offers if offer.reference]
     return Offer(pa.concat_tables(offer.pairs for offer in offers), joined(embedded) if embedded else None)
 
 
-class Window:
+class Samples:
     def __init__(
         self, dataset: Dataset, spans: Sequence[Span], settings: SelectionSettings, with_embeddings: bool = True
     ) -> None:
         """It holds the reference's embeddings only if the policy uses them, too."""
         with_embeddings = with_embeddings and settings.uses_cache
-        parts = (
-            (span, _read_part(dataset, dataset.manifest.parts[span.part], settings, with_embeddings)) for span in spans
-        )
-        table = pa.concat_tables(part.take(np.arange(span.start, span.stop)) for span, part in parts).combine_chunks()
+
+        def read(span: Span) -> pa.Table:
+            part = _read_part(dataset, dataset.manifest.parts[span.part], settings, with_embeddings)
+            return part.take(np.arange(span.start, span.stop))
+
+        with ThreadPoolExecutor(_PARTS_AT_ONCE) as pool:
+            table = pa.concat_tables(pool.map(read, spans)).combine_chunks()
         self._samples = table.select([*_SAMPLE_COLUMNS, "regions"])
         texts = pa.Table.from_struct_array(pc.list_flatten(table["texts"]))
         self._texts = texts.select(["text", "lang", "score"]).rename_columns({"score": "reference_score"})
@@ -61,6 +70,9 @@ class Window:
     @property
     def text_count(self) -> int:
         return len(self._texts)
+
+    def addresses(self, rows: np.ndarray) -> pa.Table:
+        return self._samples.select(_ADDRESS).take(rows)
 
     def offer(self, rows: np.ndarray, rng: np.random.Generator) -> Offer:
         """These samples, each with one of its texts."""
@@ -90,9 +102,7 @@ def _read_part(dataset: Dataset, part: Part, settings: SelectionSettings, with_e
     """The part's usable samples, each with the texts that training may draw."""
     assert part.samples
     store = dataset.store
-    for blob in filter(None, (part.samples, part.regions, part.embeddings if with_embeddings else None)):
-        store.check(blob)
-    table = store.read_table(part.samples.path, [*_SAMPLE_COLUMNS, "texts"])
+    table = store.read_checked_table(part.samples, [*_SAMPLE_COLUMNS, "texts"])
     texts = table["texts"].combine_chunks()
     flat = texts.flatten()
     usable = flat.field("score").is_valid() if part.embeddings else pc.not_equal(flat.field("kind"), "ocr")
@@ -101,7 +111,7 @@ def _read_part(dataset: Dataset, part: Part, settings: SelectionSettings, with_e
         silent = np.setdiff1d(np.arange(len(table)), owners)
         blanks = pa.array([{"text": "", "lang": "und"}] * len(silent), flat.type)
         flat, owners = pa.concat_arrays([flat, blanks]), np.r_[owners, silent]
-    regions = store.read_table(part.regions.path).cast(REGIONS) if part.regions else REGIONS.empty_table()
+    regions = store.read_checked_table(part.regions).cast(REGIONS) if part.regions else REGIONS.empty_table()
     table = with_columns(
         table,
         source=pc.replace_substring_regex(table["source"], "(?s)#.*", ""),
@@ -113,7 +123,7 @@ def _read_part(dataset: Dataset, part: Part, settings: SelectionSettings, with_e
         ),
     )
     if part.embeddings and with_embeddings:
-        embeddings = store.read_table(part.embeddings.path, ["image_embedding", "text_embeddings"])
+        embeddings = store.read_checked_table(part.embeddings, ["image_embedding", "text_embeddings"])
         table = with_columns(table, **dict(zip(embeddings.column_names, embeddings.columns, strict=True)))
     table = table.take(np.unique(owners))
     if len(table) != usable_in(part, settings):

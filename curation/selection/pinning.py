@@ -1,0 +1,24 @@
+"""Memory from which a GPU copies without holding up the step."""
+
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import torch
+
+
+class OwnGpu:
+    """Made on the rank's own thread. Any other would take the host's first GPU for its own."""
+
+    def __init__(self, is_used: bool) -> None:
+        self._index = torch.cuda.current_device() if is_used else None
+
+    def current(self) -> AbstractContextManager[Any]:
+        return nullcontext() if self._index is None else torch.cuda.device(self._index)
+
+    def pinned(self, tensor: torch.Tensor) -> torch.Tensor:
+        with self.current():
+            return tensor if self._index is None else tensor.pin_memory()
+
+    def empty(self, shape: tuple[int, ...]) -> torch.Tensor:
+        with self.current():
+            return torch.empty(shape, dtype=torch.uint8, pin_memory=self._index is not None)
