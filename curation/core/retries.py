@@ -40,6 +40,6 @@ def _is_passing(error: BaseException | None) -> bool:
         return False
     response = getattr(error, "response", None)
     from_s3 = response.get("ResponseMetadata", {}).get("HTTPStatusCode") if isinstance(response, dict) else None
-    statuses = from_s3, getattr(error, "status", None), getattr(error, "code", None)
+    status = from_s3 or getattr(error, "status", None) or getattr(error, "code", None)
     is_broken = any(kind.__name__ in _BROKEN_TRANSFERS for kind in type(error).__mro__)
-    return is_broken or any(status in _PASSING_STATUSES for status in statuses) or _is_passing(error.__cause__)
+    return is_broken or status in _PASSING_STATUSES or _is_passing(error.__cause__)

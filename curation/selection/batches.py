@@ -61,7 +61,7 @@ def batches_of(
             seen_as = preprocessor.at_size(settings.image_size or preprocessor.image_size)
             caller = _Caller(student, job.batch_size // job.ranks) if student and settings.uses_student else None
             for step in steps:
-                pairs, jpegs = peers.chosen(step, caller and Student(seen_as, caller.embed))
+                pairs, jpegs = peers.chosen(step, Student(seen_as, caller.embed) if caller else None)
                 yield batch(step, pairs, jpegs, caller.seen if caller and seen_as == preprocessor else None)
             return
 

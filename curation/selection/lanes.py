@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -80,7 +80,7 @@ class Lanes:
             if lane in self._streams:
                 stream, _ = self._streams[lane]
             else:
-                options = {"last_step": job.steps, "with_embeddings": self._with_embeddings}
+                options: dict[str, Any] = {"last_step": job.steps, "with_embeddings": self._with_embeddings}
                 stream = Stream(self._plan.pool, lane, job.settings, self._threads, seed=[job.seed], **options)
             # Which lanes fill a rank's rows drifts with the choice, and one that is left would keep its window.
             recent = {other: kept for other, kept in self._streams.items() if kept[1] > step - _IDLE_STEPS}

@@ -104,7 +104,7 @@ class Scorer:
         shortlists = [self._lanes.shortlist(step, lane, self._reference) for lane in self._own_lanes]
         own_picks, offers, offered = zip(*shortlists, strict=True)
         picks, offer = np.concatenate(own_picks), concatenated(offers)
-        pixels = preprocessor and self._pixels(preprocessor, offer.pairs, self._lanes.jpegs(step, picks))
+        pixels = self._pixels(preprocessor, offer.pairs, self._lanes.jpegs(step, picks)) if preprocessor else None
         return _Candidates(picks, offer, pa.concat_tables(offered), pixels)
 
     def _embedded_by(self, encoder: Encoder, pairs: pa.Table, jpegs: list[bytes]) -> Embedded:

@@ -44,7 +44,7 @@ def check_size(dataset: Dataset, settings: SelectionSettings, batch_size: int) -
         kind = "" if settings.uncaptioned else " with a text"
         held = f", of which {settings.held_out:,} are held out" if settings.held_out else ""
         raise UsageError(f"batch_size={batch_size}, but the dataset has only {total:,} samples{kind}{held}")
-    if settings.scorers > batch_size:
+    if settings.actors > batch_size:
         raise UsageError(f"selection.scorers={settings.scorers} is more than batch_size={batch_size}")
 
 

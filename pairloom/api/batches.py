@@ -78,9 +78,7 @@ def batches(
     if selection.uses_student and not student:
         raise UsageError(f"selection.policy={selection.policy} asks the model that you train: pass it as `student`")
     if selection.uses_cache and not opened.manifest.reference:
-        raise UsageError(
-            f"selection.policy={selection.policy} needs reference embeddings: run `pairloom curate --out DATASET --embed`"
-        )
+        raise UsageError(f"selection.policy={selection.policy} needs reference embeddings, which `curate --embed` adds")
     if selection.reads_pixels:
         if "selection.scorers" in given and selection.scorers != ranks:
             raise UsageError(f"each rank is a scorer here, so selection.scorers can only be {ranks}")

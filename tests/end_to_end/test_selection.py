@@ -119,7 +119,7 @@ def test_explain_says_when_a_sample_was_trained_on(screened, capsys):
 
 def test_the_order_of_selections_does_not_depend_on_when_each_rank_wrote(screened, tmp_path):
     run, chosen = create_run(Store(tmp_path), screened.record), screened.selections().slice(0, 3 * 16)
-    offered = pa.table({"lang": ["en"], "source": ["any"], "ruled_out": [False]})
+    offered = pa.table({"lang": ["en"], "source": ["any"], "offered": [1], "ruled_out": [0]})
     for rank, flushed_steps in enumerate([(1, 3), (3,)]):
         log = Log(run.store, rank)
         for step in (1, 2, 3):

@@ -48,6 +48,15 @@ def test_resizing_is_pillows_whatever_the_arrays_layout(resample):
         assert np.abs(resized(rgb, 32, 48, resample) - expected).max() <= (2 if resample == Image.BICUBIC else 1)
 
 
+@pytest.mark.parametrize("resample", [Image.Resampling.BILINEAR, Image.Resampling.BICUBIC])
+def test_resizing_gives_torchs_bytes(resample):
+    for size in SIZES:
+        image = torch.from_numpy(rgb := picture(*size))[None].permute(0, 3, 1, 2)
+        for shape in ((32, 48), (224, 224)):
+            expected = torch.nn.functional.interpolate(image, shape, mode=resample.name.lower(), antialias=True)
+            np.testing.assert_array_equal(resized(rgb, *shape, resample), expected[0].permute(1, 2, 0))
+
+
 def test_vectors_made_from_a_reduced_decode_are_not_taken_for_todays(reference):
     earlier = "stored JPEG, bilinear to 32x32; text in lower case, padded to the trained length"
     assert pin_reference(reference, "auto", None).preprocessing != earlier

@@ -12,10 +12,10 @@ from transformers.models.siglip2.image_processing_siglip2 import get_image_size_
 from pairloom.curation.core.errors import UsageError
 from pairloom.curation.models.devices import Device
 from pairloom.curation.models.encoder import Encoder
-from pairloom.curation.models.inputs import PixelCache
 from pairloom.curation.models.naflex import NaFlex
 from pairloom.curation.models.released import load_released
 from pairloom.curation.models.vision import grids, square_positions
+from pairloom.curation.selection.decoders import Decoders
 from tests import drawing
 from tests.curation.models.peers import as_naflex, at_resolution, in_open_clip, scaled_images
 
@@ -103,9 +103,9 @@ def test_grid_is_that_of_transformers_and_packing_loses_nothing(height, width, p
 
 
 def test_cache_keeps_lengths_apart(model):
-    cache, jpegs, preprocessor = PixelCache(), [drawing.jpeg(0)], as_naflex(model).preprocessor
+    cache, jpegs, preprocessor = Decoders(samples=1), [drawing.jpeg(0)], as_naflex(model).preprocessor
     for each in (preprocessor, preprocessor.with_length(9), model.preprocessor, model.preprocessor.at_size(16)) * 2:
-        np.testing.assert_array_equal(cache.of(each, ["a"], lambda _: jpegs), each.pixels(jpegs))
+        np.testing.assert_array_equal(cache.pixels(each, ["a"], jpegs), each.pixels(jpegs))
 
 
 def test_hidden_patches_do_not_reach_the_output(model):

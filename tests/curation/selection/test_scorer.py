@@ -4,25 +4,28 @@ import pyarrow.parquet as pq
 import pytest
 
 import pairloom
+from pairloom.curation.selection.local import LocalScorers
 from pairloom.curation.selection.plan import ScoringJob, plan_scoring
-from pairloom.curation.selection.scorer import Scorer, assembled
+from pairloom.curation.selection.receiver import Receiver
 from pairloom.curation.selection.settings import SelectionSettings
 from tests import drawing
 
 
 def plan_for(dataset, batch_size, **settings):
-    models = {"student": None, "reference": None, "device": "cpu"}
     settings = SelectionSettings(**settings)
     return plan_scoring(
-        ScoringJob(dataset=dataset, settings=settings, batch_size=batch_size, ranks=2, seed=0, **models)
+        ScoringJob(dataset=dataset, settings=settings, batch_size=batch_size, steps=30, ranks=2, seed=0)
     )
 
 
-def two_ranks_batches(plan, steps):
-    scorers = [Scorer(plan, share.index) for share in plan.shares]
-    for step in range(1, steps + 1):
-        choice = scorers[0].choose(step, *(scorer.score(step, None) for scorer in scorers))
-        yield [assembled([scorer.deliver(step, choice, rank) for scorer in scorers]) for rank in range(2)]
+def two_ranks_batches(plan):
+    receivers = [Receiver(plan, rank) for rank in range(2)]
+    scorers = [LocalScorers(plan, receiver) for receiver in receivers]
+    for step in range(1, plan.job.steps + 1):
+        if plan.job.settings.needs_scorers:
+            yield [each.request(step)() for each in scorers]
+        else:
+            yield [receiver.unaided(step) for receiver in receivers]
 
 
 def keys_of(batches):
@@ -32,13 +35,13 @@ def keys_of(batches):
 def test_one_shard_is_split_by_sample_among_eight_scorers_and_two_ranks(embedded):
     part = embedded.manifest.parts[0]
     dataset = pairloom.Dataset(embedded.store, embedded.manifest.model_copy(update={"parts": [part]}))
-    batches = list(two_ranks_batches(plan_for(dataset, 16, policy="uniform", scorers=8), 30))
+    batches = list(two_ranks_batches(plan_for(dataset, 16, policy="easy_reference", gain=0, scorers=8)))
     assert all(
         [len(batch.jpegs) for batch in ranks] == [8, 8] and len(set(keys_of([ranks]))) == 16 for ranks in batches
     )
     assert len(set(keys_of(batches))) == part.sample_count
     with pytest.raises(pairloom.UsageError, match="scorers=8 is more than batch_size=4"):
-        plan_for(dataset, 4, policy="uniform", scorers=8)
+        plan_for(dataset, 4, policy="static", scorers=8)
 
 
 def test_1003_rows_in_uneven_shards_give_full_batches_and_a_counted_remainder(tmp_path):
@@ -49,7 +52,7 @@ def test_1003_rows_in_uneven_shards_give_full_batches_and_a_counted_remainder(tm
     settings = {"dedup.near": False, "publish.shard_samples": 150}
     dataset = pairloom.curate(sources, tmp_path / "dataset", settings=settings, workers=1)
     assert len(dataset) == 1003 and len({part.sample_count for part in dataset.manifest.parts}) > 1
-    batches = list(two_ranks_batches(plan_for(dataset, 64, policy="uniform", scorers=2), 30))
+    batches = list(two_ranks_batches(plan_for(dataset, 64, policy="uniform")))
     assert {len(batch.jpegs) for ranks in batches for batch in ranks} == {32}
     for epoch in (batches[:15], batches[15:]):
         assert len(set(keys_of(epoch))) == 960

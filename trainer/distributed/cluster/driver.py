@@ -62,7 +62,7 @@ def _start_on_loopback(launch: Launch, scratch: Path) -> None:
     # One machine takes any number of processes; they then share its cores.
     each = settings.cpus or 1
     cpus = max(
-        loky.cpu_count(), settings.workers * each + settings.selection.scorers * (settings.selection.cpus or each)
+        loky.cpu_count(), settings.workers * each + settings.selection.actors * (settings.selection.cpus or each)
     )
     ray.init(address="local", num_cpus=cpus, include_dashboard=False, _temp_dir=str(scratch))
 

@@ -57,14 +57,14 @@ def allocate(settings: TrainSettings, nodes: Sequence[Mapping[str, float]], own_
     most = int(max(node.get("CPU", 0) for node in nodes)) if own_cluster else _MOST_CPUS_ON_A_CLUSTER
     for cpus in [settings.cpus] if settings.cpus else range(max(1, most), 0, -1):
         allocation = Allocation(device, {"CPU": cpus} | trainer, {"CPU": selection.cpus or cpus} | scorer)
-        if _fits([allocation.trainer] * settings.workers + [allocation.scorer] * selection.scorers, nodes):
+        if _fits([allocation.trainer] * settings.workers + [allocation.scorer] * selection.actors, nodes):
             return allocation
-    groups = ((settings.workers, allocation.trainer), (selection.scorers, allocation.scorer))
+    groups = ((settings.workers, allocation.trainer), (selection.actors, allocation.scorer))
     names = allocation.trainer | allocation.scorer
     needed = {name: sum(count * each.get(name, 0) for count, each in groups) for name in names}
     total, largest = ({name: of(node.get(name, 0) for node in nodes) for name in names} for of in (sum, max))
     raise UsageError(
-        f"{settings.workers} worker(s) with {_listed(allocation.trainer)} each and {selection.scorers} scorer(s) with "
+        f"{settings.workers} worker(s) with {_listed(allocation.trainer)} each and {selection.actors} scorer(s) with "
         f"{_listed(allocation.scorer)} each need {_listed(needed)} in all; the cluster's {len(nodes)} node(s) have "
         f"{_listed(total)}, and at most {_listed(largest)} on one"
         + ("; a part of a GPU must fit on a single GPU" if allocation.scorer.get("GPU", 0) % 1 else "")
@@ -83,15 +83,15 @@ def _accelerators(settings: TrainSettings, nodes: Sequence[Mapping[str, float]])
     if device != "cuda":
         on_one_host = max(node.get("TPU", 0) for node in nodes)
         return device, {"TPU": on_one_host} if device == "xla" and tpus else {}, asked
-    runs_a_model = selection.uses_student or selection.reference
+    runs_a_model = selection.reads_pixels
     if selection.gpus is not None or not runs_a_model:
         return device, {"GPU": 1}, asked
-    if gpus >= workers + selection.scorers:
+    if gpus >= workers + selection.actors:
         return device, {"GPU": 1}, {"GPU": 1}
     if selection.resource or gpus < workers:
         # Scorers with nodes of their own do not share the trainers' GPUs.
         return device, {"GPU": 1}, {}
-    share = math.floor(100 * (1 - _TRAINER_GPU_SHARE) / math.ceil(selection.scorers / workers)) / 100
+    share = math.floor(100 * (1 - _TRAINER_GPU_SHARE) / math.ceil(selection.actors / workers)) / 100
     return device, {"GPU": _TRAINER_GPU_SHARE}, {"GPU": share}
 
 

@@ -87,6 +87,6 @@ def _reference_cost(dataset: Dataset, settings: TrainSettings) -> dict[str, Any]
         encoder.jpegs(jpegs)
         halfway = time.perf_counter()
         encoder.texts(texts)
-        text_count = usable_count(dataset, settings.selection) * window.text_count / len(window)
+        text_count = usable_count(dataset, settings.selection) * samples.text_count / len(samples)
         seconds = ((halfway - started) * len(dataset) + (time.perf_counter() - halfway) * text_count) / _TIMED_PAIRS
     return {"model": pinned.model, "seconds": seconds}
