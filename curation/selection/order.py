@@ -20,7 +20,8 @@ from pairloom.curation.dataset.reader import Dataset
 from pairloom.curation.selection.shares import Span
 
 RUN_BYTES, WINDOW_RUNS = 8 << 20, 40
-GROUP_SAMPLES, _LEAST_GROUP_SAMPLES = 100_000, 30_000
+# With many lanes, groups are smaller, since one process may hold the tables of all.
+GROUP_SAMPLES, _LEAST_GROUP_SAMPLES, _ALL_GROUPS_SAMPLES = 100_000, 30_000, 800_000
 _LEAST_WINDOW_STEPS = 8
 # Rows that share their samples. With one alone, neighbours in a shard would never meet in a batch.
 _BAND_ROWS = 4
@@ -67,7 +68,9 @@ class Order:
         stored = sum(part.shard.size for part in parts if part.shard) / sum(part.sample_count for part in parts)
         self._run = max(1, round(RUN_BYTES / stored))
         self._window_steps = max(_LEAST_WINDOW_STEPS, WINDOW_RUNS * self._run // lanes // self._rows)
-        self._group_steps = max(_LEAST_WINDOW_STEPS, max(_LEAST_GROUP_SAMPLES, GROUP_SAMPLES // lanes) // self._rows)
+        self._group_size = min(GROUP_SAMPLES, max(_LEAST_GROUP_SAMPLES, _ALL_GROUPS_SAMPLES // lanes))
+        self._group_steps = max(_LEAST_WINDOW_STEPS, self._group_size // self._rows)
+        self._size, self._offered = pool.size, self.steps_per_pass * sum(pool.rows)
         self._bands = _bands(sum(pool.rows))[self._first_row :][: self._rows]
         self._group = lru_cache(2)(self._shuffled_runs)
 
@@ -87,12 +90,12 @@ class Order:
 
     def _shuffled_runs(self, pass_number: int, steps: range) -> tuple[tuple[Span, ...], np.ndarray]:
         rng = self._rng(0, pass_number)
-        order = rng.permutation(len(self._spans))
+        order = _dealt(len(self._spans), math.ceil(self._size / self._group_size), rng)
         sizes = np.array([span.size for span in self._spans])[order]
-        starts, total = sizes.cumsum() - sizes, sizes.sum()
-        # From anywhere and round the end, so that each pass leaves out other samples.
-        first = rng.integers(total) + self._first_row * self.steps_per_pass + steps.start * self._rows
-        positions = (first + np.arange(len(steps) * self._rows)) % total
+        starts = sizes.cumsum() - sizes
+        slots = self._first_row * self.steps_per_pass + np.arange(steps.start * self._rows, steps.stop * self._rows)
+        # Those left over lie evenly among the others. Each pass starts anywhere, and so leaves out different ones.
+        positions = (rng.integers(self._size) + slots * self._size // self._offered) % self._size
         holders = np.searchsorted(starts, positions, "right") - 1
         # Sorted, so that a small dataset has the same spans in every pass, and its tables are read once.
         used, numbers = np.unique(order[holders], return_inverse=True)
@@ -100,8 +103,15 @@ class Order:
         samples = np.cumsum([0, *(span.size for span in spans)])[numbers] + positions - starts[holders]
         stretches = np.split(samples, np.flatnonzero(np.diff(holders)) + 1)
         runs = [run for whole in stretches for run in np.array_split(whole, max(1, round(len(whole) / self._run)))]
-        shuffled = self._rng(1, pass_number, self._lane, steps.start).permutation(len(runs))
+        windows = math.ceil(len(steps) / self._window_steps)
+        shuffled = _dealt(len(runs), windows, self._rng(1, pass_number, self._lane, steps.start))
         return spans, np.concatenate([runs[index] for index in shuffled])
+
+
+def _dealt(count: int, hands: int, rng: np.random.Generator) -> np.ndarray:
+    """A permutation of which each of so many pieces draws evenly from all over: data often come sorted by source."""
+    rounds = np.tile(np.arange(hands), (math.ceil(count / hands), 1))
+    return np.argsort(rng.permuted(rounds, axis=1).ravel()[:count] + rng.random(count))
 
 
 def _piece(whole: range, most: int, at: int) -> range:

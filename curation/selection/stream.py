@@ -31,7 +31,8 @@ class _Loading:
         asked = self._asked or range(first, first)
         self._asked = range(min(first, asked.start), max(last, asked.stop))
         for start, stop in ((self._asked.start, asked.start), (asked.stop, self._asked.stop)):
-            breaks = start + 1 + np.flatnonzero(np.diff(self.window.samples[start:stop]) != 1)
+            # Within a run, a sample that is left over may be skipped.
+            breaks = start + 1 + np.flatnonzero(~np.isin(np.diff(self.window.samples[start:stop]), (1, 2)))
             for run in pairwise([start, *breaks.tolist(), stop] if start < stop else []):
                 insort(self._runs, (run[0], self._threads.submit(self._read, *run)), key=itemgetter(0))
 

@@ -30,7 +30,7 @@ def offered(offers, step, column="sample"):
 
 
 def shrink_windows(patch):
-    for name, value in {"RUN_BYTES": 40_000, "WINDOW_RUNS": 4, "GROUP_SAMPLES": 90, "_LEAST_GROUP_SAMPLES": 1}.items():
+    for name, value in {"RUN_BYTES": 40_000, "WINDOW_RUNS": 4, "GROUP_SAMPLES": 90}.items():
         patch.setattr(order, name, value)
     patch.setattr(order, "_LEAST_WINDOW_STEPS", 2)
 
@@ -82,6 +82,14 @@ def test_neighbours_in_a_shard_meet_in_a_batch_about_as_often_as_in_a_full_shuff
     offers = super_batches(embedded, 16, policy="uniform")
     met = sum((np.diff(sorted(map(rows.get, offered(offers, step)))) == 1).sum() for step in range(1, 201))
     assert 0.6 < met / (200 * 16 * 15 / 200) < 1.1
+
+
+def test_each_window_draws_evenly_from_data_that_come_sorted(embedded):
+    pool = Pool(embedded, [Span(part, 0, 10_000) for part in range(100)], [256])
+    its_order = Order(pool, 0, [0])
+    windows = [its_order.window(step) for step in range(1, pool.steps_per_pass, 200)]
+    parts = [np.array([span.part for span in window.spans])[window.samples // 10_000] for window in windows]
+    assert np.std([np.mean(found < 30) for found in parts]) < 0.08, "a plain shuffle of ten parts gives 0.14"
 
 
 def test_an_offer_depends_on_seed_and_step_alone(embedded):
