@@ -94,8 +94,8 @@ class Order:
         sizes = np.array([span.size for span in self._spans])[order]
         starts = sizes.cumsum() - sizes
         slots = self._first_row * self.steps_per_pass + np.arange(steps.start * self._rows, steps.stop * self._rows)
-        # Those left over lie evenly among the others. Each pass starts anywhere, and so leaves out different ones.
-        positions = (rng.integers(self._size) + slots * self._size // self._offered) % self._size
+        # Those left over lie evenly among the others. Each pass starts elsewhere, so it leaves out different ones.
+        positions = (rng.integers(sizes[0]) + slots * self._size // self._offered) % self._size
         holders = np.searchsorted(starts, positions, "right") - 1
         # Sorted, so that a small dataset has the same spans in every pass, and its tables are read once.
         used, numbers = np.unique(order[holders], return_inverse=True)
