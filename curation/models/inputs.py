@@ -1,5 +1,6 @@
 """How images and texts become a model's input. Curation, training and evaluation all come through here."""
 
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
@@ -7,16 +8,12 @@ from typing import Self
 
 import numpy as np
 import simplejpeg
-from cykooz_resizer import FilterType, ImageData, PixelType, ResizeAlg, ResizeOptions, Resizer
 from PIL import Image
 from tokenizers import Tokenizer
 
 from pairloom.curation.models.naflex import NaFlex
 
-_QUICK_FILTERS: dict[int, FilterType] = {
-    Image.Resampling.BILINEAR: FilterType.bilinear,
-    Image.Resampling.BICUBIC: FilterType.catmull_rom,
-}
+_TORCH_FILTERS: dict[int, str] = {Image.Resampling.BILINEAR: "bilinear", Image.Resampling.BICUBIC: "bicubic"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -86,10 +83,24 @@ class Preprocessor:
 
 
 def resized(rgb: np.ndarray, height: int, width: int, resample: int) -> np.ndarray:
-    """With one of Pillow's filters. The two usual ones give torch's bytes, which are within a level of Pillow's."""
-    if resample not in _QUICK_FILTERS:
+    """With one of Pillow's filters. torch has the two usual ones too: within a level of Pillow's, and much quicker."""
+    if resample not in _TORCH_FILTERS:
         return _by_pillow(rgb, height, width, resample)
-    options = ResizeOptions(resize_alg=ResizeAlg.convolution(_QUICK_FILTERS[resample]), use_alpha=False)
+    if "torch" not in sys.modules:
+        return resized_without_torch(rgb, height, width, resample)
+    import torch
+
+    image = torch.from_numpy(np.require(rgb, requirements=["C", "W"]))[None].permute(0, 3, 1, 2)
+    image = torch.nn.functional.interpolate(image, (height, width), mode=_TORCH_FILTERS[resample], antialias=True)
+    return image[0].permute(1, 2, 0).contiguous().numpy()
+
+
+def resized_without_torch(rgb: np.ndarray, height: int, width: int, resample: int) -> np.ndarray:
+    """The same bytes, for a process that only decodes: torch would cost it seconds and 200 MB."""
+    from cykooz_resizer import FilterType, ImageData, PixelType, ResizeAlg, ResizeOptions, Resizer
+
+    kernel = FilterType.bilinear if resample == Image.Resampling.BILINEAR else FilterType.catmull_rom
+    options = ResizeOptions(resize_alg=ResizeAlg.convolution(kernel), use_alpha=False)
     image, resizer = ImageData(rgb.shape[1], rgb.shape[0], PixelType.U8x3, rgb.tobytes()), Resizer()
     # Across first, as Pillow and torch do. The other order rounds differently.
     for size in ((width, image.height), (width, height)):

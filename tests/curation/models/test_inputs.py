@@ -6,7 +6,7 @@ import torch
 from PIL import Image
 from transformers import SiglipImageProcessor, SiglipModel
 
-from pairloom.curation.models.inputs import resized
+from pairloom.curation.models.inputs import resized, resized_without_torch
 from pairloom.curation.models.reference import pin_reference
 from pairloom.trainer.evaluation.features import embed_images, load_encoder
 
@@ -49,12 +49,11 @@ def test_resizing_is_pillows_whatever_the_arrays_layout(resample):
 
 
 @pytest.mark.parametrize("resample", [Image.Resampling.BILINEAR, Image.Resampling.BICUBIC])
-def test_resizing_gives_torchs_bytes(resample):
+def test_resizing_gives_the_same_bytes_without_torch(resample):
     for size in SIZES:
-        image = torch.from_numpy(rgb := picture(*size))[None].permute(0, 3, 1, 2)
         for shape in ((32, 48), (224, 224)):
-            expected = torch.nn.functional.interpolate(image, shape, mode=resample.name.lower(), antialias=True)
-            np.testing.assert_array_equal(resized(rgb, *shape, resample), expected[0].permute(1, 2, 0))
+            arguments = picture(*size), *shape, resample
+            np.testing.assert_array_equal(resized_without_torch(*arguments), resized(*arguments))
 
 
 def test_vectors_made_from_a_reduced_decode_are_not_taken_for_todays(reference):
