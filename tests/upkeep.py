@@ -10,8 +10,8 @@ from pairloom.curation.dataset.packs import read_jpegs
 from pairloom.pipelines.engine import engine
 from pairloom.pipelines.engine.processes import WorkerPool
 from pairloom.trainer.config.settings import TrainSettings
-from pairloom.trainer.runs.logs import SELECTIONS
 from pairloom.trainer.runs.run import RunRecord, create_run
+from pairloom.trainer.runs.selections import SELECTIONS
 
 
 class NoWorkers(WorkerPool):

@@ -7,8 +7,10 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-PICK = np.dtype([("lane", "i4"), ("row", "i4"), ("score", "f4"), ("reference_score", "f4"), ("student_loss", "f4")])
-"""A pair, by its row in a lane's offer. What no model was asked for is NaN."""
+SCORES = ("score", "student_loss", "live_score")
+"""The policy's, the student's, and the cosine of a live reference. What no model was asked for is NaN."""
+PICK = np.dtype([("lane", "i4"), ("row", "i4"), *((name, "f4") for name in SCORES)])
+"""A pair, by its row in a lane's offer."""
 OFFERED = pa.schema({"lang": pa.string(), "source": pa.string(), "offered": pa.int64(), "ruled_out": pa.int64()})
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from pairloom.curation.core.tables import with_columns
-from pairloom.curation.selection.choice import OFFERED, PICK, Chosen, by_lanes, in_one, summed
+from pairloom.curation.selection.choice import OFFERED, PICK, SCORES, Chosen, by_lanes, in_one, summed
 from pairloom.curation.selection.embedded import Embedded
 from pairloom.curation.selection.mixture import best_within_quotas
 from pairloom.curation.selection.plan import ScoringPlan
@@ -47,10 +47,10 @@ class Lanes:
         pairs, reference = stream.offer(step)
         picks = np.zeros(len(pairs), PICK)
         picks["lane"], picks["row"], picks["student_loss"] = lane, np.arange(len(pairs)), np.nan
-        picks["reference_score"] = np.nan
+        picks["live_score"] = np.nan
         if live_reference:
             reference = live_reference(pairs, stream.jpegs(step, picks["row"]))
-            picks["reference_score"] = reference.cosines()
+            picks["live_score"] = reference.cosines()
         fits, cut = (screen.fits(reference), screen.cut) if screen and reference else (np.zeros(len(pairs)), 0)
         picks["score"] = fits
         groups, rng = mixture.groups(pairs["lang"]), np.random.default_rng([self._plan.job.seed, 4, lane, step])
@@ -70,8 +70,7 @@ class Lanes:
     def _take(self, step: int, lane: int, picks: np.ndarray) -> Chosen:
         jpegs = self.jpegs(step, picks)
         pairs = self._stream(step, lane).offer(step).pairs.drop_columns(["shard", "offset", "length"])
-        names = ["score", "student_loss", *["reference_score"] * bool(self._plan.job.reference)]
-        scores = {name: pa.array(picks[name], mask=np.isnan(picks[name])) for name in names}
+        scores = {name: pa.array(picks[name], mask=np.isnan(picks[name])) for name in SCORES}
         return Chosen(with_columns(pairs.take(picks["row"].copy()), **scores), jpegs)
 
     def _stream(self, step: int, lane: int) -> Stream:

@@ -14,6 +14,7 @@ from pairloom.curation.dataset.manifest import Part
 from pairloom.curation.dataset.reader import Dataset
 from pairloom.curation.dataset.schemas import REGIONS
 from pairloom.curation.selection.embedded import Embedded, joined
+from pairloom.curation.selection.marks import text_marks
 from pairloom.curation.selection.mixture import Mixture
 from pairloom.curation.selection.settings import SelectionSettings
 from pairloom.curation.selection.shares import Span, usable_in
@@ -21,13 +22,14 @@ from pairloom.curation.selection.shares import Span, usable_in
 _ADDRESS = ["sample", "shard", "offset", "length"]
 _SAMPLE_COLUMNS = [*_ADDRESS, "source"]
 _PARTS_AT_ONCE = 4
+NO_TEXT = {"text": "", "lang": "und", "mark": -1}
 # Of a language without a share: its text is drawn only from a sample that has no other.
 _LAST_RESORT = 1e-6
 
 
 class Offer(NamedTuple):
     pairs: pa.Table
-    """sample, shard, offset, length, source, regions, text, lang, reference_score."""
+    """sample, shard, offset, length, source, regions, text, lang, mark, reference_score."""
     reference: Embedded | None
 
     def rows(self, rows: np.ndarray) -> "Offer":
@@ -54,7 +56,7 @@ class Samples:
             table = pa.concat_tables(pool.map(read, spans)).combine_chunks()
         self._samples = table.select([*_SAMPLE_COLUMNS, "regions"])
         texts = pa.Table.from_struct_array(pc.list_flatten(table["texts"]))
-        self._texts = texts.select(["text", "lang", "score"]).rename_columns({"score": "reference_score"})
+        self._texts = texts.select(["text", "lang", "mark", "score"]).rename_columns({"score": "reference_score"})
         self._text_starts = np.r_[0, np.cumsum(pc.list_value_length(table["texts"]).to_numpy())]
         self._weight_before = np.r_[0, np.cumsum(self._text_weights(Mixture.asked_for(settings)))]
         self._cached = None
@@ -98,6 +100,11 @@ class Samples:
         return np.maximum(mixture.shares, _LAST_RESORT)[groups] / alike[slots]
 
 
+def source_files(sources: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Without the row or member."""
+    return pc.replace_substring_regex(sources, "(?s)#.*", "")
+
+
 def _read_part(dataset: Dataset, part: Part, settings: SelectionSettings, with_embeddings: bool) -> pa.Table:
     """The part's usable samples, each with the texts that training may draw."""
     assert part.samples
@@ -105,16 +112,17 @@ def _read_part(dataset: Dataset, part: Part, settings: SelectionSettings, with_e
     table = store.read_checked_table(part.samples, [*_SAMPLE_COLUMNS, "texts"])
     texts = table["texts"].combine_chunks()
     flat = texts.flatten()
+    flat = pa.StructArray.from_arrays([*flat.flatten(), text_marks(texts)], [*flat.type.names, "mark"])
     usable = flat.field("score").is_valid() if part.embeddings else pc.not_equal(flat.field("kind"), "ocr")
     flat, owners = flat.filter(usable), texts.value_parent_indices().filter(usable).to_numpy()
     if settings.uncaptioned:
         silent = np.setdiff1d(np.arange(len(table)), owners)
-        blanks = pa.array([{"text": "", "lang": "und"}] * len(silent), flat.type)
+        blanks = pa.array([NO_TEXT] * len(silent), flat.type)
         flat, owners = pa.concat_arrays([flat, blanks]), np.r_[owners, silent]
     regions = store.read_checked_table(part.regions).cast(REGIONS) if part.regions else REGIONS.empty_table()
     table = with_columns(
         table,
-        source=pc.replace_substring_regex(table["source"], "(?s)#.*", ""),
+        source=source_files(table["source"]),
         texts=_lists_by_owner(flat, owners, len(table)),
         regions=_lists_by_owner(
             regions.drop_columns("sample").to_struct_array().combine_chunks(),

@@ -119,14 +119,15 @@ def test_explain_says_when_a_sample_was_trained_on(screened, capsys):
 
 def test_the_order_of_selections_does_not_depend_on_when_each_rank_wrote(screened, tmp_path):
     run, chosen = create_run(Store(tmp_path), screened.record), screened.selections().slice(0, 3 * 16)
+    pairs = chosen.append_column("mark", pa.repeat(0, 48)).append_column("live_score", chosen["reference_score"])
     offered = pa.table({"lang": ["en"], "source": ["any"], "offered": [1], "ruled_out": [0]})
     for rank, flushed_steps in enumerate([(1, 3), (3,)]):
         log = Log(run.store, rank)
         for step in (1, 2, 3):
-            log.add({"step": step}, chosen.slice(16 * (step - 1) + 8 * rank, 8), offered)
+            log.add({"step": step}, pairs.slice(16 * (step - 1) + 8 * rank, 8), offered)
             if step in flushed_steps:
                 log.flush()
-    assert run.selections() == chosen
+    assert run.selections().select(["step", "sample", "score"]) == chosen.select(["step", "sample", "score"])
 
 
 def test_tensorboard_gets_every_step(screened):

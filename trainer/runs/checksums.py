@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+from collections.abc import Callable
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -21,8 +22,8 @@ def checksummed_record(record: BaseModel) -> bytes:
     return _with_checksum(json.dumps(record.model_dump(mode="json") | {"seal": _BLANK}, indent=1).encode())
 
 
-def checksummed_table(table: pa.Table) -> bytes:
-    return _with_checksum(parquet_bytes(table.replace_schema_metadata({"seal": _BLANK})))
+def checksummed_table(table: pa.Table, as_parquet: Callable[[pa.Table], bytes] = parquet_bytes) -> bytes:
+    return _with_checksum(as_parquet(table.replace_schema_metadata({"seal": _BLANK})))
 
 
 def read_checked_record[RecordT: BaseModel](

@@ -11,6 +11,7 @@ from pairloom.curation.core.store import Store
 from pairloom.curation.core.tables import with_columns
 from pairloom.curation.selection.choice import summed
 from pairloom.trainer.runs.checksums import checksummed_table, read_checked_table
+from pairloom.trainer.runs.selections import compact_parquet, stored_form
 from pairloom.trainer.runs.tensorboard import event_file
 
 METRICS = pa.schema(
@@ -30,18 +31,6 @@ METRICS = pa.schema(
         ("ruled_out", pa.int64()),
         ("left_over", pa.int64()),
         ("compilations", pa.int64()),
-    ]
-)
-SELECTIONS = pa.schema(
-    [
-        ("step", pa.int64()),
-        ("sample", pa.string()),
-        ("text", pa.string()),
-        ("lang", pa.string()),
-        ("source", pa.string()),
-        ("score", pa.float32()),
-        ("reference_score", pa.float32()),
-        ("student_loss", pa.float32()),
     ]
 )
 MIXTURE = pa.schema(
@@ -94,13 +83,14 @@ class Log:
         self._store, self._rank = store, rank
         self._metrics: list[dict[str, Any]] = []
         self._selections: list[pa.Table] = []
-        self._offers: list[pa.Table] = []
+        self._counts: list[pa.Table] = []
         self._started = self._flushed = time.monotonic()
 
     def add(self, metrics: dict[str, Any], pairs: pa.Table, offered: pa.Table) -> None:
         self._metrics.append(metrics | {name: pc.sum(offered[name]).as_py() for name in ("offered", "ruled_out")})
-        self._selections.append(with_columns(pairs, step=pa.repeat(metrics["step"], len(pairs))))
-        self._offers.append(offered)
+        self._selections.append(stored_form(metrics["step"], pairs))
+        chosen = with_columns(pairs.select(["lang", "source"]), chosen=pa.repeat(1, len(pairs)))
+        self._counts += [offered, chosen]
         # Often at first, when someone is watching; seldom later, so that a long run makes few files.
         now = time.monotonic()
         if now - self._flushed > min(_LATEST_SECONDS, max(_SOONEST_SECONDS, (now - self._started) / 100)):
@@ -109,15 +99,15 @@ class Log:
     def flush(self) -> None:
         if self._metrics:
             name = f"{self._metrics[0]['step']:09}-{self._rank:04}"
-            selections = pa.concat_tables(table.select(SELECTIONS.names) for table in self._selections)
-            mixture = _mixture(self._metrics[-1]["step"], pa.concat_tables(self._offers), selections)
-            self._store.write(f"selections/{name}.parquet", checksummed_table(selections))
+            selections = pa.concat_tables(self._selections)
+            mixture = _mixture(self._metrics[-1]["step"], self._counts)
+            self._store.write(f"selections/{name}.parquet", checksummed_table(selections, compact_parquet))
             self._store.write(f"mixture/{name}.parquet", checksummed_table(mixture))
             if self._rank == 0:
                 events = event_file([*self._metrics, _language_shares(mixture)])
                 self._store.write(f"tensorboard/events.out.tfevents.{name}", events)
                 self._store.write(f"metrics/{name}.parquet", checksummed_table(_metrics_table(self._metrics)))
-        self._metrics, self._selections, self._offers, self._flushed = [], [], [], time.monotonic()
+        self._metrics, self._selections, self._counts, self._flushed = [], [], [], time.monotonic()
 
 
 def _metrics_table(rows: list[dict[str, Any]]) -> pa.Table:
@@ -127,11 +117,7 @@ def _metrics_table(rows: list[dict[str, Any]]) -> pa.Table:
     return with_columns(pa.Table.from_pylist(rows, METRICS), **columns)
 
 
-def _mixture(last_step: int, offered: pa.Table, chosen: pa.Table) -> pa.Table:
-    counted = (
-        offered,
-        with_columns(chosen.select(["lang", "source"]), chosen=pa.repeat(1, len(chosen))),
-    )
+def _mixture(last_step: int, counted: list[pa.Table]) -> pa.Table:
     sums = summed_mixture(pa.concat_tables(counted, promote_options="default"), "lang", "source")
     counts = {name: sums[name].fill_null(0) for name in ("offered", "ruled_out", "chosen")}
     return with_columns(sums, step=pa.repeat(last_step, len(sums)), **counts).select(MIXTURE.names).cast(MIXTURE)

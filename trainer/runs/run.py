@@ -12,12 +12,14 @@ import pyarrow.compute as pc
 from pydantic import BaseModel
 
 from pairloom.curation.core.errors import PairloomError, UsageError
+from pairloom.curation.core.locations import Location
 from pairloom.curation.core.progress import say
 from pairloom.curation.core.store import Store
 from pairloom.curation.core.tables import with_columns
 from pairloom.curation.core.uploads import INCOMPLETE
 from pairloom.curation.dataset.leases import EXPIRY_SECONDS, Lease, exclusive_lock, leases
 from pairloom.curation.dataset.manifest import read_manifest, versions
+from pairloom.curation.dataset.reader import Dataset
 from pairloom.trainer.config.settings import TrainSettings
 from pairloom.trainer.runs.checkpoints import Checkpoints
 from pairloom.trainer.runs.checksums import (
@@ -26,12 +28,13 @@ from pairloom.trainer.runs.checksums import (
     read_checked_record,
     read_checked_table,
 )
-from pairloom.trainer.runs.logs import METRICS, MIXTURE, SELECTIONS, missing_logs, remove_logs_after
+from pairloom.trainer.runs.logs import METRICS, MIXTURE, missing_logs, remove_logs_after
 from pairloom.trainer.runs.notes import FORMAT as NOTE_FORMAT
 from pairloom.trainer.runs.notes import RunNote, note_names, read_note, write_note
+from pairloom.trainer.runs.selections import MARKED, marked, with_texts
 
 FORMAT = 1
-_RECORD = "run.json"
+_RECORD, _MOVED = "run.json", "dataset.json"
 
 
 class RunRecord(BaseModel, frozen=True):
@@ -76,9 +79,10 @@ class Run:
         """One row for each step so far. It can be read while the run goes on."""
         return self._log("metrics", METRICS)
 
-    def selections(self) -> pa.Table:
-        """One row for each pair trained on so far."""
-        return self._log("selections", SELECTIONS).sort_by("step")
+    def selections(self, dataset: Location | None = None) -> pa.Table:
+        """One row for each pair trained on so far. The texts come from the dataset: name it if it has moved."""
+        self._check_whole("selections")
+        return with_texts(self._marked(), self._datasets_with_texts(dataset))
 
     def mixture(self) -> pa.Table:
         """How many pairs of each language and source were offered, ruled out and chosen, in spans of steps."""
@@ -86,21 +90,18 @@ class Run:
 
     def selections_of(self, samples: Iterable[str]) -> pa.Table:
         """The rows of `selections()` for these keys, without holding all the others."""
-        for name in missing_logs(self.store, "selections", self.step):
-            say(f"{self.store.url(name)} is missing, so the steps that it held are left out.")
-        is_wanted = pc.field("sample").isin(pa.array(samples, pa.string()))
-        return _joined(SELECTIONS, (table.filter(is_wanted) for _, table in self._files("selections"))).sort_by("step")
+        return with_texts(self._marked(samples), self._datasets_with_texts(None))
 
     def trained_on(self, samples: Iterable[str]) -> dict[str, list[int]]:
         """The steps that trained on any of these keys, and the kept checkpoints that learned from them."""
-        steps = self.selections_of(samples)["step"].unique().to_pylist()
+        steps = self._marked(samples)["step"].unique().to_pylist()
         return {"steps": steps, "checkpoints": [at for at in self.checkpoints.steps() if steps and at >= steps[0]]}
 
     def forget(self, samples: Iterable[str]) -> None:
-        """Removes these samples' texts from the log. When they were trained on stays."""
+        """Removes these samples' texts from the log, where it is of format 1. When they were trained on stays."""
         keys = pa.array(samples, pa.string())
         for name, table in self._files("selections"):
-            if pc.any(theirs := pc.is_in(table["sample"], keys)).as_py():
+            if "text" in table.column_names and pc.any(theirs := pc.is_in(table["sample"], keys)).as_py():
                 self.store.write(
                     name, checksummed_table(with_columns(table, text=pc.if_else(theirs, None, table["text"])))
                 )
@@ -118,6 +119,9 @@ class Run:
     def announce_to_dataset(self, moved_to: str | None = None) -> None:
         """So that a takedown finds this run, and `gc` keeps its version. A dataset may well be read-only."""
         self._dataset = moved_to or self.record.dataset
+        with suppress(OSError):
+            if self._dataset != self._last_known_dataset():
+                self.store.write_json(_MOVED, self._dataset)
         dataset = Store(self._dataset)
         try:
             write_note(dataset, self.note())
@@ -154,13 +158,37 @@ class Run:
         with suppress(OSError):
             Store(self._dataset).remove_files([self.note().name])
 
+    def _marked(self, samples: Iterable[str] | None = None) -> pa.Table:
+        tables = (marked(table) for _, table in self._files("selections"))
+        if samples is not None:
+            for name in missing_logs(self.store, "selections", self.step):
+                say(f"{self.store.url(name)} is missing, so the steps that it held are left out.")
+            is_wanted = pc.field("sample").isin(pa.array(samples, pa.string()))
+            tables = (table.filter(is_wanted) for table in tables)
+        return _joined(MARKED, tables).sort_by("step")
+
+    def _last_known_dataset(self) -> str:
+        return self.store.read_json(_MOVED) if self.store.exists(_MOVED) else self.record.dataset
+
+    def _datasets_with_texts(self, location: Location | None) -> Iterator[Dataset]:
+        store, pinned = Store(location or self._last_known_dataset()), self.record.dataset_version
+        if not (existing := versions(store)):
+            say(f"The texts are null: {store.url()} is not a dataset. If it has moved, give `selections` its place.")
+            return
+        if pinned not in existing:
+            say(f"Version {pinned} is gone, so the texts are those that version {max(existing)} still has.")
+        yield Dataset(store, read_manifest(store, pinned if pinned in existing else max(existing)))
+
     def _log(self, folder: str, schema: pa.Schema) -> pa.Table:
+        self._check_whole(folder)
+        return _joined(schema, (table for _, table in self._files(folder)))
+
+    def _check_whole(self, folder: str) -> None:
         if missing := missing_logs(self.store, folder, self.step):
             raise PairloomError(
                 f"{self.store.url(missing[0])} is missing; to do without its steps, "
                 f"delete each {posixpath.basename(missing[0])} in this run"
             )
-        return _joined(schema, (table for _, table in self._files(folder)))
 
     def _files(self, folder: str) -> Iterator[tuple[str, pa.Table]]:
         # Rank by rank, so that the order within a step does not depend on when each rank began a new file.

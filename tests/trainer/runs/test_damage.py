@@ -112,7 +112,9 @@ def test_a_damaged_log_after_the_checkpoint_is_written_again(embedded, unbroken,
 
 
 def test_other_programs_read_a_sealed_log(crashed):
-    assert pq.read_table(f"{crashed.url}/selections").to_pylist() == crashed.selections().to_pylist()
+    assert pq.read_table(f"{crashed.url}/mixture").to_pylist() == crashed.mixture().to_pylist()
+    keys = pq.read_table(f"{crashed.url}/selections")["key"].to_pylist()
+    assert [key.hex() for key in keys] == crashed.selections()["sample"].to_pylist()
 
 
 def reverse_rows(file):
