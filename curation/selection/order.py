@@ -68,8 +68,10 @@ class Order:
         stored = sum(part.shard.size for part in parts if part.shard) / sum(part.sample_count for part in parts)
         self._run = max(1, round(RUN_BYTES / stored))
         self._window_steps = max(_LEAST_WINDOW_STEPS, WINDOW_RUNS * self._run // lanes // self._rows)
-        self._group_size = min(GROUP_SAMPLES, max(_LEAST_GROUP_SAMPLES, _ALL_GROUPS_SAMPLES // lanes))
-        self._group_steps = max(_LEAST_WINDOW_STEPS, self._group_size // self._rows)
+        group_size = min(GROUP_SAMPLES, max(_LEAST_GROUP_SAMPLES, _ALL_GROUPS_SAMPLES // lanes))
+        # The same in every lane, since all must lay the parts out alike.
+        self._group_steps = max(_LEAST_WINDOW_STEPS, group_size // max(pool.rows))
+        self._groups = lanes * math.ceil(self.steps_per_pass / self._group_steps)
         self._size, self._offered = pool.size, self.steps_per_pass * sum(pool.rows)
         self._bands = _bands(sum(pool.rows))[self._first_row :][: self._rows]
         self._group = lru_cache(2)(self._shuffled_runs)
@@ -90,7 +92,7 @@ class Order:
 
     def _shuffled_runs(self, pass_number: int, steps: range) -> tuple[tuple[Span, ...], np.ndarray]:
         rng = self._rng(0, pass_number)
-        order = _dealt(len(self._spans), math.ceil(self._size / self._group_size), rng)
+        order = _dealt(len(self._spans), self._groups, rng)
         sizes = np.array([span.size for span in self._spans])[order]
         starts = sizes.cumsum() - sizes
         slots = self._first_row * self.steps_per_pass + np.arange(steps.start * self._rows, steps.stop * self._rows)

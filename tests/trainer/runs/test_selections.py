@@ -6,7 +6,6 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-import pytest
 
 import pairloom
 from pairloom.curation.dataset.schemas import TEXT
