@@ -39,6 +39,7 @@ from pairloom.pipelines.stages.embed import embed
 from pairloom.pipelines.stages.evaluation import find_evaluation_images
 from pairloom.pipelines.stages.exact_duplicates import find_images, index_images
 from pairloom.pipelines.stages.fetch import fetch, fetched_batches, index_outcomes
+from pairloom.pipelines.stages.index_names import searched_tables
 from pairloom.pipelines.stages.judge.balance import balance
 from pairloom.pipelines.stages.judge.content import filter_content
 from pairloom.pipelines.stages.judge.prune import prune
@@ -118,7 +119,8 @@ def stage_version(engine: Engine, prepared: Prepared, *, may_carry: bool = True)
         chain, replace(prepared, job=job), partial(segments_to_judge, merged, carried, earlier, job.settings)
     )
     size, paths = partial(image_count, merged, carried), SourcePaths(source.location for source in sources)
-    parts, fresh = publish_parts(chain, job, segments, reference, earlier, paths, size, matches, total)
+    searched = searched_tables([] if redone else earlier, matches)
+    parts, fresh = publish_parts(chain, job, segments, reference, earlier, paths, size, searched, total)
     parts = with_untouched(parts, earlier) if read.carried_splits else parts
 
     wanted, written = sum(source.pair_count for source in sources), sum(part.pair_count for part in parts)

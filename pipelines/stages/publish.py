@@ -1,7 +1,7 @@
 """Writes a version's shards and tables. Nothing written here is visible until the manifest is."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -22,7 +22,7 @@ from pairloom.pipelines.engine.chain import Chain, Later
 from pairloom.pipelines.engine.stage import Stage
 from pairloom.pipelines.engine.steps import Block, advance, by_value
 from pairloom.pipelines.stages.context import JobContext
-from pairloom.pipelines.stages.index_names import chain_and_index, searched_tables
+from pairloom.pipelines.stages.index_names import chain_and_index
 from pairloom.pipelines.stages.segments import Segment
 
 # Loaders give each worker whole shards, so even a small dataset gets several.
@@ -50,17 +50,20 @@ def publish_parts(
     earlier: Sequence[Part],
     paths: SourcePaths,
     images: Later[int],
-    matches: Sequence[str],
+    searched: Mapping[str, int],
     total: int,
 ) -> Written:
-    """Runs the chain, and writes the parts that have these segments. `images` are those of the whole version."""
+    """Runs the chain, and writes the parts that have these segments. `images` are those of the whole version.
+
+    `searched` has the other tables that belong in the index of names.
+    """
     size = job.settings.publish.shard_samples
     chain.add(
         lambda: _plan_parts(segments(), earlier, shard_target(images(), size)),
         *publishing(job, reference, paths, total),
     )
     tasks, stages = chain.taken()
-    parts = chain_and_index(chain.engine, tasks, *stages, others=searched_tables([], matches)) if stages else []
+    parts = chain_and_index(chain.engine, tasks, *stages, others=searched) if stages else []
     return Written([Part(**part) for part in parts], {part["ledger"]["path"]: part["summary"] for part in parts})
 
 
