@@ -1,9 +1,11 @@
 """The reference's embeddings: cached in staging as they are computed, and published beside each shard."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from pairloom.curation.core.blobs import digest
 from pairloom.curation.core.store import Store
@@ -12,14 +14,20 @@ from pairloom.curation.dataset.manifest import Reference
 
 
 class VectorCache:
-    """Vectors by name, kept in a staging folder."""
+    """Vectors by name, kept in a staging folder. Adding some reads none."""
 
     def __init__(self, store: Store, folder: str) -> None:
         self._store, self._folder = store, folder
-        self._vectors: dict[str, np.ndarray] = {}
-        for name in store.names(self._folder):
-            table = store.read_table(name)
-            self._vectors.update(zip(table["name"].to_pylist(), vector_matrix(table["vector"]), strict=True))
+
+    @cached_property
+    def _vectors(self) -> dict[str, np.ndarray]:
+        vectors: dict[str, np.ndarray] = {}
+        for table in map(self._store.read_table, self._store.names(self._folder)):
+            vectors.update(zip(table["name"].to_pylist(), vector_matrix(table["vector"]), strict=True))
+        return vectors
+
+    def is_empty(self) -> bool:
+        return not self._store.names(self._folder)
 
     def __contains__(self, name: str) -> bool:
         return name in self._vectors
@@ -30,20 +38,30 @@ class VectorCache:
     def matrix(self, names: Sequence[str]) -> np.ndarray:
         return np.stack([self._vectors[name] for name in names])
 
-    def missing(self, names: Sequence[str], chunk: int) -> Iterator[list[str]]:
-        names = [name for name in dict.fromkeys(names) if name not in self._vectors]
-        return (names[start : start + chunk] for start in range(0, len(names), chunk))
+    def missing(self, names: Iterable[str]) -> list[str]:
+        return [name for name in dict.fromkeys(names) if name not in self._vectors]
 
     def add(self, names: list[str], vectors: np.ndarray) -> None:
         # Half precision moves a cosine by less than 0.001, and halves what scorers read.
         vectors = vectors.astype(np.float16)
         self._store.put_table(self._folder, pa.table({"name": names, "vector": vector_column(vectors)}))
-        self._vectors.update(zip(names, vectors, strict=True))
+        vars(self).pop("_vectors", None)
 
 
 def embedding_cache(store: Store, reference: Reference, segment: str, kind: str) -> VectorCache:
     """One segment's embeddings of one kind: images by key, or texts by their words in lower case."""
     return VectorCache(store, f"{_folder(reference)}/{segment}/{kind}")
+
+
+def restore_embeddings(store: Store, reference: Reference, segment: str, samples: pa.Table, vectors: pa.Table) -> None:
+    """Fills a segment's cache from its part's published tables."""
+    own, own_vectors = (table.filter(pc.equal(samples["home"], segment)) for table in (samples, vectors))
+    if texts := [at["text"].lower() for at in pc.list_flatten(own["texts"]).to_pylist() if at["score"] is not None]:
+        text_vectors = vector_matrix(pc.list_flatten(own_vectors["text_embeddings"]))
+        embedding_cache(store, reference, segment, "text").add(texts, text_vectors)
+    if own:
+        image_vectors = vector_matrix(own_vectors["image_embedding"])
+        embedding_cache(store, reference, segment, "image").add(own["sample"].to_pylist(), image_vectors)
 
 
 def cached_files(store: Store, reference: Reference, segment: str) -> list[str]:

@@ -11,8 +11,9 @@ from pairloom.curation.dataset import forwarding, name_index, packs, pages
 from pairloom.curation.dataset.manifest import Manifest, pages_of
 
 RECORDS, IMAGES = "staging/records", "staging/images"
+READINGS = "staging/readings"
 # What models have said of images and texts, as FOLDER/MODEL/SEGMENT/...
-CACHES = ("staging/embeddings", "staging/classified", "staging/detections")
+CACHES = ("staging/embeddings", "staging/classified", "staging/detections", READINGS)
 # What it would take the sources, the network or a model to make again, and what running jobs have in hand.
 # Any other staged file is made from these.
 PIXELS = (packs.FOLDER, forwarding.FOLDER, forwarding.REMAINDERS)

@@ -71,6 +71,8 @@ class PinnedDetector(BaseModel, frozen=True):
     model: str
     revision: str
     precision: str
+    listed: str | None = None
+    """Digest of the categories, if some came from a file."""
 
 
 class Part(BaseModel, frozen=True, validate_by_name=True, serialize_by_alias=True):

@@ -22,10 +22,16 @@ def cleaned_texts(records: pa.Table, settings: TextSettings) -> pa.Table:
     rows = []
     columns = (records[name].to_pylist() for name in ("captions", "page_lang", "ocr"))
     for index, (captions, page_lang, ocr) in enumerate(zip(*columns, strict=True)):
-        read = clean(Caption(ocr, kind="ocr"), page_lang, settings) if ocr else _NO_TEXT
+        read = cleaned_reading(ocr, page_lang, settings)
         texts = [(clean(Caption(**caption), page_lang, settings), caption["kind"]) for caption in captions]
-        rows += [(index, *text, kind, read.text, read.lang) for text, kind in texts or [(_NO_TEXT, None)]]
+        rows += [(index, *text, kind, *read) for text, kind in texts or [(_NO_TEXT, None)]]
     return pa.table(list(zip(*rows, strict=True)), _TEXTS) if rows else _TEXTS.empty_table()
+
+
+def cleaned_reading(ocr: str | None, page_lang: str | None, settings: TextSettings) -> tuple[str | None, str]:
+    """What OCR found, and its language. It is None if the image was not read, and empty if nothing is left."""
+    read = clean(Caption(ocr, kind="ocr"), page_lang, settings) if ocr else _NO_TEXT
+    return None if ocr is None else read.text or "", read.lang
 
 
 def pairs_of(records: pa.Table, texts: pa.Table) -> pa.Table:

@@ -83,7 +83,7 @@ def settle(pairs: pa.Table) -> Settled:
 
 def _texts(captions: pa.Table, owners: np.ndarray, survivors: pa.Table) -> pa.ListArray:
     """Each sample's captions, then what was read in its image."""
-    has_ocr = np.flatnonzero(pc.is_valid(survivors["ocr"]))
+    has_ocr = np.flatnonzero(pc.not_equal(survivors["ocr"].fill_null(""), ""))
     read = survivors.select(["ocr", "ocr_lang"]).take(has_ocr).columns
     ocr = pa.table([*read, pa.repeat("ocr", len(has_ocr)), pa.nulls(len(has_ocr), pa.float32())], captions.schema)
     owners = np.r_[owners, has_ocr]

@@ -42,7 +42,7 @@ def concept_counts(pairs: pa.Table, concepts: Concepts) -> pa.Table:
     live = pairs.filter(has_reached(pairs, "common_concept"))
     texts = zip(live["lang"].to_pylist(), live["text"].to_pylist(), strict=True)
     counts = Counter((lang, concept) for lang, text in texts if text for concept in concepts.named_in(text))
-    schema = pa.schema([("lang", pa.string()), ("concept", pa.string()), ("count", pa.int64())])
+    schema = pa.schema([("lang", pa.string()), ("name", pa.string()), ("count", pa.int64())])
     return pa.Table.from_pylist([dict(zip(schema.names, (*key, n), strict=True)) for key, n in counts.items()], schema)
 
 

@@ -15,23 +15,35 @@ MIN_SIDE = 8
 MIN_CONFIDENCE = 0.8
 
 
-def read_text(pixels: np.ndarray) -> str | None:
-    """Lines in reading order, joined by spaces. None if there are none."""
+def read_text(pixels: np.ndarray, on_gpu: bool = False) -> str:
+    """Lines in reading order, joined by spaces."""
     height, width, _ = pixels.shape
     if min(height, width) < MIN_SIDE:
-        return None
+        return ""
     scale = min(1, math.sqrt(MAX_PIXELS / (height * width)))
     width, height = (max(1, round(side * scale / STRIDE)) * STRIDE for side in (width, height))
-    lines = getattr(_engine()(Image.fromarray(pixels).resize((width, height))), "txts", None) or ()
+    lines = getattr(ocr_engine(on_gpu)(Image.fromarray(pixels).resize((width, height))), "txts", None) or ()
     text = " ".join(" ".join(lines).split())
     # Textures often pass for a single character.
-    return text if sum(map(str.isalnum, text)) > 1 else None
+    return text if sum(map(str.isalnum, text)) > 1 else ""
+
+
+def has_gpu_runtime() -> bool:
+    """Whether onnxruntime-gpu is installed in place of onnxruntime."""
+    return "CUDAExecutionProvider" in _runtime().get_available_providers()
+
+
+def _runtime() -> Any:
+    # ONNX Runtime reports usage to its makers unless this is set before it loads.
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    import onnxruntime
+
+    return onnxruntime
 
 
 @cache
-def _engine() -> Any:
-    # ONNX Runtime reports usage to its makers unless this is set before it loads.
-    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+def ocr_engine(on_gpu: bool) -> Any:
+    _runtime()
     from rapidocr import RapidOCR
 
     return RapidOCR(
@@ -45,5 +57,6 @@ def _engine() -> Any:
             "Rec.rec_batch_num": 1,
             "EngineConfig.onnxruntime.intra_op_num_threads": 1,
             "EngineConfig.onnxruntime.inter_op_num_threads": 1,
+            "EngineConfig.onnxruntime.use_cuda": on_gpu,
         }
     )

@@ -23,6 +23,7 @@ class StoredImage(NamedTuple):
     height: int
     blank: bool
     ocr: str | None
+    """None if it was not read."""
 
 
 def prepare(original: bytes, settings: ImageSettings) -> StoredImage:

@@ -4,8 +4,9 @@ import json
 import os
 from pathlib import Path
 
+from pairloom.curation.core.blobs import digest
 from pairloom.curation.core.errors import UsageError
-from pairloom.curation.dataset.manifest import PinnedDetector
+from pairloom.curation.dataset.manifest import Manifest, PinnedDetector
 from pairloom.curation.models.locating import CLASSIFIER_FILES, model_folder, revision_of
 from pairloom.curation.regions.settings import RegionSettings
 from pairloom.curation.sources.lists import lines_of
@@ -26,7 +27,14 @@ def detector_folder(name: str, revision: str | None = None) -> Path:
 def pin_detector(settings: RegionSettings, earlier: PinnedDetector | None) -> PinnedDetector:
     """A dataset stays on the revision that found its first regions."""
     folder = detector_folder(settings.model, earlier.revision if earlier and earlier.model == settings.model else None)
-    return PinnedDetector(model=settings.model, revision=revision_of(folder), precision=settings.precision)
+    listed = digest(category_names(settings)) if any(entry.startswith("@") for entry in settings.categories) else None
+    return PinnedDetector(model=settings.model, revision=revision_of(folder), precision=settings.precision, listed=listed)
+
+
+def finds_same_regions(version: Manifest, detector: PinnedDetector, settings: RegionSettings) -> bool:
+    """Whether a sample with the same texts would get the regions that it has in that version."""
+    rules = settings.model_dump(mode="json", exclude={"device"})
+    return version.detector == detector and all(version.settings.get(f"regions.{at}") == rules[at] for at in rules)
 
 
 def category_names(settings: RegionSettings) -> list[str]:

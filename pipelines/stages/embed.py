@@ -1,7 +1,8 @@
 """Embeds each sample and its texts with the reference, and scores its pairs."""
 
+import json
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator
 from functools import cache, partial
 from typing import Any
 
@@ -9,23 +10,33 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pairloom.curation.core.tables import with_columns
-from pairloom.curation.dataset.embeddings import cached_files, cosine, embedding_cache
+from pairloom.curation.dataset.embeddings import cached_files, cosine, embedding_cache, restore_embeddings
 from pairloom.curation.dataset.manifest import Reference
 from pairloom.curation.dataset.verdicts import is_live
 from pairloom.curation.models.embedders import ImageEmbedder, TextEmbedder
 from pairloom.curation.models.locating import model_folder
 from pairloom.pipelines.engine.engine import Engine
-from pairloom.pipelines.engine.steps import advance
+from pairloom.pipelines.engine.stage import Stage
+from pairloom.pipelines.engine.steps import Block, advance
 from pairloom.pipelines.stages.context import JobContext
-from pairloom.pipelines.stages.model_tasks import MODEL_HINTS, ModelTask, embed_texts, model_tasks, on_images
+from pairloom.pipelines.stages.detours import Size, Tables, detour
+from pairloom.pipelines.stages.model_tasks import Chunks, Unseen, embed_texts, model_stage, on_images
+from pairloom.pipelines.stages.published import Published, readable
 from pairloom.pipelines.stages.segments import Segment, live_samples
 
 
-def embed(engine: Engine, job: JobContext, segments: Sequence[Segment], reference: Reference) -> list[Segment]:
-    tasks, total = model_tasks(segments, engine.workers), sum(segment.images for segment in segments)
-    engine.run("Embedding", tasks, partial(_embed_task, job, reference), total=total, unit="images", hints=MODEL_HINTS)
-    scored = engine.run("Scoring", segments, partial(_score, job, reference), total=sum(at.rows for at in segments))
-    return [Segment(*segment) for segment in scored]
+def embedding(
+    engine: Engine, job: JobContext, size: Size, reference: Reference, published: Published | None
+) -> list[Stage]:
+    """`published` is a version with this reference."""
+    stages = [
+        model_stage(engine, "Embedding", size, partial(_unseen, job, reference), partial(_embed, job, reference)),
+        Stage("Scoring", [partial(_score, job, reference)], total=size.rows),
+    ]
+    if not published:
+        return stages
+    steps = detour(partial(_ask_part, job, reference, published), partial(_restore, job, reference))
+    return [Stage("Restoring embeddings", steps, total=size.images, unit="images"), *stages]
 
 
 @cache
@@ -34,23 +45,35 @@ def embedders(reference: Reference) -> tuple[ImageEmbedder, TextEmbedder]:
     return ImageEmbedder(*fields), TextEmbedder(*fields)
 
 
-def _embed_task(job: JobContext, reference: Reference, task: ModelTask) -> None:
-    if job.has_table("pairs", _score_inputs(job, reference, task.segment)):
-        advance(task.segment.images // task.step)
-        return
-    device, pairs = job.settings.embed.device, job.store.read_table(task.segment.table)
-    images, texts = (embedding_cache(job.store, reference, task.segment.name, kind) for kind in ("image", "text"))
-    # A text that several samples have belongs to the first.
-    owners = _chosen(job, task.segment, pairs).group_by("text", use_threads=False).aggregate([("sample", "first")])
-    chunks = list(task.chunks(live_samples(pairs)))
-    new = [chunk.filter(pa.array([key not in images for key in chunk["sample"].to_pylist()])) for chunk in chunks]
-    for keys, found in on_images(job, lambda: embedders(reference)[0], device, new):
+def _ask_part(job: JobContext, reference: Reference, published: Published, segment: Segment) -> Iterator[Block]:
+    """A part's segments meet, so that its tables are read once."""
+    is_lost = segment.images and embedding_cache(job.store, reference, segment.name, "image").is_empty()
+    if is_lost and (files := published.files(segment.name)):
+        yield Block(json.dumps([files.samples, files.embeddings]), "lost", pa.table({"segment": [segment.name]}))
+    advance(segment.images)
+
+
+def _restore(job: JobContext, reference: Reference, paths: str, tables: Tables) -> None:
+    samples, vectors = (readable(job.store, path) for path in json.loads(paths))
+    for segment in tables["lost"]["segment"].to_pylist() if samples and vectors else ():
+        restore_embeddings(job.store, reference, segment, samples, vectors)
+
+
+def _unseen(job: JobContext, reference: Reference, segment: Segment) -> Unseen | None:
+    if job.has_table("pairs", _score_inputs(job, reference, segment)):
+        return None
+    pairs = job.store.read_table(segment.table)
+    images, texts = (embedding_cache(job.store, reference, segment.name, kind) for kind in ("image", "text"))
+    samples, words = live_samples(pairs), _chosen(job, pairs)["text"].to_pylist()
+    return Unseen(samples, set(images.missing(samples["sample"].to_pylist())), texts.missing(words))
+
+
+def _embed(job: JobContext, reference: Reference, task: Chunks) -> None:
+    (of_images, of_texts), device = embedders(reference), job.settings.embed.device
+    images, texts = (embedding_cache(job.store, reference, task.segment, kind) for kind in ("image", "text"))
+    for keys, found in on_images(job, of_images, device, task.images):
         images.add(keys, found["vectors"])
-        advance(len(keys))
-    owned = (owners["text"].filter(pc.is_in(owners["sample_first"], at["sample"].combine_chunks())) for at in chunks)
-    words = [sorted(text for text in column.to_pylist() if text not in texts) for column in owned]
-    embed_texts(lambda: embedders(reference)[1], device, words, texts)
-    advance(sum(map(len, chunks)) - sum(map(len, new)))
+    embed_texts(of_texts, device, task.texts, texts)
 
 
 def _score_inputs(job: JobContext, reference: Reference, segment: Segment) -> list[Any]:
@@ -68,23 +91,16 @@ def _score(job: JobContext, reference: Reference, segment: Segment) -> Segment:
 def _scored(job: JobContext, reference: Reference, segment: Segment) -> pa.Table:
     pairs = job.store.read_table(segment.table)
     images, texts = (embedding_cache(job.store, reference, segment.name, kind) for kind in ("image", "text"))
-    chosen = zip(*_chosen(job, segment, pairs).to_pydict().values(), strict=True)
+    chosen = zip(*_chosen(job, pairs).to_pydict().values(), strict=True)
     scores = {(sample, number): cosine(images[sample], texts[text]) for sample, number, text in chosen}
     slots = zip(pairs["sample"].to_pylist(), pairs["text_index"].to_pylist(), strict=True)
     # A restored pair that stays dropped has its score already.
     return with_columns(pairs, score=pc.coalesce(pa.array(map(scores.get, slots), pa.float32()), pairs["score"]))
 
 
-def _chosen(job: JobContext, segment: Segment, pairs: pa.Table) -> pa.Table:
-    """Staged, because each of a segment's tasks needs it, and so does scoring."""
-    limit = job.settings.embed.texts_per_language
-    return job.store.read_table(
-        job.table_once("chosen", [segment.table, limit], partial(_texts_to_embed, pairs, limit))
-    )
-
-
-def _texts_to_embed(pairs: pa.Table, per_language: int | None) -> pa.Table:
+def _chosen(job: JobContext, pairs: pa.Table) -> pa.Table:
     """Each sample's first distinct texts in each language, as the model reads them."""
+    per_language = job.settings.embed.texts_per_language
     chosen = []
     seen, counts, live = set(), Counter[tuple[str, str]](), pairs.filter(is_live(pairs))
     columns = (live[name].to_pylist() for name in ("sample", "text_index", "text", "lang"))

@@ -17,10 +17,12 @@ from pairloom.curation.models.locating import CLASSIFIER_FILES, model_folder, re
 from pairloom.pipelines.engine.engine import Engine
 from pairloom.pipelines.stages.context import JobContext
 from pairloom.pipelines.stages.embed import embedders
-from pairloom.pipelines.stages.model_tasks import embed_texts, on_images
-from pairloom.pipelines.stages.segments import Segment, live_samples, rewrite
+from pairloom.pipelines.stages.model_tasks import Chunks, Unseen, embed_texts, model_stage, on_images
+from pairloom.pipelines.stages.segments import Segment, live_samples
+from pairloom.pipelines.stages.detours import Size, detour, rewriting, signal
+from pairloom.pipelines.engine.stage import Hints, Stage
+from pairloom.pipelines.engine.steps import Block
 
-_CHUNK = 256
 
 
 def pin_classifier(job: JobContext) -> str | None:
@@ -33,15 +35,21 @@ def pin_classifier(job: JobContext) -> str | None:
     return revision_of(folder)
 
 
-def filter_content(
-    engine: Engine, job: JobContext, segments: list[Segment], reference: Reference | None, classifier: str | None
-) -> list[Segment]:
-    if reference and job.settings.content.prompts:
-        engine.run("Embedding prompts", [reference], partial(_embed_prompts, job), total=1, unit="tasks")
-        segments = rewrite(engine, job, "Matching prompts", segments, partial(_judge_by_prompts, job, reference))
-    if classifier:
-        segments = rewrite(engine, job, "Classifying", segments, partial(_judge_by_classifier, job, classifier))
-    return segments
+def matching_prompts(engine: Engine, job: JobContext, size: Size, reference: Reference) -> list[Stage]:
+    if not job.settings.content.prompts:
+        return []
+    steps = detour(_ask_for_prompts, partial(_embed_prompts, job, reference))
+    return [
+        Stage("Embedding prompts", steps, total=1, unit="lists", hints=Hints(accelerator=True)),
+        rewriting(job, "Matching prompts", size, partial(_judge_by_prompts, job, reference)),
+    ]
+
+
+def classifying(engine: Engine, job: JobContext, size: Size, revision: str) -> list[Stage]:
+    return [
+        model_stage(engine, "Classifying", size, partial(_unseen, job, revision), partial(_classify, job, revision)),
+        rewriting(job, "Filtering by class", size, partial(_judge_by_classifier, job, revision)),
+    ]
 
 
 def _prompts(job: JobContext) -> list[list[str]]:
@@ -49,10 +57,14 @@ def _prompts(job: JobContext) -> list[list[str]]:
     return [[PROMPT.format(prompt) for prompt in prompts] for prompts in (settings.prompts, settings.neutral_prompts)]
 
 
-def _embed_prompts(job: JobContext, reference: Reference) -> None:
+def _ask_for_prompts(_: Segment) -> list[Block]:
+    return [signal("prompts")]
+
+
+def _embed_prompts(job: JobContext, reference: Reference, *_: object) -> None:
     cached, (unwanted, neutral) = embedding_cache(job.store, reference, "prompts", "text"), _prompts(job)
-    missing = list(cached.missing(unwanted + neutral, _CHUNK))
-    embed_texts(lambda: embedders(reference)[1], job.settings.embed.device, missing, cached)
+    if missing := cached.missing(unwanted + neutral):
+        embed_texts(embedders(reference)[1], job.settings.embed.device, [missing], cached)
 
 
 def _judge_by_prompts(job: JobContext, reference: Reference, segment: Segment, pairs: pa.Table) -> pa.Table:
@@ -68,16 +80,26 @@ def _classifier(name: str, revision: str, labels: tuple[str, ...]) -> Classifier
     return Classifier(str(model_folder(name, revision, needed=CLASSIFIER_FILES)), revision, labels)
 
 
+def _probabilities(job: JobContext, revision: str, segment: str) -> VectorCache:
+    return VectorCache(job.store, f"staging/classified/{digest(revision, job.settings.content.labels)}/{segment}")
+
+
+def _unseen(job: JobContext, revision: str, segment: Segment) -> Unseen:
+    samples = live_samples(job.store.read_table(segment.table))
+    return Unseen(samples, set(_probabilities(job, revision, segment.name).missing(samples["sample"].to_pylist())))
+
+
+def _classify(job: JobContext, revision: str, task: Chunks) -> None:
+    settings, cached = job.settings.content, _probabilities(job, revision, task.segment)
+    classifier = _classifier(settings.classifier, revision, settings.labels)
+    for keys, found in on_images(job, classifier, job.settings.embed.device, task.images):
+        cached.add(keys, found["probability"][:, None])
+
+
 def _judge_by_classifier(job: JobContext, revision: str, segment: Segment, pairs: pa.Table) -> pa.Table:
-    settings, samples = job.settings.content, live_samples(pairs)
-    if not (keys := samples["sample"].to_pylist()):
+    if not (keys := live_samples(pairs)["sample"].to_pylist()):
         return pairs
-    cached = VectorCache(job.store, f"staging/classified/{digest(revision, settings.labels)}/{segment.name}")
-    new = [look_up(pa.array(chunk), samples, "sample") for chunk in cached.missing(keys, _CHUNK)]
-    classifier = partial(_classifier, settings.classifier, revision, settings.labels)
-    for chunk, found in on_images(job, classifier, job.settings.embed.device, new):
-        cached.add(chunk, found["probability"][:, None])
-    return _drop_likely(job, pairs, keys, cached.matrix(keys)[:, 0], "classifier")
+    return _drop_likely(job, pairs, keys, _probabilities(job, revision, segment.name).matrix(keys)[:, 0], "classifier")
 
 
 def _drop_likely(job: JobContext, pairs: pa.Table, keys: list[str], probabilities: np.ndarray, method: str) -> pa.Table:

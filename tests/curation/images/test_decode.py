@@ -208,7 +208,7 @@ def test_ocr_reads_print_that_shrinking_would_destroy():
     ImageDraw.Draw(page).text((40, 40), "Fresh bread\nTotal 12.50", "black", ImageFont.load_default(22), spacing=20)
     with_ocr = ImageSettings(short_side=32, ocr=True)
     assert prepare(saved(page, "JPEG"), with_ocr).ocr == "Fresh bread Total 12.50"
-    assert [prepare(saved(photo(*size)), with_ocr).ocr for size in ((96, 64), (3, 3), (2000, 9))] == [None] * 3
+    assert [prepare(saved(photo(*size)), with_ocr).ocr for size in ((96, 64), (3, 3), (2000, 9))] == [""] * 3
 
 
 def deep(values, suffix):
