@@ -23,7 +23,7 @@ class EmbedSettings(Section):
     texts_per_language: PositiveInt | None = None
     """Embed at most this many of a sample's texts in each language. Training then draws from those."""
     device: Literal["auto", "cpu", "cuda"] = "auto"
-    """Where each worker runs the reference."""
+    """Where the reference and the classifier run. `auto` takes a machine's GPUs if it has any, and else its CPU."""
     precision: Literal["auto", "float32", "bfloat16", "int8"] = "auto"
     """`auto` takes int8 on CPUs with AVX2 if the model bears it, else bfloat16 where that is fast, else float32."""
 

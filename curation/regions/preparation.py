@@ -28,7 +28,9 @@ def pin_detector(settings: RegionSettings, earlier: PinnedDetector | None) -> Pi
     """A dataset stays on the revision that found its first regions."""
     folder = detector_folder(settings.model, earlier.revision if earlier and earlier.model == settings.model else None)
     listed = digest(category_names(settings)) if any(entry.startswith("@") for entry in settings.categories) else None
-    return PinnedDetector(model=settings.model, revision=revision_of(folder), precision=settings.precision, listed=listed)
+    return PinnedDetector(
+        model=settings.model, revision=revision_of(folder), precision=settings.precision, listed=listed
+    )
 
 
 def finds_same_regions(version: Manifest, detector: PinnedDetector, settings: RegionSettings) -> bool:

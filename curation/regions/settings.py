@@ -25,6 +25,6 @@ class RegionSettings(Section):
     max_per_image: int = Field(16, ge=1, le=CANDIDATES)
     """The most regions that one sample holds."""
     device: Literal["auto", "cpu", "cuda"] = "auto"
-    """Where each worker runs the detector."""
+    """Where the detector runs. `auto` takes a machine's GPUs if it has any, and else its CPU."""
     precision: Literal["auto", "float32", "bfloat16", "int8"] = "auto"
     """`auto` takes bfloat16 where that is fast, else int8 on CPUs with VNNI, else float32."""

@@ -88,7 +88,9 @@ def _spread(
     def numbered(table: pa.Table, chunk_size: int) -> pa.Table:
         rows = np.arange(len(table))
         names = pa.array([f"{task} {segment.name}" for task in range(tasks)])
-        return with_columns(table, row=pa.array(rows), chunk=pa.array(at := rows // chunk_size), task=names.take(at % tasks))
+        return with_columns(
+            table, row=pa.array(rows), chunk=pa.array(at := rows // chunk_size), task=names.take(at % tasks)
+        )
 
     is_wanted = pa.array([key in work.keys for key in work.samples["sample"].to_pylist()], pa.bool_())
     images = numbered(work.samples.select(_ADDRESS), size).filter(is_wanted)

@@ -68,10 +68,16 @@ class _Steps:
         settled = self._published_regions(segment.name, {key: queries[key] for key in undetected})
         words = _words(query for key, own in queries.items() if key not in settled for query in own)
         missing = phrase_cache(store, self.detector, segment.name).missing(words)
-        return Unseen(live_samples(pairs), undetected - settled.keys(), missing) if len(settled) < len(queries) else None
+        return (
+            Unseen(live_samples(pairs), undetected - settled.keys(), missing) if len(settled) < len(queries) else None
+        )
 
     def detect(self, task: Chunks) -> None:
-        store, device, (of_images, of_phrases) = self.job.store, self.job.settings.regions.device, _halves(self.detector)
+        store, device, (of_images, of_phrases) = (
+            self.job.store,
+            self.job.settings.regions.device,
+            _halves(self.detector),
+        )
         cached = CandidateCache(store, self.detector, task.segment)
         for keys, found in on_images(self.job, of_images, device, task.images):
             cached.add(dict(zip(keys, candidates_in(found), strict=True)))
@@ -95,7 +101,9 @@ class _Steps:
     def _with_regions(self, segment: Segment) -> pa.Table:
         store, pairs = self.job.store, self.job.store.read_table(segment.table)
         queries, listed = self._queries(pairs), category_queries(self.categories.read())
-        vectors, category_vectors = (phrase_cache(store, self.detector, at) for at in (segment.name, _CATEGORIES_SEGMENT))
+        vectors, category_vectors = (
+            phrase_cache(store, self.detector, at) for at in (segment.name, _CATEGORIES_SEGMENT)
+        )
         regions, of_listed = {}, None
         for key, candidates in CandidateCache(store, self.detector, segment.name).items():
             if key in queries:

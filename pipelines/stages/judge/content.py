@@ -8,21 +8,19 @@ import numpy as np
 import pyarrow as pa
 
 from pairloom.curation.core.blobs import digest
-from pairloom.curation.core.tables import look_up
 from pairloom.curation.dataset.embeddings import VectorCache, embedding_cache
 from pairloom.curation.dataset.manifest import Reference
 from pairloom.curation.dataset.verdicts import turned_away_samples
 from pairloom.curation.filters.content import PROMPT, Classifier, label_columns, prompt_probability
 from pairloom.curation.models.locating import CLASSIFIER_FILES, model_folder, revision_of
 from pairloom.pipelines.engine.engine import Engine
+from pairloom.pipelines.engine.stage import Hints, Stage
+from pairloom.pipelines.engine.steps import Block
 from pairloom.pipelines.stages.context import JobContext
+from pairloom.pipelines.stages.detours import Size, detour, rewriting, signal
 from pairloom.pipelines.stages.embed import embedders
 from pairloom.pipelines.stages.model_tasks import Chunks, Unseen, embed_texts, model_stage, on_images
 from pairloom.pipelines.stages.segments import Segment, live_samples
-from pairloom.pipelines.stages.detours import Size, detour, rewriting, signal
-from pairloom.pipelines.engine.stage import Hints, Stage
-from pairloom.pipelines.engine.steps import Block
-
 
 
 def pin_classifier(job: JobContext) -> str | None:

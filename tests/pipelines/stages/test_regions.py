@@ -79,6 +79,29 @@ def test_regions_are_published_and_each_image_is_encoded_once(tmp_path, detector
     assert "tables/regions/" in problems(second)[0]
 
 
+def test_published_regions_outlive_staging_until_their_texts_or_categories_change(tmp_path, detector):
+    out, names = tmp_path / "dataset", tmp_path / "names.txt"
+    settings = {"regions.model": detector, "regions.min_score": 0.01, "regions.categories": f"@{names}"}
+
+    def curate(name, rows):
+        source = drawing.write_table(tmp_path / name, rows) if rows else []
+        dataset = pairloom.curate(source, out, regions=True, settings=settings | {"dedup.near": False}, workers=1)
+        ids = dict(zip(*dataset.samples().select(["sample", "id"]).to_pydict().values(), strict=True))
+        keys = {key for file in encoded_images(out) for key in dataset.store.read_table(str(file))["name"].to_pylist()}
+        regions = [region for region in dataset.regions().to_pylist() if ids[region["sample"]] in "01"]
+        pairloom.gc(out, keep=1, staging=True)
+        return sorted(ids[key] for key in keys), sorted(regions, key=lambda region: region["sample"])
+
+    names.write_text("window")
+    detected, regions = curate("a.parquet", [row(0, "A boat", "en"), row(1, "Ein Boot", "de"), row(2, "A dog", "en")])
+    assert detected == ["0", "1", "2"] and len({region["sample"] for region in regions}) == 2
+    more = [row(0, "Ein Fenster", "de"), row(2, "A horse", "en"), row(3, "A boat", "en")]
+    assert curate("b.parquet", more) == (["2", "3"], regions)
+    names.write_text("garden")
+    detected, regions = curate("", [])
+    assert detected == ["0", "1", "2", "3"] and "window" not in {region["phrase"] for region in regions}
+
+
 def test_mistakes_are_found_before_any_work(tmp_path, detector, reference):
     source = drawing.write_table(tmp_path / "a.parquet", drawing.rows([0]))
     for regions, settings, message in [
