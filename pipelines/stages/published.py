@@ -1,4 +1,4 @@
-"""Lets a worker find what the previous version published of a segment, which spares a model work when staging is gone."""
+"""Finds what the previous version published of a segment, which spares a model work when staging is gone."""
 
 from collections.abc import Sequence
 from contextlib import suppress

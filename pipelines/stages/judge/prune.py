@@ -25,11 +25,6 @@ SAMPLES_PER_CENTROID = 64
 _SEGMENTS_FOR_GROUPS = 1024
 
 
-def prune(engine: Engine, job: JobContext, segments: list[Segment], reference: Reference | None) -> list[Segment]:
-    stages = pruning(engine, job, reference, sum(segment.images for segment in segments))
-    return list(map(Segment._make, engine.chain(segments, *stages))) if stages else segments
-
-
 def pruning(engine: Engine, job: JobContext, reference: Reference | None, images: int) -> list[Stage]:
     """Takes all segments, and gives them back in their order.
 
