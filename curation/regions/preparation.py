@@ -42,7 +42,7 @@ def finds_same_regions(version: Manifest, detector: PinnedDetector, settings: Re
 def category_names(settings: RegionSettings) -> list[str]:
     names = []
     for entry in settings.categories:
-        if os.path.isfile(entry) or entry.endswith(".txt"):
+        if not entry.startswith("@") and (os.path.isfile(entry) or entry.endswith(".txt")):
             raise UsageError(f"regions.categories: to read the names in {entry}, write @{entry}")
         names += lines_of(entry[1:], "regions.categories") if entry.startswith("@") else [entry]
     if len(names) > MAX_CATEGORIES:
