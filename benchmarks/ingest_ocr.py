@@ -6,16 +6,28 @@ python -m benchmarks.ingest_ocr DATA
 import argparse
 import time
 from collections import Counter
+from collections.abc import Callable
 from pathlib import Path
 
+import simplejpeg
+
+from pairloom.curation.images.ocr import read_text
 from pairloom.curation.images.prepare import prepare
 from pairloom.curation.images.settings import ImageSettings
 
 
-def read_all(paths: list[Path]) -> tuple[list[str], float]:
+def from_original(original: bytes) -> str:
+    return prepare(original, ImageSettings(ocr=True)).ocr or ""
+
+
+def from_stored(original: bytes) -> str:
+    return read_text(simplejpeg.decode_jpeg(prepare(original, ImageSettings()).jpeg))
+
+
+def read_all(paths: list[Path], read: Callable[[bytes], str] = from_original) -> tuple[list[str], float]:
     """The text of each image, and the CPU milliseconds for one."""
     start = time.process_time()
-    texts = [prepare(path.read_bytes(), ImageSettings(ocr=True)).ocr or "" for path in paths]
+    texts = [read(path.read_bytes()) for path in paths]
     return texts, 1000 * (time.process_time() - start) / len(paths)
 
 
@@ -26,13 +38,14 @@ def main() -> None:
     receipts, photos = sorted(data.glob("receipts/*.jpg")), sorted(data.glob("photos/*/*.jpg"))[::6]
     read_all(photos[:1])
 
-    texts, milliseconds = read_all(receipts)
-    found = total = 0
-    for path, text in zip(receipts, texts, strict=True):
-        words = Counter(path.with_suffix(".txt").read_text().upper().split())
-        found += (words & Counter(text.upper().split())).total()
-        total += words.total()
-    print(f"receipts: {found} of {total} words ({found / total:.3f}), {milliseconds:.0f} CPU-ms each")
+    for name, read in (("receipts", from_original), ("receipts as stored", from_stored)):
+        texts, milliseconds = read_all(receipts, read)
+        found = total = 0
+        for path, text in zip(receipts, texts, strict=True):
+            words = Counter(path.with_suffix(".txt").read_text().upper().split())
+            found += (words & Counter(text.upper().split())).total()
+            total += words.total()
+        print(f"{name}: {found} of {total} words ({found / total:.3f}), {milliseconds:.0f} CPU-ms each")
     texts, milliseconds = read_all(photos)
     print(f"photos: text in {sum(map(bool, texts))} of {len(photos)}, {milliseconds:.0f} CPU-ms each")
     print(*filter(None, texts), sep="\n")

@@ -55,7 +55,8 @@ class Model(ABC):
 
         if device == "cuda":
             available_kind(device)
-        count, visible = torch.cuda.device_count(), os.environ.get("CUDA_VISIBLE_DEVICES")
+        count = torch.cuda.device_count() if torch.cuda.is_available() else 0
+        visible = os.environ.get("CUDA_VISIBLE_DEVICES")
         return [name.strip() for name in visible.split(",")][:count] if visible else list(map(str, range(count)))
 
     def as_json(self) -> str:

@@ -140,11 +140,11 @@ def test_auto_takes_every_visible_gpu_and_never_a_tpu(monkeypatch):
     monkeypatch.setenv("PJRT_DEVICE", "TPU")
     monkeypatch.setattr("pairloom.curation.models.serving.model._has_gpu_driver", lambda: True)
     monkeypatch.setattr("torch.cuda.is_available", lambda: False)
-    monkeypatch.setattr("torch.cuda.device_count", lambda: 0)
+    monkeypatch.setattr("torch.cuda.device_count", lambda: 2)
     assert model.accelerators("auto") == []
     with pytest.raises(UsageError, match="finds no GPU"):
         model.accelerators("cuda")
-    monkeypatch.setattr("torch.cuda.device_count", lambda: 2)
+    monkeypatch.setattr("torch.cuda.is_available", lambda: True)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "5, 3")
     assert (model.accelerators("auto"), model.accelerators("cpu")) == (["5", "3"], [])
 

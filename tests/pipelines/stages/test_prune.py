@@ -29,7 +29,10 @@ def test_many_clusters_are_fitted_in_parts_and_twins_still_meet(tmp_path, monkey
         pairs = conformed(pa.table({"sample": keys, "key": keys}), PAIRS)
         segments.append(Segment(str(count - start), job.stage_table("pairs", pairs), 1000, 1000))
 
-    one, five = (prune.prune(CountingEngine(store, workers), job, segments, "a model") for workers in (1, 5))
+    engines = (CountingEngine(store, workers) for workers in (1, 5))
+    one, five = (
+        list(map(Segment._make, at.chain(segments, *prune.pruning(at, job, "a model", count)))) for at in engines
+    )
     assert one == five and [at.name for at in one] == [at.name for at in segments]
     pairs = pa.concat_tables(store.read_table(at.table) for at in one).to_pylist()
     gone = [int(row["key"]) for row in pairs if row["reason"] == "semantic_duplicate"]
