@@ -30,10 +30,10 @@ _EXPIRED = frozenset(f"http_{status}" for status in range(400, 500)) - TEMPORARY
 
 
 class Outcomes:
-    def __init__(self, store: Store, fetch: FetchSettings, image: ImageSettings) -> None:
+    def __init__(self, store: Store, fetch: FetchSettings, image: ImageSettings, stored_with: ImageSettings) -> None:
         self._store, self._image = store, image
         # Originals are not kept, so other image settings need other downloads.
-        self.name = digest(RULES_VERSION, image)
+        self.name = digest(RULES_VERSION, stored_with)
         self._folder, self._markers = f"{packs.DOWNLOADS}/{self.name}", f"{packs.UNINDEXED}/{self.name}"
         self._rules = refusal_rules(fetch)
 

@@ -36,6 +36,15 @@ def _replaced_shards(content: Content, previous: Manifest | None) -> Iterator[st
         )
 
 
+def ocr_notes(counts: dict[str, Any]) -> list[str]:
+    """From a summary's counts."""
+    if not (shrunk := counts.get("ocr_shrunk")):
+        return []
+    return [
+        f"OCR read {counted(shrunk, 'image')} at the stored size, which loses small print: they came without --ocr."
+    ]
+
+
 def _count_lines(samples_without_text: int, waiting_texts: int) -> Iterator[str]:
     if samples_without_text:
         yield f"Without a text: {counted(samples_without_text, 'sample')}."

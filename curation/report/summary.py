@@ -33,7 +33,7 @@ def summarize(pairs: pa.Table, survivors: pa.Table, added: int) -> Summary:
     texts = pairs.filter(pc.field("text").is_valid())
     sides = pc.min_element_wise(survivors["width"], survivors["height"])
     overlaps = pairs.filter(pc.field("reason") == "eval_overlap").group_by(["origin", "detail"]).aggregate([])
-    has_regions = "regions" in survivors.column_names
+    has_regions, has_ocr = (name in survivors.column_names for name in ("regions", "ocr_shrunk"))
     return {
         "counts": {
             "samples": len(survivors),
@@ -49,6 +49,7 @@ def summarize(pairs: pa.Table, survivors: pa.Table, added: int) -> Summary:
             "eval_overlaps": Counter(json.loads(detail)["source"] for detail in overlaps["detail"].to_pylist()),
             "scores": _histogram(pairs["score"], SCORE_EDGES),
             "short_sides": _histogram(sides, SIDE_EDGES),
+            "ocr_shrunk": pc.sum(survivors["ocr_shrunk"], min_count=0).as_py() if has_ocr else 0,
             "regions": region_counts(survivors) if has_regions else {},
         },
         "with_regions": region_examples(survivors, MAX_WITH_REGIONS) if has_regions else [],

@@ -74,13 +74,17 @@ def _decided(store: Store, matches: str | None, keys: pa.Array) -> list[dict[str
     return store.read_table(matches).filter(wanted).to_pylist() if matches else []
 
 
+def judges_all(settings: CurateSettings) -> bool:
+    """A share of the dataset, or a sample's likeness to all others, changes with every new row."""
+    return bool(settings.filter.top_share or settings.prune.similarity or settings.balance.concepts)
+
+
 def segments_to_judge(
     merged: Later[list[MergedSegment]], carried: Carried, parts: Sequence[Part], settings: CurateSettings
 ) -> list[Segment]:
     """Those that got pairs, and the others of their parts, because a part is written whole."""
     segments = {segment.name: segment for segment in merged()}
-    # A share of the dataset, or a sample's likeness to all others, changes with every new row.
-    is_relative = bool(settings.filter.top_share or settings.prune.similarity or settings.balance.concepts)
+    is_relative = judges_all(settings)
     names = {
         name
         for part in parts

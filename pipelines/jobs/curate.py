@@ -13,7 +13,7 @@ from pairloom.curation.dataset.manifest import Content, Manifest, Source, Staged
 from pairloom.curation.dataset.paths import SourcePaths
 from pairloom.curation.report.content import report_of, same_doubts
 from pairloom.curation.report.losses import check_losses, check_not_empty
-from pairloom.curation.report.notes import notes_of
+from pairloom.curation.report.notes import notes_of, ocr_notes
 from pairloom.curation.report.summary import Summary
 from pairloom.curation.report.totals import totals_of, with_doubts
 from pairloom.pipelines.engine.chain import Chain, Later
@@ -23,6 +23,7 @@ from pairloom.pipelines.jobs.carrying import (
     basis_of,
     image_count,
     images_of,
+    judges_all,
     next_basis,
     only_gains,
     segments_to_judge,
@@ -35,21 +36,16 @@ from pairloom.pipelines.jobs.source_changes import vanished_sources
 from pairloom.pipelines.jobs.versioning import Attempt, Published, publish_next
 from pairloom.pipelines.stages.clean import clean
 from pairloom.pipelines.stages.context import JobContext
-from pairloom.pipelines.stages.embed import embed
+from pairloom.pipelines.stages.detours import Size
 from pairloom.pipelines.stages.evaluation import find_evaluation_images
 from pairloom.pipelines.stages.exact_duplicates import find_images, index_images
 from pairloom.pipelines.stages.fetch import fetch, fetched_batches, index_outcomes
 from pairloom.pipelines.stages.index_names import searched_tables
-from pairloom.pipelines.stages.judge.balance import balance
-from pairloom.pipelines.stages.judge.content import filter_content
-from pairloom.pipelines.stages.judge.prune import prune
-from pairloom.pipelines.stages.judge.scores import filter_by_score
+from pairloom.pipelines.stages.judge.chain import Judges, judging
 from pairloom.pipelines.stages.merge import merge, merge_inputs
 from pairloom.pipelines.stages.near_duplicates.matches import find_matches
 from pairloom.pipelines.stages.publish import publish_parts
-from pairloom.pipelines.stages.regions import find_regions
 from pairloom.pipelines.stages.report import store_report
-from pairloom.pipelines.stages.restore import restore_embeddings
 from pairloom.pipelines.stages.segments import Segment
 from pairloom.pipelines.stages.sources import Read, SourceStage, with_splits
 from pairloom.pipelines.stages.takedown.keep_out import erase_met, keep_out
@@ -115,9 +111,10 @@ def stage_version(engine: Engine, prepared: Prepared, *, may_carry: bool = True)
     keys = index_images(chain, job, carried.keys, changed)
     inputs = merge_inputs(cleaned(), met_again(), changed, found.tables, redone, carried)
     merged = merge(chain, job, inputs, previous, carried)
-    segments = _judged(
-        chain, replace(prepared, job=job), partial(segments_to_judge, merged, carried, earlier, job.settings)
-    )
+    wanting = partial(segments_to_judge, merged, carried, earlier, job.settings)
+    whole = Size(sum(count for _, count in images.values()), sum(source.pair_count for source in sources))
+    estimate = whole if judges_all(job.settings) else Size(sum(at.images for at in changed), total)
+    segments = _judged(chain, replace(prepared, job=job), wanting, estimate)
     size, paths = partial(image_count, merged, carried), SourcePaths(source.location for source in sources)
     searched = searched_tables([] if redone else earlier, matches)
     parts, fresh = publish_parts(chain, job, segments, reference, earlier, paths, size, searched, total)
@@ -169,25 +166,12 @@ def _fetched(chain: Chain, prepared: Prepared, reader: SourceStage, read: Read, 
     )
 
 
-def _judged(chain: Chain, prepared: Prepared, merged: Later[list[Segment]]) -> Later[list[Segment]]:
-    engine, job, previous, reference = chain.engine, prepared.job, prepared.previous, prepared.reference
-    if not (reference or prepared.classifier or prepared.concepts or prepared.detector):
+def _judged(chain: Chain, prepared: Prepared, merged: Later[list[Segment]], size: Size) -> Later[list[Segment]]:
+    judges = Judges(prepared.reference, prepared.classifier, prepared.concepts, prepared.detector, prepared.categories)
+    if not (stages := judging(chain.engine, prepared.job, judges, prepared.previous, size)):
         return merged
-    chain.run()
-    segments = merged()
-    if reference and previous and previous.reference == reference:
-        names = {segment.name for segment in segments}
-        touched = [part for part in previous.parts if not names.isdisjoint(part.segments)]
-        restore_embeddings(engine, job, previous.model_copy(update={"parts": touched}), reference)
-    segments = embed(engine, job, segments, reference) if reference else segments
-    segments = filter_content(engine, job, segments, reference, prepared.classifier)
-    segments = filter_by_score(engine, job, segments)
-    segments = prune(engine, job, segments, reference)
-    segments = balance(engine, job, segments, prepared.concepts)
-    # Last, because it is the dearest stage and no verdict depends on it.
-    if prepared.detector:
-        segments = find_regions(engine, job, segments, prepared.detector, prepared.categories)
-    return lambda: segments
+    judged = chain.add(merged, *stages)
+    return lambda: list(map(Segment._make, judged()))
 
 
 def _next_version(prepared: Prepared, indexed: list[str], engine: Engine) -> Manifest:
@@ -195,6 +179,7 @@ def _next_version(prepared: Prepared, indexed: list[str], engine: Engine) -> Man
     content, summary, carried, indexed[:] = stage_version(engine, prepared)
     unread = [at for wanted in (prepared.sources, prepared.excluded) for at in wanted.kept if at not in wanted.named]
     notes = notes_of(content, previous, vanished_sources(unread), prepared.skipped)
+    notes["notes"] += ocr_notes(summary["counts"])
     earlier = store.read_json(previous.report.path) if previous else None
     if previous and earlier and content.same_as(previous) and same_doubts(store, content.matches, previous.matches):
         for line in notes["notes"]:

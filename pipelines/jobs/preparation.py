@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Self
 
+from pairloom.curation.core.blobs import digest
 from pairloom.curation.core.errors import UsageError
 from pairloom.curation.core.store import Store
 from pairloom.curation.dataset.manifest import Manifest, PinnedDetector, Reference, newest_manifest
@@ -25,7 +26,7 @@ from pairloom.pipelines.stages.judge.content import pin_classifier
 from pairloom.pipelines.stages.sources import SourceList
 
 # No verdict depends on these alone.
-_WITHOUT_VERDICTS = ("embed.", "regions.", "publish.shard_samples")
+_WITHOUT_VERDICTS = ("embed.", "regions.", "image.ocr", "publish.shard_samples")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,7 +51,9 @@ class Prepared:
     def of(cls, store: Store, request: Request) -> Self:
         previous = newest_manifest(store)
         settings = request.settings_after(previous)
-        job, concepts = JobContext(store, settings, Takedowns.read(store)), []
+        with_ocr = digest(settings.image.model_copy(update={"ocr": True}))
+        named_with_ocr = bool(previous and any(source.stored_with == with_ocr for source in previous.sources))
+        job, concepts = JobContext(store, settings, Takedowns.read(store), named_with_ocr=named_with_ocr), []
         if settings.filter.function:
             code_digest(settings.filter.function)
         if settings.balance.concepts:

@@ -69,8 +69,8 @@ def _clean_batch(blocklists: Blocklists, task: tuple[JobContext, str, Batch]) ->
         pairs = apply_rules(held_out(erased(pairs, is_erased(pairs)), suspects), settings.filter, blocklists)
         if settings.filter.function:
             pairs = apply_function(store, pairs, settings.filter.function)
-        return conformed(pairs, PAIRS)
+        return conformed(pairs if settings.image.ocr else pairs.drop_columns("ocr"), PAIRS)
 
-    path = job.table_once("screened", [*inputs, settings.filter, listed, *held], cleaned)
+    path = job.table_once("screened", [*inputs, settings.filter, settings.image.ocr, listed, *held], cleaned)
     advance(batch.pairs)
     return path

@@ -11,6 +11,7 @@ import pyarrow as pa
 from pairloom.curation import RULES_VERSION
 from pairloom.curation.core.blobs import digest
 from pairloom.curation.core.store import Store
+from pairloom.curation.images.settings import ImageSettings
 from pairloom.curation.settings import CurateSettings
 from pairloom.curation.takedown.removals import Takedowns
 
@@ -33,6 +34,13 @@ class JobContext:
     settings: CurateSettings
     takedowns: Takedowns
     trial: DryRunSample | None = None
+    named_with_ocr: bool = False
+    """Whether the dataset began under a release that had `image.ocr` in the names of staged images, and had it on."""
+
+    @property
+    def stored_with(self) -> ImageSettings:
+        """For the names of staged images. OCR changes no pixel, so turning it on or off must not change them."""
+        return self.settings.image.model_copy(update={"ocr": self.named_with_ocr})
 
     def stage_table(self, kind: str, table: pa.Table) -> str:
         return self.store.put_table(f"staging/{kind}", table).path

@@ -169,7 +169,7 @@ def index_outcomes(
 
 
 def _outcomes(job: JobContext) -> Outcomes:
-    return Outcomes(job.store, job.settings.fetch, job.settings.image)
+    return Outcomes(job.store, job.settings.fetch, job.settings.image, job.stored_with)
 
 
 def _rules(job: JobContext, blocklists: Blocklists) -> str:

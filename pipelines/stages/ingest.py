@@ -88,7 +88,7 @@ def ingest(
     by_source: dict[tuple[int, str], list[dict[str, Any]]] = {}
     for at in wanted:
         by_source.setdefault(at.source, []).append(staged[at.source, at.piece])
-    stored_with = digest(job.settings.image)
+    stored_with = digest(job.stored_with)
 
     def source(plan: SourcePlan, splits: list[dict[str, Any]]) -> Source:
         return Source(
@@ -132,7 +132,7 @@ def _stage_batch(job: JobContext, task: _Task) -> list[dict[str, Any]]:
         was_read.update(unread)
         return _read_batch(job, unread)
 
-    pixels, was_read, splits = digest(job.settings.image, job.trial), set[str](), {}
+    pixels, was_read, splits = digest(job.stored_with, job.trial), set[str](), {}
     wanted = {
         digest(reading.READING_VERSION, at.piece, reading.stamp(at.split, at.settings), at.settings, pixels): at
         for at in task.wanted

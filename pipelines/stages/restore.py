@@ -8,10 +8,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pairloom.curation.core.tables import vector_matrix, with_columns
+from pairloom.curation.core.tables import with_columns
 from pairloom.curation.dataset.batches import SPLIT_BITS, records_of
-from pairloom.curation.dataset.embeddings import cached_files, embedding_cache
-from pairloom.curation.dataset.manifest import Manifest, Part, Reference, StagedSplit
+from pairloom.curation.dataset.manifest import Manifest, Part, StagedSplit
 from pairloom.curation.dataset.privacy import without_private_data
 from pairloom.curation.dataset.restored import FACTS, NOT_REQUESTED, records_from, with_earlier_images
 from pairloom.curation.dataset.schemas import RECORDS, SAMPLES, conformed
@@ -142,27 +141,3 @@ def _fill_in(job: JobContext, split: str, tables: dict[str, pa.Table]) -> tuple[
         "urls": len(records) - records["url"].null_count,
         "carried": {row["values"]: row["counts"] for row in failures},
     }
-
-
-def restore_embeddings(engine: Engine, job: JobContext, previous: Manifest, reference: Reference) -> None:
-    """Fills the cache from the published tables, for parts of which it holds nothing."""
-    parts = [part for part in previous.parts if part.embeddings]
-    engine.run("Restoring embeddings", parts, partial(_cache_vectors, job, reference), total=len(parts), unit="tables")
-
-
-def _cache_vectors(job: JobContext, reference: Reference, part: Part) -> None:
-    assert part.samples and part.embeddings
-    advance(1)
-    if any(cached_files(job.store, reference, segment) for segment in part.segments):
-        return
-    samples, vectors = (job.store.read_table(blob.path) for blob in (part.samples, part.embeddings))
-    for segment in samples["home"].unique().to_pylist():
-        own, own_vectors = (table.filter(pc.equal(samples["home"], segment)) for table in (samples, vectors))
-        texts = [
-            text["text"].lower() for text in pc.list_flatten(own["texts"]).to_pylist() if text["score"] is not None
-        ]
-        if texts:
-            text_vectors = vector_matrix(pc.list_flatten(own_vectors["text_embeddings"]))
-            embedding_cache(job.store, reference, segment, "text").add(texts, text_vectors)
-        image_vectors = vector_matrix(own_vectors["image_embedding"])
-        embedding_cache(job.store, reference, segment, "image").add(own["sample"].to_pylist(), image_vectors)

@@ -65,7 +65,7 @@ class SourceStage:
                 return added
             plans = [], []
         # The ledger does not hold evaluation sources, so only the source can stand in for their staging.
-        stored_with = digest(self._job.settings.image)
+        stored_with = digest(self._job.stored_with)
         unread = {
             location: SourceSettings(**source.settings)
             for location, source in self._excluded.items()

@@ -30,7 +30,7 @@ def test_adding_ocr_downloads_nothing_again_and_reads_each_image_once(tmp_path):
     signs = {
         "/old": sign("Mail anna@shop.test", 64),
         "/zoo": sign(f"Feed the {SECRET}", 64),
-        "/new": sign("Total 12", 14),
+        "/new": sign("Total 12", 16),
     }
 
     def curate(sources, ocr):
@@ -42,7 +42,7 @@ def test_adding_ocr_downloads_nothing_again_and_reads_each_image_once(tmp_path):
         second = curate([old, listed(tmp_path / "new.parquet", [f"{site.url}/new"])], ocr=True)
         expected = {"old": "Mail [email]", "zoo": f"Feed the {SECRET}", "new": "Total 12"}
         assert (readings(first), readings(second)) == ({}, expected)
-        assert any("OCR read 2 images at their stored size" in note for note in second.report()["notes"])
+        assert any("OCR read 2 images at the stored size" in note for note in second.report()["notes"])
         assert readings(curate([], ocr=False)) == {}
         assert readings(curate([], ocr=True)) == expected
 
