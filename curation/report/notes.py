@@ -40,9 +40,7 @@ def ocr_notes(counts: dict[str, Any]) -> list[str]:
     """From a summary's counts."""
     if not (shrunk := counts.get("ocr_shrunk")):
         return []
-    return [
-        f"OCR read {counted(shrunk, 'image')} at the stored size, which loses small print: they came without --ocr."
-    ]
+    return [f"OCR read {counted(shrunk, 'image')} at the stored size, which loses small print (added before --ocr)."]
 
 
 def _count_lines(samples_without_text: int, waiting_texts: int) -> Iterator[str]:
