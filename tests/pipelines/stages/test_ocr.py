@@ -1,11 +1,13 @@
 from PIL import Image, ImageDraw, ImageFont
 
 import pairloom
+from pairloom.pipelines.stages.context import JobContext
 from tests import drawing
 from tests.curation.fetching.conftest import no_proxy_from_outside  # noqa: F401
 from tests.curation.fetching.web import Site
 from tests.pipelines.stages.test_fetch import listed
 from tests.traces import SECRET, traces
+from tests.upkeep import in_this_process  # noqa: F401
 
 SETTINGS = {"fetch.allow_private": True, "dedup.near": False, "image.short_side": 96}
 
@@ -55,3 +57,14 @@ def test_adding_ocr_downloads_nothing_again_and_reads_each_image_once(tmp_path):
         assert readings(curate(more, ocr=True)) == {"old": expected["old"], "new": expected["new"]}
         assert not list(out.glob("staging/readings/*/*/*"))
         assert set(site.image_hits().values()) == {1}
+
+
+def test_a_dataset_whose_downloads_were_named_after_ocr_keeps_them(tmp_path, monkeypatch):
+    with Site() as site:
+        source = listed(tmp_path / "a.parquet", site.urls(2))
+        with monkeypatch.context() as earlier_release:
+            earlier_release.setattr(JobContext, "stored_with", property(lambda job: job.settings.image))
+            pairloom.curate(source, tmp_path / "dataset", ocr=True, settings=SETTINGS, workers=1)
+        for ocr, version in ((True, 1), (False, 2)):
+            dataset = pairloom.curate(source, tmp_path / "dataset", settings=SETTINGS | {"image.ocr": ocr}, workers=1)
+            assert (dataset.version, site.image_hits().total()) == (version, 2)

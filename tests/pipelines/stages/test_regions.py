@@ -10,6 +10,7 @@ from pairloom.curation.dataset.verify import problems
 from pairloom.trainer.evaluation.referring import Referring
 from tests import drawing
 from tests.detectors import save_detector
+from tests.upkeep import in_this_process  # noqa: F401
 
 
 @pytest.fixture(scope="module")
