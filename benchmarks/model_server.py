@@ -33,7 +33,7 @@ from pairloom.curation.models.embedders import ImageEmbedder
 from pairloom.curation.models.serving.client import outputs, outputs_of
 from pairloom.curation.models.serving.model import Arrays, Layout, Model, Network, empty_arrays
 
-CHUNK, STAND_INS, WARM_UP_SECONDS = 128, 2, 1.5
+CHUNK, STAND_INS = 128, 2
 
 
 @dataclass(frozen=True)
@@ -99,7 +99,7 @@ def decode(model: Model, jpegs: list[bytes], start: float, end: float) -> tuple[
 
 def feed(model: Model, jpegs: list[bytes], start: float, end: float) -> tuple[float, set[int]]:
     done, copies = [(time.monotonic(), 0)], set()
-    for _, found in outputs_of(model, "auto", chunks_until(end + 0.5, jpegs)):
+    for _, found in outputs_of(model, "auto", chunks_until(end, jpegs)):
         done.append((time.monotonic(), done[-1][1] + len(found["vectors"])))
         copies |= set(found.get("copy", ()))
     return between(done, start, end), copies
@@ -116,7 +116,7 @@ def start_worker(ready: Any) -> None:
 
 def rate_of(pool: ProcessPoolExecutor, workers: int, work: Callable[..., Any], seconds: float) -> tuple[Rate, int]:
     """Also how many copies of a stand-in's model answered."""
-    start = time.monotonic() + WARM_UP_SECONDS
+    start = time.monotonic() + seconds / 2
     futures = [pool.submit(work, start, start + seconds) for _ in range(workers)]
     time.sleep(start - time.monotonic())
     before = cpu_seconds()
