@@ -1,11 +1,10 @@
 """Says which files or segments may hold a URL or an image, and reads little however many it knows.
 
 An index is a few runs. A run is cut into files by the first bits of a hash, and each file into slots by the next bits.
-A file begins with the place and checksum of each slot. A change is one more run, and runs of like size are merged.
+A change is one more run, and runs of like size are merged.
 """
 
 import hashlib
-import zlib
 from collections.abc import Sequence
 
 import numpy as np
@@ -14,6 +13,7 @@ from pydantic import BaseModel
 
 from pairloom.curation.core.blobs import NAME_LENGTH
 from pairloom.curation.core.store import Store
+from pairloom.curation.dataset.slots import read_slots, slotted
 
 FOLDER = "staging/index"
 # Each run has more than this many times the entries of the next.
@@ -22,7 +22,6 @@ ENTRIES_PER_FILE, ENTRIES_PER_SLOT = 1 << 20, 128
 
 # Big-endian, so that an entry's bytes sort as its hash does.
 _ENTRY = np.dtype([("hash", ">u8"), ("name", f"V{NAME_LENGTH // 2}")])
-_SLOT = np.dtype([("start", "<u4"), ("length", "<u4"), ("checksum", "<u4")])
 
 
 class HashRun(BaseModel, frozen=True):
@@ -78,12 +77,9 @@ def write_file(store: Store, run: HashRun, number: int, merged: Sequence[HashRun
     entries = np.unique(np.frombuffer(b"".join(at.tobytes() for at in pieces), f"S{_ENTRY.itemsize}")).view(_ENTRY)
     entries = entries[first_bits(entries["hash"].astype(np.uint64), run.file_bits) == number]
 
-    numbers, content = _slots_under(number, run.file_bits, run.slot_bits), entries.tobytes()
-    owners, slots = first_bits(entries["hash"].astype(np.uint64), run.slot_bits), np.empty(len(numbers), _SLOT)
-    starts, stops = (np.searchsorted(owners, numbers, side) * _ENTRY.itemsize for side in ("left", "right"))
-    slots["start"], slots["length"] = starts + slots.nbytes, stops - starts
-    slots["checksum"] = [_checksum(content[a:b], slot) for a, b, slot in zip(starts, stops, numbers, strict=True)]
-    return store.put(FOLDER, ".bin", slots.tobytes() + content).path
+    count = 1 << (run.slot_bits - run.file_bits)
+    slots = first_bits(entries["hash"].astype(np.uint64), run.slot_bits) % count
+    return store.put(FOLDER, ".bin", slotted(entries, slots, count)).path
 
 
 def _slots_under(number: int, bits: int, slot_bits: int) -> np.ndarray:
@@ -92,22 +88,6 @@ def _slots_under(number: int, bits: int, slot_bits: int) -> np.ndarray:
     return np.arange(first, first + (1 << max(0, slot_bits - bits)))
 
 
-def _checksum(content: bytes, slot: int) -> int:
-    # It must not be zero for an empty slot, or a file of zeros would pass.
-    return zlib.crc32(content, int(slot) + 1)
-
-
-def _read(store: Store, run: HashRun, numbers: np.ndarray) -> np.ndarray:
-    files, places = np.divmod(numbers, 1 << (run.slot_bits - run.file_bits))
-    paths = [run.files[file] for file in files.tolist()]
-    heads = store.read_ranges(
-        [(path, at * _SLOT.itemsize, _SLOT.itemsize) for path, at in zip(paths, places.tolist(), strict=True)]
-    )
-    slots = list(zip(paths, np.frombuffer(b"".join(heads), _SLOT).tolist(), numbers.tolist(), strict=True))
-    filled = iter(store.read_ranges([(path, start, length) for path, (start, length, _), _ in slots if length]))
-    pieces = []
-    for path, (_, length, checksum), number in slots:
-        pieces.append(next(filled) if length else b"")
-        if _checksum(pieces[-1], number) != checksum:
-            raise store.damaged(path, "a slot does not match its checksum")
-    return np.frombuffer(b"".join(pieces), _ENTRY)
+def _read(store: Store, run: HashRun, slots: np.ndarray) -> np.ndarray:
+    places = (divmod(slot, 1 << (run.slot_bits - run.file_bits)) for slot in slots.tolist())
+    return np.frombuffer(read_slots(store, [(run.files[file], slot) for file, slot in places]), _ENTRY)

@@ -5,7 +5,6 @@ A table that no tier covers, or whose tier is damaged, is searched as if there w
 """
 
 import math
-import zlib
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
@@ -15,8 +14,9 @@ import numpy as np
 from pydantic import BaseModel, ValidationError
 
 from pairloom.curation.core.blobs import digest
-from pairloom.curation.core.errors import StoreUnavailable
+from pairloom.curation.core.errors import PairloomError, StoreUnavailable
 from pairloom.curation.core.store import Store
+from pairloom.curation.dataset.slots import read_slots, slotted
 
 FOLDER = "names"
 _TIERS = f"{FOLDER}/tiers"
@@ -28,8 +28,6 @@ _FEW_TABLES = 8
 _BUCKET_ROWS, _SLOT_ROWS = 250_000, 36
 
 ENTRY = np.dtype([("hash", "<u4"), ("table", "<u4")])
-# A bucket's file starts with one of these for each slot. The entries follow.
-_SLOT = np.dtype([("start", "<u4"), ("length", "<u4"), ("checksum", "<u4")])
 
 
 class Layout(NamedTuple):
@@ -99,14 +97,8 @@ def next_tier(tiers: Sequence[Tier], tables: Mapping[str, int], name: str) -> tu
 
 def write_bucket(store: Store, layout: Layout, bucket: int, entries: np.ndarray) -> None:
     slots = layout.slots_of(entries["hash"])
-    content = entries[np.lexsort((entries["table"], entries["hash"], slots))].tobytes()
-    directory = np.zeros(layout.slots, _SLOT)
-    directory["length"] = lengths = np.bincount(slots, minlength=layout.slots) * ENTRY.itemsize
-    starts = lengths.cumsum() - lengths
-    directory["start"] = directory.nbytes + starts
-    spans = enumerate(zip(starts.tolist(), lengths.tolist(), strict=True))
-    directory["checksum"] = [_checksum(content[start : start + length], slot) for slot, (start, length) in spans]
-    store.write(layout.path(bucket), directory.tobytes() + content)
+    order = np.lexsort((entries["table"], entries["hash"], slots))
+    store.write(layout.path(bucket), slotted(entries[order], slots, layout.slots))
 
 
 def add_tier(store: Store, tier: Tier, unread: Iterable[str], taken: Sequence[Tier]) -> None:
@@ -132,27 +124,13 @@ class NameIndex:
 
     def _holders(self, hashes: np.ndarray, tier: Tier) -> set[int] | None:
         """None if the tier is damaged, or another job has just replaced it."""
-        layout, read = tier.layout, self._store.read_ranges
+        layout = tier.layout
         places = sorted({*zip((hashes % layout.buckets).tolist(), layout.slots_of(hashes).tolist(), strict=True)})
-        files, slots = [layout.path(bucket) for bucket, _ in places], [slot for _, slot in places]
         try:
-            heads = read(
-                [(file, slot * _SLOT.itemsize, _SLOT.itemsize) for file, slot in zip(files, slots, strict=True)]
-            )
-            directory = np.frombuffer(b"".join(heads), _SLOT).tolist()
-            ranges = [(file, start, length) for file, (start, length, _) in zip(files, directory, strict=True)]
-            filled = iter(read([span for span in ranges if span[2]]))
-            contents = [next(filled) if length else b"" for _, _, length in ranges]
+            content = read_slots(self._store, [(layout.path(bucket), slot) for bucket, slot in places])
         except StoreUnavailable:
             raise
-        except OSError:
+        except (OSError, PairloomError):
             return None
-        if list(map(_checksum, contents, slots)) != [checksum for _, _, checksum in directory]:
-            return None
-        entries = np.frombuffer(b"".join(contents), ENTRY)
+        entries = np.frombuffer(content, ENTRY)
         return set(entries["table"][np.isin(entries["hash"], hashes)].tolist())
-
-
-def _checksum(content: bytes, slot: int) -> int:
-    # Never 0 for an empty slot, so that a run of zeros is not taken for one.
-    return zlib.crc32(content, slot + 1)

@@ -164,6 +164,7 @@ def test_shard_that_cannot_be_written_fails_the_job_and_a_rerun_repairs_it(tmp_p
     assert dataset.manifest.parts == unbroken
     Path(dataset.shards[0]).write_bytes(b"cut")
     assert problems(dataset) == [f"{dataset.shards[0]} is damaged: it does not match its checksum"]
+    Path(dataset.shards[0]).unlink()
     assert curate(sources, out).version == 1
 
 
