@@ -153,6 +153,7 @@ def _fetched(chain: Chain, prepared: Prepared, reader: SourceStage, read: Read, 
     held = [] if read.carried_splits else find_evaluation_images(chain, job, read.excluded, carried.urls)
     fetched = fetch(chain, job, splits, prepared.blocklists, carried.urls)
     checked = keep_out(chain, job, fetched.batches, previous, sum(split.pairs for split in splits.values()))
+    filled = fetched.filled if prepared.allow_loss else reader.with_earlier_images(chain, read, fetched)
     chain.run()
     job = erase_met(chain.engine, checked.job(), [checked, *(at.checked for at in held)])
     for each in (*(at.fetched for at in held), fetched):
@@ -160,7 +161,7 @@ def _fetched(chain: Chain, prepared: Prepared, reader: SourceStage, read: Read, 
     evaluation = {location: list(map(Segment._make, segments)) for location, segments in carried.evaluation.items()}
     return _Fetched(
         job,
-        fetched.filled() if prepared.allow_loss else reader.with_earlier_images(read, fetched.filled()),
+        filled(),
         [at.downloaded(job) for at in held] or read.excluded,
         evaluation | {at.source.location: at.images() for at in held},
     )

@@ -59,12 +59,15 @@ class Fetched(NamedTuple):
     rules: str
     tables: Later[dict[str, Filled]]
 
+    def asks_for(self, split: StagedSplit) -> bool:
+        return _is_unsettled(split, self.rules)
+
     def filled(self) -> dict[int, StagedSplit]:
         """The splits with their `fetched` tables."""
         tables = self.tables()
 
         def filled(split: StagedSplit) -> StagedSplit:
-            if not (table := tables.get(split.records) if _is_unsettled(split, self.rules) else None):
+            if not (table := tables.get(split.records) if self.asks_for(split) else None):
                 return split if split.fetched else split.model_copy(update={"fetched": split.records})
             rules = None if table.temporary else self.rules
             return split.model_copy(update={"fetched": table.records, "settled_under": rules})

@@ -14,7 +14,9 @@ from pairloom.curation.dataset.manifest import Manifest, Part, StagedSplit
 from pairloom.curation.dataset.privacy import without_private_data
 from pairloom.curation.dataset.restored import FACTS, NOT_REQUESTED, records_from, with_earlier_images
 from pairloom.curation.dataset.schemas import RECORDS, SAMPLES, conformed
+from pairloom.pipelines.engine.chain import Chain, Later
 from pairloom.pipelines.engine.engine import Engine
+from pairloom.pipelines.engine.stage import Stage
 from pairloom.pipelines.engine.steps import Block, advance, by_hash, by_value
 from pairloom.pipelines.stages.context import JobContext
 
@@ -54,32 +56,38 @@ def _store_records(job: JobContext, split: str, tables: dict[str, pa.Table]) -> 
 
 
 def carry_images(
-    engine: Engine,
+    chain: Chain,
     job: JobContext,
     previous: Manifest,
     numbers: Collection[int],
-    splits: Mapping[int, StagedSplit],
+    splits: Later[Mapping[int, StagedSplit]],
+    rows: int,
     *,
     is_fetched: bool,
-) -> dict[int, StagedSplit]:
+) -> Later[dict[int, StagedSplit]]:
     """Gives rows the image that their origin had in the previous version's splits `numbers`. Returns changed splits.
 
     Before fetching, those are URLs whose image is published. After it, they are all that could not be reached.
     """
-    wanted = list(splits.items())
-    counts = engine.run("Checking images", wanted, partial(_count, job, is_fetched), total=len(wanted), unit="tables")
-    if not (wanted := [task for task, count in zip(wanted, counts, strict=True) if count]):
-        return {}
-    steps = (
-        partial(_by_origin, job, sorted(numbers), is_fetched, engine.buckets(sum(counts))),
-        _join,
-        partial(_fill_in, job),
-    )
-    results = engine.run("Keeping images", [*previous.parts, *wanted], *steps, total=len(previous.parts), unit="tables")
-    return {
-        number: splits[number].model_copy(update=found | {"carried": splits[number].carried | found["carried"]})
-        for number, found in results
-    }
+    parts, buckets = previous.parts, chain.engine.buckets(rows)
+    counting = Stage("Checking images", [partial(_count, job, is_fetched)], total=rows, unit="rows")
+    counts = chain.add(lambda: splits().items(), counting)
+
+    def tasks() -> list[Any]:
+        wanted = [task for task, count in zip(splits().items(), counts(), strict=True) if count]
+        return [*parts, *wanted] if wanted else []
+
+    steps = partial(_by_origin, job, sorted(numbers), is_fetched, buckets), _join, partial(_fill_in, job)
+    results = chain.add(tasks, Stage("Keeping images", steps, total=len(parts), unit="tables"))
+
+    def changed() -> dict[int, StagedSplit]:
+        given = splits()
+        return {
+            number: given[number].model_copy(update=found | {"carried": given[number].carried | found["carried"]})
+            for number, found in results()
+        }
+
+    return changed
 
 
 def _without_image(job: JobContext, is_fetched: bool, split: StagedSplit) -> pa.Table:
@@ -92,7 +100,7 @@ def _without_image(job: JobContext, is_fetched: bool, split: StagedSplit) -> pa.
 
 
 def _count(job: JobContext, is_fetched: bool, task: tuple[int, StagedSplit]) -> int:
-    advance(1)
+    advance(task[1].rows)
     return len(_without_image(job, is_fetched, task[1]))
 
 
@@ -106,13 +114,8 @@ def _by_origin(
         tag, columns = "earlier", ["sample", "position", *FACTS]
     else:
         records = _without_image(job, is_fetched, task[1])
-        records = with_columns(
-            records,
-            split=pa.repeat(
-                f"{task[0]} {task[1].model_dump_json(include={'records', 'start', 'rows', 'pairs', 'urls'})}",
-                len(records),
-            ),
-        )
+        described = task[1].model_dump_json(include={"records", "start", "rows", "pairs", "urls"})
+        records = with_columns(records, split=pa.repeat(f"{task[0]} {described}", len(records)))
         tag, columns = "wanted", ["row", "split"]
     # An earlier release spelled an origin with a secret in another way.
     records = without_private_data(records, job.settings.text)

@@ -1,7 +1,7 @@
 """Gives every source of the next version its staged records: read anew, kept from before, or restored."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from itertools import count, islice, starmap, zip_longest
 from typing import Any, NamedTuple
@@ -14,10 +14,11 @@ from pairloom.curation.dataset.manifest import Manifest, Source, StagedSplit
 from pairloom.curation.dataset.schemas import RECORDS
 from pairloom.curation.filters.blocklists import Blocklists
 from pairloom.curation.sources.settings import SourceSettings
+from pairloom.pipelines.engine.chain import Chain, Later
 from pairloom.pipelines.engine.engine import Engine
 from pairloom.pipelines.stages.context import JobContext
 from pairloom.pipelines.stages.evaluation import NOTHING_BLOCKED
-from pairloom.pipelines.stages.fetch import has_unsettled
+from pairloom.pipelines.stages.fetch import Fetched, has_unsettled
 from pairloom.pipelines.stages.ingest import SourcePlan, ingest, plan
 from pairloom.pipelines.stages.restore import FILE_FAILURES, carry_images, restore_splits
 
@@ -91,21 +92,38 @@ class SourceStage:
             return splits
         owners, reusing = _owners(read.sources), self._reusing(read.sources)
         wanted = {number: split for number, split in splits.items() if split.urls and owners[number] in reusing}
-        return splits | self._carried(wanted, owners, is_fetched=False)
+        carried = self._carried(chain := Chain(self._engine), wanted, lambda: wanted, owners, is_fetched=False)
+        chain.run()
+        return splits | carried()
 
-    def with_earlier_images(self, read: Read, fetched: dict[int, StagedSplit]) -> dict[int, StagedSplit]:
+    def with_earlier_images(self, chain: Chain, read: Read, fetched: Fetched) -> Callable[[], dict[int, StagedSplit]]:
         """Rows of an earlier source that have lost their image keep the published one."""
         if read.carried_splits:
-            return fetched
+            return fetched.filled
         owners, known = _owners(read.sources), {split.fetched for split in _splits(self._earlier.values())}
-        changed = {
-            number: split.model_copy(update={"records": split.fetched})
-            for number, split in fetched.items()
-            if owners[number] in self._earlier and split.fetched not in known and not split.restored
+        candidates = {
+            number: split
+            for number, split in fetched.splits.items()
+            if owners[number] in self._earlier and not split.restored
+            if fetched.asks_for(split) or (split.fetched or split.records) not in known
         }
-        carried = self._carried(changed, owners, is_fetched=True)
-        self._check_files(carried, owners)
-        return fetched | {number: at.model_copy(update={"fetched": at.records}) for number, at in carried.items()}
+
+        def changed() -> dict[int, StagedSplit]:
+            return {
+                number: split.model_copy(update={"records": split.fetched})
+                for number, split in fetched.filled().items()
+                if number in candidates and split.fetched not in known
+            }
+
+        carried = self._carried(chain, candidates, changed, owners, is_fetched=True)
+
+        def checked() -> dict[int, StagedSplit]:
+            self._check_files(found := carried(), owners)
+            return fetched.filled() | {
+                number: at.model_copy(update={"fetched": at.records}) for number, at in found.items()
+            }
+
+        return checked
 
     def _ingest(self, sources: Sequence[SourcePlan], excluded: Sequence[SourcePlan]) -> list[dict[str, Source]]:
         earlier = [*self._earlier.values(), *self._excluded.values()]
@@ -201,12 +219,20 @@ class SourceStage:
         }
 
     def _carried(
-        self, splits: Mapping[int, StagedSplit], owners: Sequence[str], *, is_fetched: bool
-    ) -> dict[int, StagedSplit]:
-        if not (self._previous and splits):
-            return {}
-        numbers = [number for location in {owners[at] for at in splits} for number in self._numbers[location]]
-        return carry_images(self._engine, self._job, self._previous, numbers, splits, is_fetched=is_fetched)
+        self,
+        chain: Chain,
+        candidates: Mapping[int, StagedSplit],
+        splits: Later[Mapping[int, StagedSplit]],
+        owners: Sequence[str],
+        *,
+        is_fetched: bool,
+    ) -> Later[dict[int, StagedSplit]]:
+        """`splits` will be among the `candidates`."""
+        if not (self._previous and candidates):
+            return dict
+        numbers = [number for location in {owners[at] for at in candidates} for number in self._numbers[location]]
+        rows = sum(split.rows for split in candidates.values())
+        return carry_images(chain, self._job, self._previous, numbers, splits, rows, is_fetched=is_fetched)
 
     def _check_files(self, carried: Mapping[int, StagedSplit], owners: Sequence[str]) -> None:
         """The dataset rides out a few missing files. If most are missing, a folder is wrong or not mounted."""

@@ -1,7 +1,9 @@
 """A job that adds rows works on those and on what they touch, and gives what a job over all rows would."""
 
+import os
 import random
 import shutil
+from contextlib import contextmanager
 
 import pytest
 
@@ -11,13 +13,32 @@ from pairloom.curation.dataset import carried
 from pairloom.curation.dataset.verify import problems
 from pairloom.curation.dedup.reviews import record_review
 from pairloom.curation.report import totals
+from pairloom.pipelines.jobs import versioning
 from pairloom.pipelines.stages import clean, ingest
 from tests.curation.fetching.conftest import no_proxy_from_outside  # noqa: F401
 from tests.curation.fetching.web import Site, status
 from tests.drawing import caption, encoded, jpeg, picture, rows, write_table
+from tests.pipelines.engine.counting import CountingEngine
 from tests.upkeep import in_this_process  # noqa: F401
 
 SETTINGS = {"fetch.allow_private": True, "publish.shard_samples": 6}
+
+
+@pytest.fixture(autouse=True)
+def engines(monkeypatch):
+    """Without Beam, whose shuffles would take most of these tests' time."""
+    made = []
+
+    @contextmanager
+    def engine(store, *_):
+        made.append(CountingEngine(store, 2))
+        try:
+            yield made[-1]
+        finally:
+            store.remove(made[-1].scratch)
+
+    monkeypatch.setattr(versioning, "Engine", engine)
+    return made
 
 
 def curate(sources, out, settings=None, **options):
@@ -83,7 +104,7 @@ def check_against_whole_job(sources, out, cleaned, **options):
     return sum(cleaned)
 
 
-@pytest.mark.parametrize("seed", range(int(__import__("os").environ.get("SEEDS", 2))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("PAIRLOOM_ADDING_SEEDS", "2"))))
 def test_adding_gives_what_the_whole_job_gives(tmp_path, monkeypatch, cleaned, reference, seed):
     monkeypatch.setattr(totals, "BRANCHES", 2)
     rng, out, sources = random.Random(seed), tmp_path / "out", []
@@ -171,3 +192,23 @@ def test_small_files_share_a_table_and_can_still_be_edited_and_removed_alone(tmp
     assert fates(curate([], out, settings, remove_sources=removed)) == fates(
         curate(sources, tmp_path / "new", settings)
     )
+
+
+def test_a_job_is_at_most_four_pipelines_whatever_is_switched_on(tmp_path, engines, small_default_models):
+    (tmp_path / "concepts.txt").write_text("boat\n")
+    settings = {
+        "filter.top_share": 0.9,
+        "prune.similarity": 0.999,
+        "content.prompts": "a spider",
+        "content.threshold": 0.99,
+    }
+    settings |= {"balance.concepts": tmp_path / "concepts.txt", "fetch.per_host": 1}
+    with Site() as site:
+        urls = [{"url": url, "text": caption(number)} for number, url in enumerate(site.urls(9))]
+        first, held = write_table(tmp_path / "a.parquet", urls[:5]), write_table(tmp_path / "held.parquet", urls[4:5])
+        dataset = curate(first, out := tmp_path / "out", settings, embed=True, regions=True, exclude=held)
+        curate(write_table(tmp_path / "b.parquet", urls[5:7]), out)
+        pairloom.takedown(out, dataset.samples()["sample"][0].as_py(), workers=1)
+        curate(write_table(tmp_path / "c.parquet", urls[7:8]), out)
+        assert curate(write_table(first, urls[8:] + urls[:3]), out, {"filter.top_share": 0.8}).version == 4
+    assert [engine.pipelines for engine in engines] == [4, 4, 4, 4]
