@@ -32,7 +32,7 @@ def main() -> None:
     )
     before, started = psutil.Process().memory_info().rss, time.perf_counter()
     groups, quotas = np.zeros(OFFERED, int), np.array([CHOSEN])
-    rows, _ = choose(student, reference, groups, quotas, SelectionSettings(), rng, torch.device("cpu"))
+    rows, _ = choose([student], [reference], groups, quotas, SelectionSettings(), rng, torch.device("cpu"))
     seconds, peak = time.perf_counter() - started, 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     print(json.dumps({"distinct": len(set(rows)), "seconds": round(seconds, 1), "extra_mb": (peak - before) >> 20}))
 

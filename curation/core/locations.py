@@ -15,7 +15,7 @@ _EXTRAS = {"s3": "s3", "gs": "gcs", "gcs": "gcs"}
 Location = str | os.PathLike[str]
 
 
-def listed(locations: Location | Sequence[Location], name: Callable[[Any], Any] = os.fspath) -> list[str]:
+def listed(locations: Location | Sequence[Location], name: Callable[[Any], Any] = os.fspath) -> list[Any]:
     return [name(at) for at in ([locations] if isinstance(locations, str | os.PathLike) else locations)]
 
 

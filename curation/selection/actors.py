@@ -51,13 +51,15 @@ class Selection:
             scheduling_strategy="DEFAULT",
             max_restarts=-1,
             max_task_retries=_RETRIES,
+            # Ray's head would keep a record of each of the last 100,000 calls.
+            enable_task_events=False,
             # What a rank waits for now does not queue behind the scoring of later steps.
             concurrency_groups={"choosing": 1, "handing_over": 1},
         )(ScorerActor)
         self._scorers = [scorer.remote(index, int(resources["CPU"])) for index in range(count)]
         # Beside the caller, so that losing any other node loses nothing but a scorer.
         here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
-        coordinator = ray.remote(num_cpus=0, scheduling_strategy=here)(Coordinator)
+        coordinator = ray.remote(num_cpus=0, scheduling_strategy=here, enable_task_events=False)(Coordinator)
         self._coordinator: Any = coordinator.remote(self._scorers) if count else None
 
     def begin(self, job: "ScoringJob") -> Scoring:

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from pairloom.curation.core.tables import with_columns
+from pairloom.curation.selection.blend import Blend
 from pairloom.curation.selection.choice import OFFERED, PICK, SCORES, Chosen, by_lanes, in_one, summed
 from pairloom.curation.selection.embedded import Embedded
 from pairloom.curation.selection.mixture import best_within_quotas
@@ -34,7 +35,7 @@ class Lanes:
     def __init__(self, plan: ScoringPlan, with_embeddings: bool) -> None:
         self._plan, self._with_embeddings = plan, with_embeddings
         self._threads = ThreadPoolExecutor(_READING_THREADS, "pairloom-reader")
-        self._streams: dict[int, tuple[Stream, int]] = {}
+        self._streams: dict[int, tuple[Blend, int]] = {}
         self._lock = threading.Lock()
 
     def close(self) -> None:
@@ -53,7 +54,7 @@ class Lanes:
             picks["live_score"] = reference.cosines()
         fits, cut = (screen.fits(reference), screen.cut) if screen and reference else (np.zeros(len(pairs)), 0)
         picks["score"] = fits
-        groups, rng = mixture.groups(pairs["lang"]), np.random.default_rng([self._plan.job.seed, 4, lane, step])
+        groups, rng = mixture.cells(pairs), np.random.default_rng([self._plan.job.seed, 4, lane, step])
         quotas, order = mixture.quotas(groups, self._plan.candidates[lane], rng), rng.permutation(len(pairs))
         # All that pass are equal, so chance decides among them. If too few do, the least doubtful stand in.
         rows = np.sort(order[best_within_quotas(np.minimum(fits, cut)[order], groups[order], quotas)])
@@ -73,14 +74,18 @@ class Lanes:
         scores = {name: pa.array(picks[name], mask=np.isnan(picks[name])) for name in SCORES}
         return Chosen(with_columns(pairs.take(picks["row"].copy()), **scores), jpegs)
 
-    def _stream(self, step: int, lane: int) -> Stream:
-        job = self._plan.job
+    def _stream(self, step: int, lane: int) -> Blend:
+        job, supplies = self._plan.job, self._plan.supplies
         with self._lock:
             if lane in self._streams:
                 stream, _ = self._streams[lane]
             else:
                 options: dict[str, Any] = {"last_step": job.steps, "with_embeddings": self._with_embeddings}
-                stream = Stream(self._plan.pool, lane, job.settings, self._threads, seed=[job.seed], **options)
+                streams = [
+                    Stream(supply, lane, job.settings, self._threads, seed=[job.seed, 0, number], **options)
+                    for number, supply in enumerate(supplies)
+                ]
+                stream = Blend(streams, [supply.rows[lane] for supply in supplies])
             # Which lanes fill a rank's rows drifts with the choice, and one that is left would keep its window.
             recent = {other: kept for other, kept in self._streams.items() if kept[1] > step - _IDLE_STEPS}
             self._streams = recent | {lane: (stream, step)}

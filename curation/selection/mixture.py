@@ -1,4 +1,4 @@
-"""Quotas by language, so that a reference which reads one language best does not crowd out the others."""
+"""Quotas by pool and language, so that a reference which reads one language best does not crowd out the others."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -13,6 +13,7 @@ from pairloom.curation.selection.settings import SelectionSettings
 
 # Rarer languages share one quota: with a pair or two on offer, a quota of their own would leave nothing to choose.
 _LEAST_OWN_SHARE = 0.02
+_FITTING_ROUNDS = 30
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,9 @@ class Mixture:
     names: tuple[str, ...] = ()
     shares: tuple[float, ...] | None = None
     """Of each group. None keeps the shares that are on offer."""
+
+    pools: tuple[float, ...] = (1.0,)
+    """Each pool's share. They hold even where the languages' then cannot."""
 
     @classmethod
     def asked_for(cls, settings: SelectionSettings) -> Self:
@@ -34,7 +38,7 @@ class Mixture:
         """A group that the data lacks leaves its share to the others."""
         asked = cls.asked_for(settings)
         if asked.shares:
-            present = np.array(asked.shares) * (asked.counts(asked.groups(pa.array(offered_langs))) > 0)
+            present = np.array(asked.shares) * (asked.counts(asked.groups(pa.array(offered_langs)))[0] > 0)
             return cls(asked.names, tuple(present / present.sum())) if present.any() else cls()
         if not settings.hold_languages or settings.policy == "uniform":
             return cls()
@@ -44,22 +48,50 @@ class Mixture:
     def groups(self, langs: pa.Array | pa.ChunkedArray) -> np.ndarray:
         return pc.index_in(langs, pa.array(self.names, pa.string())).fill_null(len(self.names)).to_numpy()
 
-    def counts(self, groups: np.ndarray) -> np.ndarray:
-        return np.bincount(groups, minlength=len(self.names) + 1)
+    def cells(self, pairs: pa.Table) -> np.ndarray:
+        """A cell is one group in one pool."""
+        return pairs["pool"].to_numpy() * (len(self.names) + 1) + self.groups(pairs["lang"])
 
-    def quotas(self, offered_groups: np.ndarray, size: int, rng: np.random.Generator) -> np.ndarray:
+    def counts(self, cells: np.ndarray) -> np.ndarray:
+        """With a row for each pool."""
+        return np.bincount(cells, minlength=len(self.pools) * (len(self.names) + 1)).reshape(len(self.pools), -1)
+
+    def wanted(self, offered_cells: np.ndarray) -> np.ndarray:
+        """Each cell's share: as near to the offer's as the shares of the groups and the pools allow."""
+        if self.shares and len(self.pools) == 1:
+            return np.array([self.shares])
+        # Nothing is quite 0, so that a pool keeps its share even if none of its languages has one.
+        fitted = self.counts(offered_cells) + 1e-9
+        for _ in range(_FITTING_ROUNDS if self.shares else 1):
+            if self.shares:
+                fitted *= np.maximum(self.shares, 1e-6) / fitted.sum(0).clip(1e-3)
+            fitted *= np.array(self.pools)[:, None] / fitted.sum(1, keepdims=True)
+        return fitted
+
+    def quotas(self, offered_cells: np.ndarray, size: int, rng: np.random.Generator) -> np.ndarray:
         """They add up to `size`, and are rounded at random so that each is right on average."""
-        if not self.names:
-            return np.array([size])
-        totals = np.cumsum(self.shares or self.counts(offered_groups))
-        return np.diff(np.r_[0, np.floor(totals / totals[-1] * size + rng.random())]).astype(np.int64)
+        totals = np.cumsum(wanted := self.wanted(offered_cells))
+        return np.diff(np.r_[0, np.floor(totals / totals[-1] * size + rng.random())]).astype(int).reshape(wanted.shape)
 
 
-def best_within_quotas(merit: np.ndarray, groups: np.ndarray, quotas: np.ndarray) -> np.ndarray:
-    """Rows, best first and ties in order. Where a group is short, the best of the others stand in."""
-    order = np.argsort(-merit, kind="stable")
-    within = np.zeros(len(order), bool)
-    for group, quota in enumerate(quotas):
-        within[np.flatnonzero(groups[order] == group)[:quota]] = True
-    within[np.flatnonzero(~within)[: quotas.sum() - within.sum()]] = True
+def best_within_quotas(merit: np.ndarray, cells: np.ndarray, quotas: np.ndarray) -> np.ndarray:
+    """Rows, best first and ties in order. Where a cell is short, the best of its pool stand in, and then any."""
+    contenders, quotas = _contenders(merit, cells, quotas.ravel()), np.atleast_2d(quotas)
+    order = contenders[np.argsort(-merit[contenders], kind="stable")]
+    within, cells = np.zeros(len(order), bool), cells[order]
+    levels = (cells, quotas.ravel()), (cells // quotas.shape[1], quotas.sum(1)), (cells * 0, [quotas.sum()])
+    for owners, its_quotas in levels:
+        for owner, quota in enumerate(its_quotas):
+            is_its = owners == owner
+            within[np.flatnonzero(is_its & ~within)[: quota - np.count_nonzero(is_its & within)]] = True
     return order[within]
+
+
+def _contenders(merit: np.ndarray, cells: np.ndarray, quotas: np.ndarray) -> np.ndarray:
+    """Spares sorting all rows, unless a cell is short."""
+    is_contender = np.zeros(len(merit), bool)
+    for cell in np.flatnonzero(quotas):
+        if len(rows := np.flatnonzero(cells == cell)) < quotas[cell]:
+            return np.arange(len(merit))
+        is_contender[rows] = merit[rows] >= np.partition(merit[rows], -quotas[cell])[-quotas[cell]]
+    return np.flatnonzero(is_contender)

@@ -11,12 +11,12 @@ each finds all the images of its rows in one piece of the window.
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
-from pairloom.curation.dataset.reader import Dataset
+from pairloom.curation.selection.pools import Pool
 from pairloom.curation.selection.shares import Span
 
 RUN_BYTES, WINDOW_RUNS = 8 << 20, 40
@@ -28,26 +28,19 @@ _BAND_ROWS = 4
 
 
 @dataclass(frozen=True)
-class Pool:
-    """Samples that are offered in passes."""
-
-    dataset: Dataset
-    spans: list[Span]
+class Supply:
+    pool: Pool
     rows: list[int]
-    """How many each lane is offered at a step."""
+    """How many of its samples each lane is offered at a step."""
 
-    @property
-    def size(self) -> int:
-        return sum(span.size for span in self.spans)
-
-    @property
+    @cached_property
     def steps_per_pass(self) -> int:
         """The remainder is left out, so that no offer spans two passes and holds an image twice."""
-        return self.size // sum(self.rows)
+        return self.pool.size // sum(self.rows)
 
-    @property
-    def left_over(self) -> int:
-        return self.size % sum(self.rows)
+    def left_over(self, step: int) -> int:
+        """How many samples the pass that ends with this step has not offered; 0 at other steps."""
+        return 0 if step % self.steps_per_pass else self.pool.size % sum(self.rows)
 
 
 class Window(NamedTuple):
@@ -60,20 +53,21 @@ class Window(NamedTuple):
 
 
 class Order:
-    def __init__(self, pool: Pool, lane: int, seed: Sequence[int]) -> None:
+    def __init__(self, supply: Supply, lane: int, seed: Sequence[int]) -> None:
+        pool = supply.pool
         self._spans, self._lane, self._seed = pool.spans, lane, seed
-        self._rows, self._first_row = pool.rows[lane], sum(pool.rows[:lane])
-        self.steps_per_pass, lanes = pool.steps_per_pass, len(pool.rows)
+        self._rows, self._first_row = supply.rows[lane], sum(supply.rows[:lane])
+        self.steps_per_pass, lanes = supply.steps_per_pass, len(supply.rows)
         parts = [part for part in pool.dataset.manifest.parts if part.shard]
         stored = sum(part.shard.size for part in parts if part.shard) / sum(part.sample_count for part in parts)
         self._run = max(1, round(RUN_BYTES / stored))
         self._window_steps = max(_LEAST_WINDOW_STEPS, WINDOW_RUNS * self._run // lanes // self._rows)
         group_size = min(GROUP_SAMPLES, max(_LEAST_GROUP_SAMPLES, _ALL_GROUPS_SAMPLES // lanes))
         # The same in every lane, since all must lay the parts out alike.
-        self._group_steps = max(_LEAST_WINDOW_STEPS, group_size // max(pool.rows))
+        self._group_steps = max(_LEAST_WINDOW_STEPS, group_size // max(supply.rows))
         self._groups = lanes * math.ceil(self.steps_per_pass / self._group_steps)
-        self._size, self._offered = pool.size, self.steps_per_pass * sum(pool.rows)
-        self._bands = _bands(sum(pool.rows))[self._first_row :][: self._rows]
+        self._size, self._offered = pool.size, self.steps_per_pass * sum(supply.rows)
+        self._bands = _bands(sum(supply.rows))[self._first_row :][: self._rows]
         self._group = lru_cache(2)(self._shuffled_runs)
 
     def window(self, step: int) -> Window:

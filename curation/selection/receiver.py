@@ -15,7 +15,7 @@ class Receiver:
         job, size = plan.job, plan.job.batch_size // plan.job.ranks
         self.rank, self._lanes = rank, Lanes(plan, with_embeddings=not job.settings.needs_scorers)
         self._rows, self._starts = range(rank * size, (rank + 1) * size), np.cumsum([0, *plan.candidates]).tolist()
-        self._steps_per_pass, self._left_over = plan.pool.steps_per_pass, plan.pool.left_over
+        self._supplies = plan.supplies
 
     def close(self) -> None:
         self._lanes.close()
@@ -33,4 +33,4 @@ class Receiver:
     def delivery(self, step: int, own: Choice, handed_over: Sequence[Chosen] = ()) -> Delivery:
         """Scorers hand over the images that they have read. The rank reads any others itself."""
         chosen = in_one(handed_over) if handed_over else self._lanes.take(step, own.picks)
-        return Delivery(*chosen, own.offered, 0 if step % self._steps_per_pass else self._left_over)
+        return Delivery(*chosen, own.offered, sum(supply.left_over(step) for supply in self._supplies))

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 import numpy as np
@@ -41,16 +42,50 @@ def concatenated(offers: Sequence[Offer]) -> Offer:
     return Offer(pa.concat_tables(offer.pairs for offer in offers), joined(embedded) if embedded else None)
 
 
+class SourceFilter(NamedTuple):
+    """The samples whose source matches this one of the names first. The number after the last stands for none."""
+
+    names: tuple[str, ...]
+    number: int
+
+
+def first_match(paths: Sequence[str] | pa.ChunkedArray, names: Sequence[str], at_end: bool = False) -> np.ndarray:
+    """For each path, the number of the first name that fits it or, unless `at_end`, a folder that it lies in."""
+    encoded = (paths.combine_chunks() if isinstance(paths, pa.ChunkedArray) else pa.array(paths)).dictionary_encode()
+
+    def fits(path: str, name: str) -> bool:
+        path, name = f"/{path.strip('/')}/", f"/{name.removeprefix('./').strip('/')}/"
+        return (path.endswith(name) if at_end else name in path) or fnmatchcase(path, f"*{name}" + "*" * (not at_end))
+
+    distinct = encoded.dictionary.to_pylist()
+    firsts = [next((index for index, name in enumerate(names) if fits(path, name)), len(names)) for path in distinct]
+    return np.array(firsts, int)[encoded.indices.to_numpy()]
+
+
+def usable_sources(dataset: Dataset, part: int, settings: SelectionSettings) -> pa.ChunkedArray:
+    return _read_part(dataset, dataset.manifest.parts[part], settings, with_embeddings=False)["source"]
+
+
 class Samples:
     def __init__(
-        self, dataset: Dataset, spans: Sequence[Span], settings: SelectionSettings, with_embeddings: bool = True
+        self,
+        dataset: Dataset,
+        spans: Sequence[Span],
+        settings: SelectionSettings,
+        with_embeddings: bool = True,
+        sources: SourceFilter | None = None,
     ) -> None:
         """It holds the reference's embeddings only if the policy uses them, too."""
         with_embeddings = with_embeddings and settings.uses_cache
 
         def read(span: Span) -> pa.Table:
             part = _read_part(dataset, dataset.manifest.parts[span.part], settings, with_embeddings)
-            return part.take(np.arange(span.start, span.stop))
+            rows = (
+                np.flatnonzero(first_match(part["source"], sources.names) == sources.number)
+                if sources
+                else range(len(part))
+            )
+            return part.take(np.array(rows[span.start : span.stop]))
 
         with ThreadPoolExecutor(_PARTS_AT_ONCE) as pool:
             table = pa.concat_tables(pool.map(read, spans)).combine_chunks()

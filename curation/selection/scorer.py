@@ -13,7 +13,7 @@ from pairloom.curation.models.encoder import Encoder
 from pairloom.curation.models.inputs import Preprocessor
 from pairloom.curation.selection.choice import Choice, Chosen, summed
 from pairloom.curation.selection.decoders import Decoders
-from pairloom.curation.selection.embedded import Embedded, embedded, joined
+from pairloom.curation.selection.embedded import Embedded, embedded
 from pairloom.curation.selection.joint import choose
 from pairloom.curation.selection.lanes import Lanes
 from pairloom.curation.selection.plan import ScoringPlan
@@ -50,7 +50,7 @@ class Scorer:
         job = self._job = plan.job
         self._plan, self._device = plan, Device(job.device)
         cores = cores if job.settings.reads_pixels else 1
-        self._decoders = decoders or Decoders.beside(job.device, cores, plan.pool.size)
+        self._decoders = decoders or Decoders.beside(job.device, cores, plan.samples)
         self._lanes = Lanes(plan, with_embeddings=True)
         self._own_lanes = range(index * plan.lanes_per_scorer, (index + 1) * plan.lanes_per_scorer)
         self._reference = partial(self._embedded_by, job.reference(self._device)) if job.reference else None
@@ -80,21 +80,21 @@ class Scorer:
         if student and not self._reference and step < self._job.steps:
             self._coming = {step + 1: self._thread.submit(self._candidates, step + 1, preprocessor)}
         seen = student.embed(pixels, offer.pairs) if student and pixels is not None else None
+        if seen:
+            picks["student_loss"] = seen.losses()
         reference = offer.reference if self._job.settings.filters else None
-        return Scored(picks, seen, reference, self._plan.mixture.groups(offer.pairs["lang"]), offered)
+        return Scored(picks, seen, reference, self._plan.mixture.cells(offer.pairs), offered)
 
     def choose(self, step: int, slices: Sequence[Scored]) -> Choice:
         job, (own_picks, students, references, own_groups, offers) = self._job, zip(*slices, strict=True)
         picks, offered = np.concatenate(own_picks), summed(pa.concat_tables(offers), "lang", "source")
         if not job.settings.filters:
             return Choice(picks, offered)
-        student, reference = (joined(side) if side[0] else None for side in (students, references))
+        student, reference = (list(filter(None, side)) for side in (students, references))
         rng, groups = np.random.default_rng([job.seed, 5, step]), np.concatenate(own_groups)
         quotas = self._plan.mixture.quotas(groups, job.batch_size, rng)
         rows, scores = choose(student, reference, groups, quotas, job.settings, rng, self._device.torch)
         picks["score"][rows] = scores
-        if student:
-            picks["student_loss"] = student.losses()
         return Choice(picks[np.sort(rows)], offered)
 
     def hand_over(self, step: int, picks: np.ndarray) -> Chosen:

@@ -27,6 +27,9 @@ class SelectionSettings(Section):
     """Rounds of joint sampling; 1 chooses each pair on its own."""
     languages: tuple[str, ...] = ()
     """Shares of each batch, such as `en=0.9` or `en=0.5,de=0.3`. All other languages share the rest."""
+    sources: tuple[str, ...] = ()
+    """Shares of each batch, such as `shop.csv=0.3`, for sources or, if there are several, datasets. All others share
+    the rest. Weights that add up to more than 1 are scaled down."""
     hold_languages: bool = True
     """Without `languages`, each language gets the share of the batch that it has of the offered pairs."""
     reference: str | None = None
@@ -61,6 +64,15 @@ class SelectionSettings(Section):
             raise ValueError("name each language once, with shares that add up to 1 at most")
         return entries
 
+    @field_validator("sources")
+    @classmethod
+    def _are_weights(cls, entries: tuple[str, ...]) -> tuple[str, ...]:
+        if not all(re.fullmatch(r".*[^/\s].*=\s*(\d+\.?\d*|\.\d+)\s*", entry) for entry in entries):
+            raise ValueError("write each as a name and its share, such as shop.csv=0.3")
+        if len(_shares(entries)) < len(entries):
+            raise ValueError("name each source once")
+        return entries
+
     @model_validator(mode="after")
     def _has_texts_to_score(self) -> Self:
         if self.uncaptioned and self.policy != "uniform":
@@ -70,6 +82,10 @@ class SelectionSettings(Section):
     @property
     def language_shares(self) -> dict[str, float]:
         return _shares(self.languages)
+
+    @property
+    def source_weights(self) -> dict[str, float]:
+        return _shares(self.sources)
 
     @property
     def filters(self) -> bool:
@@ -123,4 +139,4 @@ class SelectionSettings(Section):
 
 
 def _shares(entries: tuple[str, ...]) -> dict[str, float]:
-    return {lang: float(share) for lang, share in (entry.split("=") for entry in entries)}
+    return {name.strip(): float(share) for name, share in (entry.rsplit("=", 1) for entry in entries)}

@@ -11,7 +11,7 @@ from operator import itemgetter
 import numpy as np
 
 from pairloom.curation.dataset.reader import Dataset
-from pairloom.curation.selection.order import Order, Pool, Window
+from pairloom.curation.selection.order import Order, Supply, Window
 from pairloom.curation.selection.samples import Offer, Samples
 from pairloom.curation.selection.settings import SelectionSettings
 
@@ -51,7 +51,7 @@ class Stream:
 
     def __init__(
         self,
-        pool: Pool,
+        supply: Supply,
         lane: int,
         settings: SelectionSettings,
         threads: Executor,
@@ -60,10 +60,11 @@ class Stream:
         last_step: int,
         with_embeddings: bool,
     ) -> None:
-        self._order, self._dataset, self._threads = Order(pool, lane, seed), pool.dataset, threads
+        pool = supply.pool
+        self._order, self._dataset, self._threads = Order(supply, lane, seed), pool.dataset, threads
         self._seed, self._last_step, self._steps_behind = (*seed, 3, lane), last_step, settings.ahead + 3
         self._samples = lru_cache(2)(
-            lambda spans: threads.submit(Samples, pool.dataset, spans, settings, with_embeddings)
+            lambda spans: threads.submit(Samples, pool.dataset, spans, settings, with_embeddings, pool.sources)
         )
         self._windows: list[_Loading] = []
         self._lock = threading.Lock()

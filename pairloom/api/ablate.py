@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from pairloom.api.train import given_settings, ready_dataset, with_batch_that_fits
+from pairloom.api.train import given_settings, ready_datasets, with_batch_that_fits
 from pairloom.curation.core.config import resolve
 from pairloom.curation.core.errors import UsageError
 from pairloom.curation.core.locations import Location
@@ -43,15 +43,15 @@ def ablate(
     if validation:
         reading.locate([as_source(validation)])
     elif not shared.selection.held_out:
-        shared = shared.changed({"selection.held_out": _held_out(usable_count(opened, shared.selection))})
+        shared = shared.changed({"selection.held_out": _held_out(usable_count([opened], shared.selection))})
     if "batch_size" not in given:
-        shared = with_batch_that_fits(shared, opened)
+        shared = with_batch_that_fits(shared, [opened])
     shared = with_pinned_models(shared)
     by_policy = {policy: shared.changed({"selection.policy": policy}) for policy in ("uniform", *policies)}
     for own in by_policy.values():
         check_phases(own)
     for own in by_policy.values():
-        opened = ready_dataset(opened, own)
+        [opened] = ready_datasets([opened], own)
 
     from pairloom.trainer.reports.ablation.page import render_page
     from pairloom.trainer.reports.ablation.series import compare_policies

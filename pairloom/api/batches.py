@@ -1,7 +1,7 @@
 """`batches`: what our trainer is fed, for any PyTorch loop."""
 
 import os
-from collections.abc import Generator, Mapping
+from collections.abc import Generator, Mapping, Sequence
 from functools import partial
 from typing import Any, Literal
 
@@ -12,7 +12,7 @@ from pydantic import NonNegativeInt, PositiveInt
 
 from pairloom.curation.core.config import Section, flattened, resolve
 from pairloom.curation.core.errors import UsageError
-from pairloom.curation.core.locations import Location
+from pairloom.curation.core.locations import Location, listed
 from pairloom.curation.dataset.reader import open_dataset
 from pairloom.curation.models.devices import Device, available_kind
 from pairloom.curation.models.encoder import Encoder
@@ -20,7 +20,7 @@ from pairloom.curation.models.inputs import Preprocessor
 from pairloom.curation.selection.batches import Batch, StudentFunction, batches_of
 from pairloom.curation.selection.plan import ScoringJob
 from pairloom.curation.selection.settings import SelectionSettings
-from pairloom.curation.selection.shares import check_size, usable_count
+from pairloom.curation.selection.shares import check_same_reference, check_size, usable_count
 
 _MOST_PROCESSES = 16
 
@@ -42,7 +42,7 @@ class _Arguments(Section):
 
 
 def batches(
-    dataset: Location,
+    dataset: Location | Sequence[Location],
     *,
     batch_size: int,
     steps: int,
@@ -73,12 +73,11 @@ def batches(
         raise UsageError(f"batch_size={batch_size} must be a multiple of ranks={ranks}, and rank={rank} below it")
     given = flattened(settings or {})
     resolved = resolve(_Settings, {} if student else {"selection.policy": "uniform"}, given)
-    opened = open_dataset(dataset)
+    opened = listed(dataset, open_dataset)
     selection = resolved.selection.fitted(usable_count(opened, resolved.selection), steps * batch_size)
     if selection.uses_student and not student:
         raise UsageError(f"selection.policy={selection.policy} asks the model that you train: pass it as `student`")
-    if selection.uses_cache and not opened.manifest.reference:
-        raise UsageError(f"selection.policy={selection.policy} needs reference embeddings, which `curate --embed` adds")
+    check_same_reference(opened, selection)
     if selection.reads_pixels:
         if "selection.scorers" in given and selection.scorers != ranks:
             raise UsageError(f"each rank is a scorer here, so selection.scorers can only be {ranks}")
@@ -88,7 +87,7 @@ def batches(
     check_size(opened, selection, batch_size)
     is_live = selection.uses_reference and not selection.uses_cache
     job = ScoringJob(
-        dataset=opened,
+        datasets=opened,
         settings=selection,
         batch_size=batch_size,
         steps=steps,

@@ -1,10 +1,11 @@
 """`explain`, of a dataset or of a run."""
 
+from contextlib import suppress
 from typing import Any
 
 import pyarrow.compute as pc
 
-from pairloom.curation.core.errors import UsageError
+from pairloom.curation.core.errors import PairloomError, UsageError
 from pairloom.curation.core.locations import Location
 from pairloom.curation.core.store import Store
 from pairloom.curation.dataset.reader import open_dataset
@@ -23,7 +24,13 @@ def explain(subject: Location, name: str, version: int | None = None) -> dict[st
     pinned = subject.record.dataset_version
     if version not in (None, pinned):
         raise UsageError(f"this run trains on version {pinned} of its dataset")
-    story = of_dataset.explain(open_dataset(subject.record.dataset, pinned), name)
+    *others, last = subject.pins()
+    for pin in others:
+        with suppress(PairloomError):
+            story = of_dataset.explain(open_dataset(pin.url, pin.version), name)
+            break
+    else:
+        story = of_dataset.explain(open_dataset(last.url, last.version), name)
     # A pair that was taken down since has no sample any more, but still has its key.
     chosen = subject.selections_of({pair["sample"] or pair["key"] for pair in story["pairs"]} - {None})
     training = {"run": subject.url, "times": len(chosen), "last_step": pc.max(chosen["step"]).as_py()}

@@ -12,6 +12,7 @@ _LANGUAGES_SHOWN = 8
 
 def add_commands(commands: Any) -> None:
     command = _add_recipe(add_command(commands, "train", train, json=True))
+    command.add_argument("further", nargs="*", metavar="DATASET", help="more datasets; `selection.sources` weighs them")
     command.add_argument(
         "--out", required=True, metavar="RUN", help="a new run, or one to resume: a folder or fsspec URL"
     )
@@ -30,7 +31,8 @@ def train(arguments: Namespace) -> None:
     from pairloom.trainer.reports.selection import selection_in_words, selection_of
     from pairloom.trainer.runs.logs import last_metrics, summed_mixture
 
-    run = pairloom.train(arguments.dataset, arguments.out, address=arguments.address, **_recipe(arguments))
+    datasets = [arguments.dataset, *arguments.further]
+    run = pairloom.train(datasets, arguments.out, address=arguments.address, **_recipe(arguments))
     last = last_metrics(run.store)
     languages = summed_mixture(run.mixture(), "lang").sort_by([("chosen", "descending")]).to_pylist()
     summary = "Trained {step:,} steps on {examples:,} pairs in {seconds:,.0f} s; last loss {loss:.3f}."

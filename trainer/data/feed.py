@@ -25,8 +25,8 @@ class MakeInputs(Protocol):
     def close(self) -> None: ...
 
 
-def fitted_selection(dataset: Dataset, settings: TrainSettings) -> SelectionSettings:
-    return settings.selection.fitted(usable_count(dataset, settings.selection), settings.steps * settings.batch_size)
+def fitted_selection(datasets: Sequence[Dataset], settings: TrainSettings) -> SelectionSettings:
+    return settings.selection.fitted(usable_count(datasets, settings.selection), settings.steps * settings.batch_size)
 
 
 class Batch(NamedTuple):

@@ -22,7 +22,7 @@ from pairloom.trainer.runs.run import Run, RunRecord, claimed, create_run, is_ru
 
 class LocalFeed(Feed):
     def __init__(self, settings: TrainSettings, spec: ModelSpec, plan: ScoringPlan) -> None:
-        super().__init__(plan, InputMaker(settings, spec, 0, Decoders(samples=plan.pool.size)), rank=0)
+        super().__init__(plan, InputMaker(settings, spec, 0, Decoders(samples=plan.samples)), rank=0)
         self._scorers = LocalScorers(plan, self._receiver)
 
     def batches(self, first_step: int) -> Iterator[Batch]:
@@ -38,7 +38,9 @@ def train_locally(dataset: Dataset, out: str, settings: TrainSettings) -> Run:
     device = Device(settings.device)
 
     def start_feed(settings: TrainSettings, spec: ModelSpec) -> Feed:
-        job = scoring_job(dataset, settings, spec, "cuda" if device.kind == "cuda" else "cpu")
+        job = scoring_job(
+            [dataset, *run.further_datasets()], settings, spec, "cuda" if device.kind == "cuda" else "cpu"
+        )
         return LocalFeed(settings, spec, plan_scoring(job))
 
     record = RunRecord(

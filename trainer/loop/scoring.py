@@ -1,5 +1,6 @@
 """What a phase asks of the scorers. They import this to make their models, so it loads nothing of the learner's."""
 
+from collections.abc import Sequence
 from functools import partial
 
 from pairloom.curation.dataset.reader import Dataset
@@ -12,11 +13,11 @@ from pairloom.trainer.model.loading import load_model
 from pairloom.trainer.model.student import ModelSpec
 
 
-def scoring_job(dataset: Dataset, settings: TrainSettings, spec: ModelSpec, device: str) -> ScoringJob:
-    selection = fitted_selection(dataset, settings)
+def scoring_job(datasets: Sequence[Dataset], settings: TrainSettings, spec: ModelSpec, device: str) -> ScoringJob:
+    selection = fitted_selection(datasets, settings)
     is_live = selection.uses_reference and not selection.uses_cache
     return ScoringJob(
-        dataset=dataset,
+        datasets=datasets,
         settings=selection,
         batch_size=settings.batch_size,
         steps=settings.steps,

@@ -49,7 +49,9 @@ class _Training:
         self.step, self._seconds, files = run.checkpoints.newest(tell=tell) or (0, 0.0, {})
         if own_rank() == 0:
             run.roll_back(self.step)
-        self._state = State.parse(files) if files else State(*initial_weights(settings, dataset))
+        self._state = (
+            State.parse(files) if files else State(*initial_weights(settings, dataset, *run.further_datasets()))
+        )
         matches = (re.fullmatch(_LAGGED.format(r"(\d+)"), name) for name in files)
         self._lagged = {int(match[1]): files[match[0]] for match in matches if match}
         self._log = Log(run.store, own_rank())

@@ -27,10 +27,10 @@ _PAD, _END = "<pad>", "<eos>"
 _TOKENIZER_TEXTS = 200_000
 
 
-def initial_weights(settings: TrainSettings, dataset: Dataset) -> tuple[ModelSpec, Tensors]:
+def initial_weights(settings: TrainSettings, *datasets: Dataset) -> tuple[ModelSpec, Tensors]:
     """The same on every rank and every device."""
     # A tokenizer is fitted to the classes' prompts too: twice, since it passes over what it meets only once.
-    start, texts = settings.model.start_from, chain(_some_texts(dataset), 2 * class_prompts(settings.distill))
+    start, texts = settings.model.start_from, chain(*map(_some_texts, datasets), 2 * class_prompts(settings.distill))
     model = load_model(start) if start else untrained_model(settings.model, texts, settings.seed)
     return ModelSpec(model.architecture, model.preprocessor), model.weights
 

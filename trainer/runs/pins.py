@@ -12,7 +12,7 @@ from pairloom.trainer.runs.run import Trace
 
 def pinned_versions(trace: Trace, existing: Sequence[int]) -> list[int]:
     """A run of which only the location is known might need any version."""
-    note = trace.run.note() if trace.run else trace.note
+    note = trace.run.note(trace.note.version) if trace.run else trace.note
     return [] if note.finished else [version for version in existing if note.version in (None, version)]
 
 
@@ -31,7 +31,7 @@ def named_traces(traces: Sequence[Trace], locations: Sequence[str]) -> list[Trac
 def refresh_notes(dataset: Store, traces: Sequence[Trace]) -> None:
     """Writes down what the runs say now, for the day when they cannot be asked."""
     for trace in traces:
-        if trace.run and (note := trace.run.note()) != trace.note:
+        if trace.run and (note := trace.run.note(trace.note.version)) != trace.note:
             # `gc` has to work on a full disk.
             with suppress(OSError):
                 write_note(dataset, note)

@@ -3,9 +3,9 @@
 import os
 import posixpath
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -19,7 +19,7 @@ from pairloom.curation.core.tables import with_columns
 from pairloom.curation.core.uploads import INCOMPLETE
 from pairloom.curation.dataset.leases import EXPIRY_SECONDS, Lease, exclusive_lock, leases
 from pairloom.curation.dataset.manifest import read_manifest, versions
-from pairloom.curation.dataset.reader import Dataset
+from pairloom.curation.dataset.reader import Dataset, open_dataset
 from pairloom.trainer.config.settings import TrainSettings
 from pairloom.trainer.runs.checkpoints import Checkpoints
 from pairloom.trainer.runs.checksums import (
@@ -34,7 +34,19 @@ from pairloom.trainer.runs.notes import RunNote, note_names, read_note, write_no
 from pairloom.trainer.runs.selections import MARKED, marked, with_texts
 
 FORMAT = 1
-_RECORD, _MOVED = "run.json", "dataset.json"
+_RECORD, _MOVED = "run.json", "datasets.json"
+
+
+class Pin(BaseModel, frozen=True):
+    """The version of a dataset that a run trains on."""
+
+    url: str
+    version: int
+    digest: str
+
+    @classmethod
+    def of(cls, dataset: Dataset) -> Self:
+        return cls(url=dataset.url, version=dataset.version, digest=dataset.manifest.identity)
 
 
 class RunRecord(BaseModel, frozen=True):
@@ -46,6 +58,12 @@ class RunRecord(BaseModel, frozen=True):
     dataset_digest: str
     recipe: str
     settings: TrainSettings
+    further_datasets: tuple[Pin, ...] = ()
+
+    @property
+    def pins(self) -> list[Pin]:
+        first = Pin(url=self.dataset, version=self.dataset_version, digest=self.dataset_digest)
+        return [first, *self.further_datasets]
 
 
 class Run:
@@ -53,7 +71,6 @@ class Run:
         self.store = store
         self.record = record
         self.checkpoints = Checkpoints(store)
-        self._dataset = record.dataset
 
     def __repr__(self) -> str:
         return f"Run({self.url!r}, step={self.step})"
@@ -79,10 +96,10 @@ class Run:
         """One row for each step so far. It can be read while the run goes on."""
         return self._log("metrics", METRICS)
 
-    def selections(self, dataset: Location | None = None) -> pa.Table:
-        """One row for each pair trained on so far. The texts come from the dataset: name it if it has moved."""
+    def selections(self, *datasets: Location) -> pa.Table:
+        """One row for each pair trained on so far. The texts come from the datasets: name them if they have moved."""
         self._check_whole("selections")
-        return with_texts(self._marked(), self._datasets_with_texts(dataset))
+        return with_texts(self._marked(), self._datasets_with_texts(*datasets))
 
     def mixture(self) -> pa.Table:
         """How many pairs of each language and source were offered, ruled out and chosen, in spans of steps."""
@@ -90,7 +107,7 @@ class Run:
 
     def selections_of(self, samples: Iterable[str]) -> pa.Table:
         """The rows of `selections()` for these keys, without holding all the others."""
-        return with_texts(self._marked(samples), self._datasets_with_texts(None))
+        return with_texts(self._marked(samples), self._datasets_with_texts())
 
     def trained_on(self, samples: Iterable[str]) -> dict[str, list[int]]:
         """The steps that trained on any of these keys, and the kept checkpoints that learned from them."""
@@ -106,28 +123,39 @@ class Run:
                     name, checksummed_table(with_columns(table, text=pc.if_else(theirs, None, table["text"])))
                 )
 
-    def note(self) -> RunNote:
-        """What its dataset should know of it now."""
+    def pins(self) -> list[Pin]:
+        """With the places where the datasets were when the run last trained."""
+        if not self.store.exists(_MOVED):
+            return self.record.pins
+        return _at_places(self.record.pins, self.store.read_json(_MOVED))
+
+    def further_datasets(self) -> list[Dataset]:
+        return [open_dataset(pin.url, pin.version) for pin in self.pins()[1:]]
+
+    def note(self, version: int | None = None) -> RunNote:
+        """What the dataset of which it trains on this version should know of it now; by default the first."""
         return RunNote(
             format=NOTE_FORMAT,
             run=self.url,
             id=self.record.id,
-            version=self.record.dataset_version,
+            version=version or self.record.dataset_version,
             finished=self.step >= self.record.settings.steps,
         )
 
-    def announce_to_dataset(self, moved_to: str | None = None) -> None:
+    def announce_to_dataset(self, *places: str) -> None:
         """So that a takedown finds this run, and `gc` keeps its version. A dataset may well be read-only."""
-        self._dataset = moved_to or self.record.dataset
+        pins = _at_places(self.record.pins, places) if places else self.record.pins
         with suppress(OSError):
-            if self._dataset != self._last_known_dataset():
-                self.store.write_json(_MOVED, self._dataset)
-        dataset = Store(self._dataset)
-        try:
-            write_note(dataset, self.note())
-            dataset.remove_files(list(self._notes_of_former_places(dataset)))
-        except OSError as error:
-            say(f"The dataset could not take a note of this run, so `gc` and `takedown` may not know of it: {error}")
+            if pins != self.pins():
+                self.store.write_json(_MOVED, [pin.url for pin in pins])
+        for pin in pins:
+            try:
+                write_note(dataset := Store(pin.url), self.note(pin.version))
+                dataset.remove_files(list(self._notes_of_former_places(dataset)))
+            except OSError as error:
+                say(
+                    f"The dataset could not take a note of this run, so `gc` and `takedown` may not know of it: {error}"
+                )
 
     def _notes_of_former_places(self, dataset: Store) -> Iterator[str]:
         """The note of a place that still has the run stays, since this one is then a copy."""
@@ -155,8 +183,9 @@ class Run:
         """Takes back the start of a run that has not trained yet."""
         for name in ("ray", "ray.log", _RECORD):
             self.store.remove(name)
-        with suppress(OSError):
-            Store(self._dataset).remove_files([self.note().name])
+        for pin in self.record.pins:
+            with suppress(OSError):
+                Store(pin.url).remove_files([self.note().name])
 
     def _marked(self, samples: Iterable[str] | None = None) -> pa.Table:
         tables = (marked(table) for _, table in self._files("selections"))
@@ -167,17 +196,14 @@ class Run:
             tables = (table.filter(is_wanted) for table in tables)
         return _joined(MARKED, tables).sort_by("step")
 
-    def _last_known_dataset(self) -> str:
-        return self.store.read_json(_MOVED) if self.store.exists(_MOVED) else self.record.dataset
-
-    def _datasets_with_texts(self, location: Location | None) -> Iterator[Dataset]:
-        store, pinned = Store(location or self._last_known_dataset()), self.record.dataset_version
-        if not (existing := versions(store)):
-            say(f"The texts are null: {store.url()} is not a dataset. If it has moved, give `selections` its place.")
-            return
-        if pinned not in existing:
-            say(f"Version {pinned} is gone, so the texts are those that version {max(existing)} still has.")
-        yield Dataset(store, read_manifest(store, pinned if pinned in existing else max(existing)))
+    def _datasets_with_texts(self, *places: Location) -> Iterator[Dataset]:
+        for pin in _at_places(self.record.pins, places) if places else self.pins():
+            if not (existing := versions(store := Store(pin.url))):
+                say(f"The texts are null: {pin.url} is not a dataset. If it has moved, give `selections` its place.")
+                continue
+            if pin.version not in existing:
+                say(f"Version {pin.version} is gone, so the texts are those that version {max(existing)} still has.")
+            yield Dataset(store, read_manifest(store, pin.version if pin.version in existing else max(existing)))
 
     def _log(self, folder: str, schema: pa.Schema) -> pa.Table:
         self._check_whole(folder)
@@ -196,6 +222,14 @@ class Run:
             # A run that resumes takes back what it logged after its checkpoint.
             with suppress(FileNotFoundError):
                 yield name, read_checked_table(self.store, name)
+
+
+def _at_places(pins: Sequence[Pin], places: Sequence[Location]) -> list[Pin]:
+    if len(places) != len(pins):
+        raise UsageError(
+            f"this run trains on {', '.join(pin.url for pin in pins)}: name as many datasets, in that order"
+        )
+    return [pin.model_copy(update={"url": os.fspath(place)}) for pin, place in zip(pins, places, strict=True)]
 
 
 def _joined(schema: pa.Schema, tables: Iterable[pa.Table]) -> pa.Table:
@@ -224,8 +258,9 @@ def _note_the_end(store: Store) -> None:
     """So that a finished run pins no version once its folder is gone. One that never announced itself stays unknown."""
     with suppress(PairloomError, OSError):
         run = open_run(store.url())
-        if (dataset := Store(run.record.dataset)).exists((note := run.note()).name):
-            write_note(dataset, note)
+        for pin in run.pins():
+            if (dataset := Store(pin.url)).exists((note := run.note(pin.version)).name):
+                write_note(dataset, note)
 
 
 def check_vacant(store: Store) -> None:
@@ -276,7 +311,7 @@ def _noted_run(dataset: Store, note: RunNote) -> Run:
     if not is_run(Store(note.run)):
         raise PairloomError("it is no longer there")
     record = (run := open_run(note.run)).record
-    is_same = record.id == note.id and note.version in (None, record.dataset_version)
+    is_same = record.id == note.id and note.version in (None, *(pin.version for pin in record.pins))
     if not (is_same and (record.id or _may_train_on(record, dataset))):
         raise PairloomError("another run has taken its folder")
     return run

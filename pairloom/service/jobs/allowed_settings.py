@@ -36,7 +36,7 @@ HARMLESS = {
     "publish": "max_texts shard_samples",
     "regions": "device enabled max_overlap max_per_image min_further_score min_score precision",
     "resolution": "image_size naflex_lengths patch_size start stretch",
-    "selection": "ahead chunks cpus filter_ratio gain gpus held_out hold_languages image_size languages policy "
+    "selection": "ahead chunks cpus filter_ratio gain gpus held_out hold_languages image_size languages policy sources "
     "refresh_every resource scorers screen uncaptioned",
     "self_distillation": "head_width local_side local_views loss masked_share masked_weight momentum prototypes start"
     " weight",

@@ -9,10 +9,14 @@ from tests.curation.selection.vectors import embedded
 CPU = torch.device("cpu")
 
 
+def halves(model):
+    return [model.rows(slice(2)), model.rows(slice(2, None))] if model else []
+
+
 def choose(student, reference, settings, batch_size, rng, device):
     """Without language quotas, as in the paper."""
     groups = np.zeros(len((student or reference).image_BD), int)
-    return joint.choose(student, reference, groups, np.array([batch_size]), settings, rng, device)
+    return joint.choose(halves(student), halves(reference), groups, np.array([batch_size]), settings, rng, device)
 
 
 def loss_matrix(model):
@@ -77,6 +81,8 @@ def test_quotas_hold_against_a_reference_that_prefers_one_language(policy):
     reference = embedded(2, 300, agreement=np.where(groups == 0, 1.0, 0.2))
     student = embedded(1, 300, agreement=0, scale=1) if settings.uses_student else None
     free, _ = choose(student, reference, settings, 60, np.random.default_rng(0), CPU)
-    held, _ = joint.choose(student, reference, groups, np.array([5, 25, 30]), settings, np.random.default_rng(0), CPU)
+    held, _ = joint.choose(
+        halves(student), halves(reference), groups, np.array([5, 25, 30]), settings, np.random.default_rng(0), CPU
+    )
     assert np.bincount(groups[free])[0] >= 30
     assert np.bincount(groups[held]).tolist() == [5, 25, 30]

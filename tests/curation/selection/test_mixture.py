@@ -16,7 +16,7 @@ def test_quotas_are_filled_with_the_best_and_shortfalls_by_the_rest(rows, data):
     size = data.draw(st.integers(1, len(rows)))
     quotas = Mixture(("a", "b"), (0.5, 0.3, 0.2)).quotas(groups, size, np.random.default_rng(size))
     ranked = sorted(range(len(rows)), key=lambda row: -merit[row])
-    own = [row for group in range(3) for row in [row for row in ranked if groups[row] == group][: quotas[group]]]
+    own = [row for group in range(3) for row in [row for row in ranked if groups[row] == group][: quotas[0, group]]]
     expected = own + [row for row in ranked if row not in own][: size - len(own)]
     assert quotas.sum() == size
     assert sorted(best_within_quotas(merit, groups, quotas)) == sorted(expected)
@@ -24,7 +24,7 @@ def test_quotas_are_filled_with_the_best_and_shortfalls_by_the_rest(rows, data):
 
 def test_a_share_too_small_for_one_pair_is_right_on_average():
     mixture, rng = Mixture(("en",), (0.97, 0.03)), np.random.default_rng(0)
-    assert np.mean([mixture.quotas(None, 8, rng)[1] for _ in range(3000)]) == pytest.approx(0.24, abs=0.02)
+    assert np.mean([mixture.quotas(None, 8, rng)[0, 1] for _ in range(3000)]) == pytest.approx(0.24, abs=0.02)
 
 
 def test_a_language_that_the_data_lacks_leaves_its_share_to_the_others():

@@ -14,7 +14,7 @@ from tests import drawing
 def plan_for(dataset, batch_size, **settings):
     settings = SelectionSettings(**settings)
     return plan_scoring(
-        ScoringJob(dataset=dataset, settings=settings, batch_size=batch_size, steps=30, ranks=2, seed=0)
+        ScoringJob(datasets=[dataset], settings=settings, batch_size=batch_size, steps=30, ranks=2, seed=0)
     )
 
 

@@ -8,8 +8,9 @@ from hypothesis import strategies as st
 from pairloom.curation.core.errors import UsageError
 from pairloom.curation.selection import order
 from pairloom.curation.selection.lanes import Lanes
-from pairloom.curation.selection.order import Order, Pool
+from pairloom.curation.selection.order import Order, Supply
 from pairloom.curation.selection.plan import ScoringJob, plan_scoring
+from pairloom.curation.selection.pools import Pool
 from pairloom.curation.selection.samples import Samples
 from pairloom.curation.selection.settings import SelectionSettings
 from pairloom.curation.selection.shares import Span, portions, split_samples
@@ -19,7 +20,7 @@ def super_batches(dataset, batch_size, seed=0, **settings):
     """A function from a step to each lane's pairs and embeddings."""
     selection = SelectionSettings(**{"policy": "easy_reference", "hold_languages": False} | settings)
     plan = plan_scoring(
-        ScoringJob(dataset=dataset, settings=selection, batch_size=batch_size, steps=40, ranks=1, seed=seed)
+        ScoringJob(datasets=[dataset], settings=selection, batch_size=batch_size, steps=40, ranks=1, seed=seed)
     )
     lanes = Lanes(plan, with_embeddings=True)
     return lambda step: [lanes.shortlist(step, lane).offer for lane in range(len(plan.candidates))]
@@ -40,13 +41,13 @@ def shrink_windows(patch):
 def test_a_pass_offers_no_sample_twice_and_a_ranks_rows_lie_in_one_piece_of_a_window(embedded, sizes, data):
     per_step = data.draw(st.integers(1, min(48, sum(sizes))))
     rows = portions(per_step, data.draw(st.integers(1, min(3, per_step))))
-    pool = Pool(embedded, [Span(part, 0, size) for part, size in enumerate(sizes)], rows)
-    first, seen = 1 + data.draw(st.integers(0, 2)) * pool.steps_per_pass, []
+    supply = Supply(Pool(embedded, [Span(part, 0, size) for part, size in enumerate(sizes)]), rows)
+    first, seen = 1 + data.draw(st.integers(0, 2)) * supply.steps_per_pass, []
     with pytest.MonkeyPatch.context() as patch:
         shrink_windows(patch)
-        orders = [Order(pool, lane, [0]) for lane in range(len(rows))]
+        orders = [Order(supply, lane, [0]) for lane in range(len(rows))]
     for lane, its_order in enumerate(orders):
-        for step in range(first, first + pool.steps_per_pass):
+        for step in range(first, first + supply.steps_per_pass):
             window = its_order.window(step)
             named = [(span.part, row) for span in window.spans for row in range(span.size)]
             seen += [named[sample] for sample in window.samples[window.places[:, step - window.steps.start]]]
@@ -54,7 +55,7 @@ def test_a_pass_offers_no_sample_twice_and_a_ranks_rows_lie_in_one_piece_of_a_wi
                 for start in range(-sum(rows[:lane]) % size, rows[lane], size):
                     own = window.places[start : start + size]
                     assert own.max() - own.min() + 1 == own.size
-    assert len(set(seen)) == len(seen) == sum(sizes) - pool.left_over
+    assert len(set(seen)) == len(seen) == sum(sizes) - supply.left_over(supply.steps_per_pass)
 
 
 @pytest.mark.parametrize("small_windows", [True, False])
@@ -85,9 +86,9 @@ def test_neighbours_in_a_shard_meet_in_a_batch_about_as_often_as_in_a_full_shuff
 
 
 def test_each_window_draws_evenly_from_data_that_come_sorted(embedded):
-    pool = Pool(embedded, [Span(part, 0, 10_000) for part in range(100)], [256])
-    its_order = Order(pool, 0, [0])
-    windows = [its_order.window(step) for step in range(1, pool.steps_per_pass, 200)]
+    supply = Supply(Pool(embedded, [Span(part, 0, 10_000) for part in range(100)]), [256])
+    its_order = Order(supply, 0, [0])
+    windows = [its_order.window(step) for step in range(1, supply.steps_per_pass, 200)]
     parts = [np.array([span.part for span in window.spans])[window.samples // 10_000] for window in windows]
     assert np.std([np.mean(found < 30) for found in parts]) < 0.08, "a plain shuffle of ten parts gives 0.14"
 

@@ -29,7 +29,9 @@ def launches(monkeypatch):
         dataset = pairloom.open_dataset(launch.dataset, run.record.dataset_version)
 
         def start_feed(settings, spec):
-            return LocalFeed(settings, spec, plan_scoring(scoring_job(dataset, settings, spec, "cpu")))
+            return LocalFeed(
+                settings, spec, plan_scoring(scoring_job([dataset, *run.further_datasets()], settings, spec, "cpu"))
+            )
 
         train_rank(run, dataset, launch.settings, Device("cpu"), start_feed)
 

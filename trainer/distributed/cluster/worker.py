@@ -32,7 +32,7 @@ from pairloom.trainer.runs.run import open_run
 class RayFeed(Feed):
     def __init__(self, settings: TrainSettings, spec: ModelSpec, rank: int, scoring: Scoring, at: Allocation) -> None:
         plan = ray.get(*scoring.boxed_plan)
-        decoders = Decoders.beside(at.device, int(at.trainer["CPU"]), plan.pool.size)
+        decoders = Decoders.beside(at.device, int(at.trainer["CPU"]), plan.samples)
         super().__init__(plan, InputMaker(settings, spec, rank, decoders), rank)
         self._scoring, self._coordinator = scoring, scoring.coordinator
 
@@ -59,7 +59,9 @@ def work(launch: Launch, allocation: Allocation, selection: Selection | None) ->
     dataset = open_dataset(launch.dataset, run.record.dataset_version)
 
     def start_feed(phase: TrainSettings, spec: ModelSpec) -> Feed:
-        job = scoring_job(dataset, phase, spec, "cuda" if allocation.scorer.get("GPU") else "cpu")
+        job = scoring_job(
+            [dataset, *run.further_datasets()], phase, spec, "cuda" if allocation.scorer.get("GPU") else "cpu"
+        )
         return RayFeed(phase, spec, rank, broadcast_from_rank_zero(selection and selection.begin(job)), allocation)
 
     try:

@@ -30,7 +30,7 @@ def compare_policies(trials: Trials, by_policy: Mapping[str, TrainSettings], see
     dataset, policies, settings = trials.dataset, list(by_policy), by_policy[BASELINE]
     # The filtering ratio is fixed here, or a shorter run would choose another and cost more for each step.
     fitted = {
-        policy: own.model_copy(update={"selection": fitted_selection(dataset, own)})
+        policy: own.model_copy(update={"selection": fitted_selection([dataset], own)})
         for policy, own in by_policy.items()
     }
     by_steps: dict[str, list[Trial]] = {policy: [] for policy in policies}
@@ -87,6 +87,6 @@ def _reference_cost(dataset: Dataset, settings: TrainSettings) -> dict[str, Any]
         encoder.jpegs(jpegs)
         halfway = time.perf_counter()
         encoder.texts(texts)
-        text_count = usable_count(dataset, settings.selection) * samples.text_count / len(samples)
+        text_count = usable_count([dataset], settings.selection) * samples.text_count / len(samples)
         seconds = ((halfway - started) * len(dataset) + (time.perf_counter() - halfway) * text_count) / _TIMED_PAIRS
     return {"model": pinned.model, "seconds": seconds}
