@@ -21,7 +21,13 @@ _CHUNK_IMAGES = 32
 # While a process works in one slot, this one empties and fills the other.
 _SLOTS = 2
 _CACHE_BYTES = 512 << 20
-_ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+_ENVIRONMENT = {
+    "OMP_NUM_THREADS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+    # glibc would return each image's memory to the system, and getting it back takes a third of the time.
+    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+    "MALLOC_TRIM_THRESHOLD_": str(128 << 20),
+}
 
 
 class Decoders:
@@ -123,7 +129,7 @@ def _start() -> _Started:
     numbers = [end.fileno() for slot in zip(theirs, files, strict=True) for end in slot]
     # In a session of its own, so that Ctrl-C reaches its parent alone.
     options = {"pass_fds": numbers, "start_new_session": True}
-    process = start_module(f"{__package__}.decoder_process", list(map(str, numbers)), _ONE_THREAD, **options)
+    process = start_module(f"{__package__}.decoder_process", list(map(str, numbers)), _ENVIRONMENT, **options)
     for end in theirs:
         end.close()
     return process, list(zip(ours, files, strict=True))

@@ -3,6 +3,7 @@
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
+import numpy as np
 import torch
 
 
@@ -20,5 +21,8 @@ class OwnGpu:
             return tensor if self._index is None else tensor.pin_memory()
 
     def empty(self, shape: tuple[int, ...]) -> torch.Tensor:
+        if self._index is None:
+            # numpy asks for huge pages, which cost far less to touch for the first time.
+            return torch.from_numpy(np.empty(shape, np.uint8))
         with self.current():
-            return torch.empty(shape, dtype=torch.uint8, pin_memory=self._index is not None)
+            return torch.empty(shape, dtype=torch.uint8, pin_memory=True)
