@@ -66,7 +66,7 @@ def row_counts(url: str, contender: str, workers: int) -> Iterator[int]:
         steps = len(open_dataset(url)) // BATCH
         yield from (len(batch.images) for batch in batches(url, batch_size=BATCH, steps=steps, image_size=SIDE))
         return
-    shards = [shard.replace("s3:/", os.environ["AWS_ENDPOINT_URL"]) for shard in open_dataset(url).shards]
+    shards = [shard.replace("s3:/", os.environ.get("AWS_ENDPOINT_URL", "")) for shard in open_dataset(url).shards]
     pairs = webdataset.WebDataset(shards, shardshuffle=True).shuffle(1000).to_tuple("jpg", "txt")
     stacked = pairs.map_tuple(DECODERS[contender], bytes.decode).batched(BATCH)
     loader = torch.utils.data.DataLoader(stacked, batch_size=None, num_workers=workers, multiprocessing_context="fork")

@@ -9,7 +9,9 @@ from itertools import pairwise
 from operator import itemgetter
 
 import numpy as np
+import pyarrow as pa
 
+from pairloom.curation.dataset.packs import jpeg_column
 from pairloom.curation.dataset.reader import Dataset
 from pairloom.curation.selection.order import Order, Supply, Window
 from pairloom.curation.selection.samples import Offer, Samples
@@ -22,7 +24,7 @@ class _Loading:
     def __init__(self, window: Window, samples: Future[Samples], dataset: Dataset, threads: Executor) -> None:
         self.window, self.samples, self._dataset, self._threads = window, samples, dataset, threads
         self._asked = range(0)
-        self._runs: list[tuple[int, Future[list[bytes]]]] = []
+        self._runs: list[tuple[int, Future[pa.LargeBinaryArray]]] = []
 
     def ask_for(self, rows: np.ndarray) -> None:
         """All that these rows of the lane, and those between them, hold at any step."""
@@ -36,14 +38,14 @@ class _Loading:
             for run in pairwise([start, *breaks.tolist(), stop] if start < stop else []):
                 insort(self._runs, (run[0], self._threads.submit(self._read, *run)), key=itemgetter(0))
 
-    def promises(self, places: np.ndarray) -> list[tuple[Future[list[bytes]], int]]:
+    def promises(self, places: np.ndarray) -> list[tuple[Future[pa.LargeBinaryArray], int]]:
         starts = [start for start, _ in self._runs]
         found = ((self._runs[bisect_right(starts, place) - 1], place) for place in places.tolist())
         return [(run, place - start) for (start, run), place in found]
 
-    def _read(self, start: int, stop: int) -> list[bytes]:
+    def _read(self, start: int, stop: int) -> pa.LargeBinaryArray:
         # The tables were asked for first, so a thread that waits for them does not stand in their way.
-        return self._dataset.jpegs(self.samples.result().addresses(self.window.samples[start:stop]))
+        return jpeg_column(self._dataset.store, self.samples.result().addresses(self.window.samples[start:stop]))
 
 
 class Stream:
@@ -82,7 +84,7 @@ class Stream:
             for loading in windows:
                 loading.ask_for(rows)
             promises = now.promises(now.window.places[rows, step - now.window.steps.start])
-        return [run.result()[index] for run, index in promises]
+        return [run.result()[index].as_py() for run, index in promises]
 
     def _needed_from(self, step: int) -> list[_Loading]:
         """The step's window, and from its middle on the next one too."""
