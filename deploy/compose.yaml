@@ -27,6 +27,8 @@ services:
     ports: ["127.0.0.1:8470:8470"]
     volumes: [*data, "home:/var/lib/pairloom"]
     shm_size: 2gb
+    # For the checkpoints of its training jobs.
+    stop_grace_period: 150s
     healthcheck:
       test: [CMD, wget, -q, -O, /dev/null, "http://127.0.0.1:8470/health/ready"]
       start_period: 30s

@@ -18,6 +18,17 @@ class StoreUnavailable(PairloomError, OSError):
     """A remote store refused a request or did not answer it. That says nothing about the file, so nothing is redone."""
 
 
+class Stopped(KeyboardInterrupt):
+    """A signal ended the work, after what could be saved was saved. The command exits with 128 plus its number."""
+
+    def __init__(self, place: str, signal: int) -> None:
+        super().__init__(place, signal)
+        self.place, self.signal = place, signal
+
+    def __str__(self) -> str:
+        return f"stopped; the same command goes on from {self.place}"
+
+
 class RowFailure(Exception):
     """One input row could not be read, fetched or decoded. The job goes on, and the ledger says why."""
 

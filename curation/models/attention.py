@@ -4,7 +4,7 @@ import torch
 from torch.nn.functional import scaled_dot_product_attention
 
 # Up to here, the CPU's fused attention is several times slower than plain products.
-_SHORT_SEQUENCE = 600
+SHORT_SEQUENCE = 600
 
 
 def attention(
@@ -12,7 +12,7 @@ def attention(
 ) -> torch.Tensor:
     """`mask`, of shape (sequences, heads, queries, keys), is true where a query may look."""
     query, key, value = (part.unflatten(2, (heads, -1)).transpose(1, 2) for part in (query_NLD, key_NLD, value_NLD))
-    if query.device.type == "cpu" and key.shape[2] <= _SHORT_SEQUENCE:
+    if query.device.type == "cpu" and key.shape[2] <= SHORT_SEQUENCE:
         scores = (query * query.shape[3] ** -0.5) @ key.contiguous().transpose(2, 3)
         mixed = _weights(scores, mask) @ value
     else:

@@ -5,8 +5,9 @@ import importlib.util
 import os
 import platform
 import re
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -16,6 +17,8 @@ from pairloom.curation.core.errors import UsageError
 
 # For mallopt: when to give memory back, how much to keep at hand, and from which size to map it afresh.
 _GLIBC_LIMITS = {-1: 1 << 30, -2: 128 << 20, -3: 32 << 20}
+# That of a v5e chip. Under SPMD, torch_xla does not say what a chip has.
+_LEAST_TPU_BYTES = 16 * 10**9
 # The caps on oneDNN's instructions that leave it no bfloat16.
 _WITHOUT_BFLOAT16 = re.compile(r"SSE41|AVX|AVX2.*|AVX512_CORE(_VNNI)?")
 # Values in one layer's input. On a CPU, batches of this size stay in its cache.
@@ -76,6 +79,26 @@ class Device:
         """XLA compiles again when a Python number, such as Adam's bias correction, reaches 1: it gets tensors."""
         return {"capturable": True} if self._xla else {"fused": True}
 
+    @property
+    def memory(self) -> int:
+        """The bytes that one device has. A host keeps a quarter of its own for all else that it runs."""
+        if self.kind == "cuda":
+            return torch.cuda.get_device_properties(torch.cuda.current_device()).total_memory
+        if self._xla and self._xla.runtime.device_type() == "TPU":
+            return _LEAST_TPU_BYTES
+        total = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+        with suppress(OSError, ValueError):
+            total = min(total, int(Path("/sys/fs/cgroup/memory.max").read_text()))
+        return total * 3 // 4 // self.batch_multiple
+
+    def beside_step(self) -> AbstractContextManager[Any]:
+        """For another thread's copies to the host. They see all work up to this call, and are done when it is left."""
+        return (
+            _side_stream(torch.cuda.current_stream().record_event(), torch.cuda.current_device())
+            if self.kind == "cuda"
+            else nullcontext()
+        )
+
     def keep_freed_memory(self) -> None:
         """glibc returns each step's activations to the system, and getting them back takes a tenth of a CPU's time."""
         if self.kind == "cpu" and platform.libc_ver()[0] == "glibc":
@@ -129,22 +152,38 @@ class Device:
         return compile_times[0] if compile_times else 0
 
 
+@contextmanager
+def _side_stream(ready: Any, gpu: int) -> Iterator[None]:
+    with torch.cuda.device(gpu), torch.cuda.stream(stream := torch.cuda.Stream()):
+        stream.wait_event(ready)
+        yield
+        stream.synchronize()
+
+
 def on_cpu(tensor: torch.Tensor) -> torch.Tensor:
     """Puts XLA's shards together on the host. `cpu()` would compile a graph for that, each time anew."""
-    if tensor.device.type != "xla":
+    if tensor.device.type != "xla" or (shards := xla_shards(tensor)) is None:
         return tensor.detach().cpu()
+    assert sum(values.numel() for _, values in shards) == tensor.numel(), "other hosts hold a part of it"
+    whole = torch.empty(tensor.shape, dtype=tensor.dtype)
+    for offsets, values in shards:
+        whole[tuple(slice(at, at + size) for at, size in zip(offsets, values.shape, strict=True))] = values
+    return whole
+
+
+def xla_shards(tensor: torch.Tensor) -> list[tuple[tuple[int, ...], torch.Tensor]] | None:
+    """The offsets and a copy of each shard on this host's devices. None if every device has all of the tensor."""
     import torch_xla
     from torch_xla.core import xla_model
     from torch_xla.distributed import spmd
 
     torch_xla.sync()
     xla_model.wait_device_ops()
-    if not isinstance(sharded := spmd.wrap_if_sharded(tensor), spmd.XLAShardedTensor):
-        return tensor.detach().cpu()
-    whole = torch.empty(tensor.shape, dtype=tensor.dtype)
-    for shard in sharded.local_shards:
-        whole[... if shard.indices is ... else tuple(shard.indices)] = shard.unpadded_data
-    return whole
+    sharded = spmd.wrap_if_sharded(tensor.detach())
+    if not isinstance(sharded, spmd.XLAShardedTensor) or "devices=" not in sharded.sharding_spec:
+        return None
+    firsts = (shard for shard in sharded.local_shards if shard.replica_id == 0)
+    return [(tuple(span.start for span in shard.indices), shard.unpadded_data) for shard in firsts]
 
 
 def _start_xla() -> Any:

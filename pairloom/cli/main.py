@@ -3,13 +3,14 @@
 import atexit
 import gc
 import os
+import signal
 import sys
 import traceback
 from collections.abc import Sequence
 
 from pairloom.cli.arguments import parser
 from pairloom.curation.core.credentials import masked
-from pairloom.curation.core.errors import PairloomError, UsageError
+from pairloom.curation.core.errors import PairloomError, Stopped, UsageError
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -19,9 +20,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         arguments.command(arguments)
         sys.stdout.flush()
-    except KeyboardInterrupt:
-        print("\npairloom: stopped; the same command goes on from here", file=sys.stderr)
-        return 130
+    except KeyboardInterrupt as interrupt:
+        stopped = interrupt if isinstance(interrupt, Stopped) else Stopped("here", signal.SIGINT)
+        print(f"\npairloom: {stopped}", file=sys.stderr)
+        return 128 + stopped.signal
     except BrokenPipeError:
         # The reader, such as `head`, has had enough.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

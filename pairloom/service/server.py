@@ -114,7 +114,18 @@ def _run(home: HomeFolder, database: str | None, policy: Policy, host: str, port
         # A full garbage collection would walk every imported module, and hold up all requests meanwhile.
         gc.freeze()
         with service.working():
-            uvicorn.Server(config).run([listener])
+            _Server(config, service).run([listener])
+
+
+class _Server(uvicorn.Server):
+    def __init__(self, config: uvicorn.Config, service: Service) -> None:
+        super().__init__(config)
+        self._service = service
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        """After this, uvicorn lets SIGTERM end the process."""
+        await super().shutdown(sockets)
+        self._service.dispatcher.save_training()
 
 
 def _listening(host: str, port: int) -> socket.socket:

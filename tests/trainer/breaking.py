@@ -7,11 +7,12 @@ import pytest
 import pairloom
 from pairloom.trainer.loop.learner import Learner
 from pairloom.trainer.loop.local import train_locally
+from pairloom.trainer.runs.requests import Request
 
 
 def outcome(run):
     metrics = run.metrics().select(["step", "loss", "examples", "learning_rate"])
-    return run.selections(), metrics, run.checkpoints.newest().files["model.safetensors"]
+    return run.selections(), metrics, run.checkpoints.newest("model.safetensors".__eq__).files
 
 
 def train_until_crash(dataset, out, settings, crash_step):
@@ -28,6 +29,12 @@ def train_until_crash(dataset, out, settings, crash_step):
         patch.setattr("pairloom.trainer.runs.logs._SOONEST_SECONDS", 0)
         train_locally(dataset, str(out), settings)
     return pairloom.open_run(out)
+
+
+def train_and_stop(dataset, out, settings, steps):
+    """Counts steps from the checkpoint that it starts at."""
+    done = itertools.count(1)
+    return train_locally(dataset, str(out), settings, lambda: Request.STOP if next(done) == steps else Request.NONE)
 
 
 def flip_bit(file, at=None):

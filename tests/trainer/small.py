@@ -59,7 +59,10 @@ def pairs_and_jpegs(step):
 def untrained(settings):
     """Disturbed, since biases of 0 and norms of 1 would hide a mistake in their use."""
     model = untrained_model(settings.model, iter([" ".join(WORDS)] * 2), seed=0)
-    weights = {name: value + 0.05 * torch.randn_like(value) for name, value in model.weights.items()}
+    weights = {
+        name: value + 0.05 * torch.randn_like(value) if value.is_floating_point() else value
+        for name, value in model.weights.items()
+    }
     return State(ModelSpec(model.architecture, model.preprocessor), weights).adapted(settings)
 
 
@@ -85,7 +88,7 @@ def after_an_update(settings, rank=0):
     """The second step's gradients, and what a checkpoint between the steps held beside the weights."""
     first = learner_for(settings)
     first.update(inputs_for(first, settings, 1, rank), 1e-7)
-    second = learner_for(settings, State.parse(dict(first.state().files())))
+    second = learner_for(settings, first.state())
     saved = second.state()
     return gradients(second, inputs_for(second, settings, 2, rank)) | saved.objectives | saved.optimizer
 

@@ -110,7 +110,7 @@ class TrainSettings(Section):
     batch_size: PositiveInt = 128
     """Pairs in one update, over all workers."""
     micro_batch: PositiveInt | None = None
-    """The most pairs whose activations a worker holds at once. The gradient stays that of the whole batch."""
+    """The most pairs whose activations a worker holds at once. Unset, as many as fit. The gradient stays the same."""
     seed: NonNegativeInt = 0
     """Decides the initial weights and the batches."""
     workers: PositiveInt = 1
@@ -127,8 +127,9 @@ class TrainSettings(Section):
     """A custom Ray resource that marks the nodes for trainers; each takes one unit."""
     restarts: NonNegativeInt = 10
     """How often training may start again from its checkpoint after losing a worker or a node."""
-    parallelism: Literal["ddp", "fsdp"] = "ddp"
-    """With `fsdp`, each worker or XLA device holds only its share of the weights and the optimizer's state."""
+    parallelism: Literal["auto", "ddp", "fsdp"] = "auto"
+    """With `fsdp`, each device holds only its share of the weights and the optimizer's state. `auto` is `ddp` while
+    all of those fit in half of its memory."""
     activation_checkpointing: bool = False
     """Compute each layer again for its gradient, in place of keeping its activations."""
     compile: bool = False

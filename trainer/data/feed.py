@@ -2,10 +2,12 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future
 from contextlib import closing
 from functools import partial
 from typing import NamedTuple, Protocol
 
+import numpy as np
 import pyarrow as pa
 
 from pairloom.curation.dataset.reader import Dataset
@@ -42,7 +44,7 @@ class Feed(ABC):
     """One rank's batches. Subclasses say how the scorers are reached."""
 
     def __init__(self, plan: ScoringPlan, inputs: MakeInputs, rank: int) -> None:
-        self.lagged: dict[int, bytes] = {}
+        self.lagged: dict[int, Future[np.ndarray]] = {}
         """The student's weights, by step, that batches still to be trained on are scored with."""
         self.rank, self._steps, self._selection = rank, plan.job.steps, plan.job.settings
         self._plan, self._inputs, self._receiver = plan, inputs, Receiver(plan, rank)
@@ -51,22 +53,28 @@ class Feed(ABC):
     def _request(self, step: int) -> Callable[[], Delivery]:
         """Starts the scorers' work on a step, and returns a function that waits for it."""
 
-    def _send(self, step: int, weights: bytes) -> None:  # noqa: B027
-        """For scorers that cannot read `lagged` themselves."""
+    def _send(self, step: int, weights: np.ndarray) -> None:  # noqa: B027
+        """For scorers that cannot read `lagged` themselves. It is called on the first rank, on any thread."""
 
     def resume(self, lagged: dict[int, bytes]) -> None:
-        self.lagged = lagged
-        for step, weights in lagged.items():
-            self._send(step, weights)
+        """Every rank needs the steps, and the first the weights."""
+        for step in sorted(lagged):
+            self.lagged[step] = Future()
+            self.lagged[step].set_result(weights := np.frombuffer(lagged[step], np.uint8))
+            if self.rank == 0:
+                self._send(step, weights)
 
-    def reached(self, step: int, weights: Callable[[], bytes]) -> None:
-        """The first rank calls this before the first update and after each."""
+    def reached(self, step: int, refresh: Callable[[Callable[[np.ndarray], None]], Future[np.ndarray]]) -> None:
+        """Every rank calls this before the first update and after each. `refresh` starts to copy the weights."""
         selection = self._selection
-        self.lagged = {at: kept for at, kept in self.lagged.items() if at >= selection.weights_step(step + 1)}
+        oldest = selection.weights_step(step + 1)
+        self.lagged = {at: kept for at, kept in self.lagged.items() if at >= oldest}
         needed = step % selection.refresh_every == 0 and step <= selection.weights_step(self._steps)
         if selection.uses_student and needed and step not in self.lagged:
-            self.lagged[step] = weights()
-            self._send(step, self.lagged[step])
+            self.lagged[step] = refresh(partial(self._send, step))
+        if oldest in self.lagged:
+            # The next batch needs these anyway, and would wait for ever if their copy had failed.
+            self.lagged[oldest].result()
 
     def batches(self, first_step: int) -> Iterator[Batch]:
         with closing(self._receiver), closing(self._inputs):

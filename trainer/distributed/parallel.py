@@ -19,7 +19,7 @@ from pairloom.trainer.distributed.ranks import rank_count
 _MOST_SHAPES = 64
 
 
-def spread(network: nn.Module, settings: TrainSettings, device: Device) -> nn.Module:
+def spread(network: nn.Module, settings: TrainSettings, device: Device, sharded: bool) -> nn.Module:
     """The module to call in its place. Its backward pass leaves the mean of the ranks' gradients."""
     units: list[Any] = [module for module in network.modules() if isinstance(module, Unit)]
     for unit in units:
@@ -29,19 +29,22 @@ def spread(network: nn.Module, settings: TrainSettings, device: Device) -> nn.Mo
             torch._dynamo.config.recompile_limit = _MOST_SHAPES
         if settings.activation_checkpointing:
             unit.forward = partial(device.recomputed, unit.forward)
-    if settings.parallelism == "fsdp" and rank_count() > 1:
+    if sharded and torch.distributed.is_initialized():
         from torch.distributed.device_mesh import init_device_mesh
-        from torch.distributed.fsdp import fully_shard
+        from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
 
         mesh = init_device_mesh(device.kind, (rank_count(),))
-        for module in (*units, network):
-            fully_shard(module, mesh=mesh)
+        # Layers travel in the precision of their products. Gradients, token tables and heads stay in float32.
+        working = getattr(torch, device.float_precision(settings.precision))
+        for unit in units:
+            fully_shard(unit, mesh=mesh, mp_policy=MixedPrecisionPolicy(working, reduce_dtype=torch.float32))
+        fully_shard(network, mesh=mesh)
         return network
     network.to(device.torch)
     if rank_count() > 1:
         # Every rank starts from the same weights. A loss may leave a whole tower without a gradient.
         return DistributedDataParallel(network, init_sync=False, broadcast_buffers=False, find_unused_parameters=True)
-    for parameter in network.parameters() if settings.parallelism == "fsdp" else ():
+    for parameter in network.parameters() if sharded else ():
         device.spread_rows(parameter)
     return network
 
@@ -72,6 +75,13 @@ def split_like(parameter: Any, tensor: torch.Tensor) -> torch.Tensor:
     from torch.distributed.tensor import distribute_tensor
 
     return distribute_tensor(tensor, parameter.device_mesh, parameter.placements, src_data_rank=None)
+
+
+def empty_for(parameter: Any, tensor: torch.Tensor) -> torch.Tensor:
+    """Room for what `split_like` would give."""
+    if is_sharded(parameter) and tensor.shape == parameter.shape:
+        return torch.empty_like(parameter, dtype=tensor.dtype)
+    return torch.empty_like(tensor, device="cpu")
 
 
 def clip_gradients(parameters: Iterable[nn.Parameter], limit: float) -> torch.Tensor:

@@ -1,9 +1,15 @@
 """Tensors between the training ranks. With one rank, which is how XLA runs, nothing moves."""
 
+from datetime import timedelta
 from typing import Any
 
 import torch
 import torch.distributed as dist
+
+LONGEST_WAIT = timedelta(hours=1)
+"""The others wait while the first rank evaluates, which may outlast NCCL's own ten minutes."""
+Group = dist.ProcessGroup | None
+"""None stands for a rank that is alone."""
 
 
 def rank_count() -> int:
@@ -12,6 +18,23 @@ def rank_count() -> int:
 
 def own_rank() -> int:
     return dist.get_rank() if dist.is_initialized() else 0
+
+
+def host_group() -> Group:
+    """All ranks, for tensors on the host. Each thread that speaks to the others needs its own."""
+    return dist.new_group(backend="gloo", timeout=LONGEST_WAIT) if rank_count() > 1 else None  # type: ignore[return-value]
+
+
+def wait_for_all(group: Group) -> None:
+    largest(0, group)
+
+
+def largest(number: int, group: Group) -> int:
+    """Of those that the ranks give."""
+    if not group:
+        return number
+    dist.all_reduce(tensor := torch.tensor(number), dist.ReduceOp.MAX, group)
+    return int(tensor)
 
 
 def mean_over_ranks(tensor: torch.Tensor) -> torch.Tensor:

@@ -1,11 +1,11 @@
 """The student and its objectives on their device, and one update of them."""
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
+from concurrent.futures import Future, wait
+from typing import Any
 
-import safetensors.torch
 import torch
-import torch.distributed as dist
 from torch import nn
 
 from pairloom.curation.core.errors import UsageError
@@ -13,8 +13,9 @@ from pairloom.curation.models.devices import Device
 from pairloom.trainer.config.settings import TrainSettings
 from pairloom.trainer.data.raw_batch import Inputs
 from pairloom.trainer.distributed.parallel import accumulating, clip_gradients, gathered, spread
-from pairloom.trainer.distributed.ranks import mean_over_ranks, own_rank, rank_count
-from pairloom.trainer.model.state import State
+from pairloom.trainer.distributed.ranks import mean_over_ranks
+from pairloom.trainer.loop.memory import choose_layout
+from pairloom.trainer.model.state import OBJECTIVES, OPTIMIZER, WEIGHTS, State
 from pairloom.trainer.model.student import PATCH_TOKENS, Tensors
 from pairloom.trainer.objectives import objectives_of
 from pairloom.trainer.objectives.base import Objective
@@ -43,8 +44,10 @@ class _Pass(nn.Module):
 class Learner:
     """Takes the state's tensors over. With several ranks, all of them must make each call."""
 
-    def __init__(self, state: State, settings: TrainSettings, device: Device) -> None:
-        for name, size in (("batch_size", settings.batch_size), ("micro_batch", settings.micro_batch or 0)):
+    def __init__(self, state: State, settings: TrainSettings, device: Device, memory: int | None = None) -> None:
+        """`memory` is what each device has for it, in bytes, and must be the same on every rank."""
+        rows = settings.batch_size // settings.workers
+        for name, size in (("batch_size / workers", rows), ("micro_batch", settings.micro_batch or 0)):
             if size % device.batch_multiple:
                 raise UsageError(f"{name}={size} cannot be split over {device.batch_multiple} XLA devices")
         self.device, self._settings = device, settings
@@ -60,20 +63,22 @@ class Learner:
         self.objectives.load_state_dict(state.objectives, strict=False)
         # Those of an objective that has ended stay in the checkpoints.
         self._retired = {name: kept for name, kept in state.objectives.items() if name.split(".")[0] not in objectives}
-        self._pass = spread(unwrapped, settings, device)
+        self.layout = choose_layout(unwrapped, state.spec.architecture, settings, device, memory or device.memory)
+        self._pass = spread(unwrapped, settings, device, sharded=self.layout.parallelism == "fsdp")
         self.student.model.to(device.torch)
         named = [*self.student.model.named_parameters(), *self.objectives.named_parameters("objectives")]
         self.parameters = {name: value for name, value in named if value.requires_grad}
         wrapped = set(unwrapped.parameters())
         self._unwrapped = [value for value in self.parameters.values() if value not in wrapped]
         self._optimizer = build_optimizer(self.parameters, settings.optimizer, device)
-        load_optimizer_state(self._optimizer, state.optimizer)
-        if settings.parallelism == "fsdp":
+        load_optimizer_state(self._optimizer, state.optimizer, state.fill_optimizer)
+        if self.layout.parallelism == "fsdp":
             # XLA would give each device all of the state that it has loaded.
             for parts in self._optimizer.state.values():
                 for tensor in parts.values():
                     device.spread_rows(tensor)
         self._precision = device.float_precision(settings.precision)
+        self._copies: list[Future[Any]] = []
 
     def update(self, inputs: Inputs, rate: float) -> dict[str, float]:
         on_device = self.device.scalar(rate)
@@ -81,6 +86,8 @@ class Learner:
             group["lr"] = on_device
         measures = self.backward(inputs)
         measures["gradient_norm"] = clip_gradients(self.parameters.values(), self._settings.optimizer.clip_norm)
+        wait(self._copies)
+        self._copies.clear()
         self._optimizer.step()
         self._optimizer.zero_grad()
         with torch.no_grad():
@@ -95,7 +102,7 @@ class Learner:
     def backward(self, inputs: Inputs) -> Tensors:
         """Leaves the gradient of the whole batch, over all ranks, on the parameters. Returns its losses."""
         count = len(inputs["pixels"])
-        size = self._settings.micro_batch or count
+        size = self.layout.micro_batch
         spans = [slice(start, min(start + size, count)) for start in range(0, count, size)]
         # Every pair is a negative of every other, so such a loss needs all outputs before any activations are kept.
         twice = self._compares_pairs and len(spans) > 1
@@ -143,27 +150,30 @@ class Learner:
     def _total(self, losses: Tensors) -> torch.Tensor:
         return sum(self._weights[name] * loss for name, loss in losses.items())  # type: ignore[return-value]
 
+    def hold_until(self, copying: Future[Any]) -> None:
+        """What `own_weights` and `parts` have returned stays as it is until then."""
+        self._copies.append(copying)
+
+    def own_weights(self) -> Tensors:
+        """As this rank holds them: on the device, and perhaps sharded."""
+        return self._steady(self.student.model)
+
+    def parts(self) -> dict[str, Tensors]:
+        """The same for all that a checkpoint holds."""
+        objectives = self._retired | self._steady(self.objectives)
+        return {WEIGHTS: self.own_weights(), OBJECTIVES: objectives, OPTIMIZER: optimizer_state(self._optimizer)}
+
+    def _steady(self, module: nn.Module) -> Tensors:
+        # Batch normalisation changes its buffers already in the forward pass. XLA's are copied before that.
+        return {
+            name: value if isinstance(value, nn.Parameter) or self.device.kind == "xla" else value.clone()
+            for name, value in module.state_dict(keep_vars=True).items()
+        }
+
     def weights(self) -> Tensors:
-        return gathered(self.student.model.state_dict())
+        return gathered(self.own_weights())
 
     def state(self) -> State:
-        objectives = self._retired | gathered(self.objectives.state_dict())
-        return State(self.student.spec, self.weights(), objectives, gathered(optimizer_state(self._optimizer)))
-
-    def lend_weights(self, borrower: Callable[[Callable[[], bytes]], None]) -> None:
-        """Calls `borrower` on the first rank. If it asks for sharded weights, the other ranks help to gather them."""
-
-        def wanted(answer: bool) -> bool:
-            flag = [answer]
-            if self._settings.parallelism == "fsdp" and rank_count() > 1:
-                dist.broadcast_object_list(flag)
-            return flag[0]
-
-        def weights() -> bytes:
-            wanted(True)
-            return safetensors.torch.save(self.weights())
-
-        if own_rank() == 0:
-            borrower(weights)
-        while wanted(False):
-            self.weights()
+        """Whole and on the host, on every rank."""
+        weights, objectives, optimizer = map(gathered, self.parts().values())
+        return State(self.student.spec, weights, objectives, optimizer)

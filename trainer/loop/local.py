@@ -17,6 +17,7 @@ from pairloom.trainer.loop.preflight import check_phases
 from pairloom.trainer.loop.scoring import scoring_job
 from pairloom.trainer.loop.train import train_rank
 from pairloom.trainer.model.student import ModelSpec
+from pairloom.trainer.runs.requests import Request
 from pairloom.trainer.runs.run import Run, RunRecord, claimed, create_run, is_run, open_run
 
 
@@ -30,10 +31,13 @@ class LocalFeed(Feed):
             yield from super().batches(first_step)
 
     def _request(self, step: int) -> Callable[[], Delivery]:
-        return self._scorers.request(step, self.lagged.get(self._selection.weights_step(step)))
+        weights = self.lagged.get(self._selection.weights_step(step))
+        return self._scorers.request(step, weights.result() if weights else None)
 
 
-def train_locally(dataset: Dataset, out: str, settings: TrainSettings) -> Run:
+def train_locally(
+    dataset: Dataset, out: str, settings: TrainSettings, requests: Callable[[], Request] | None = None
+) -> Run:
     check_phases(settings)
     device = Device(settings.device)
 
@@ -53,5 +57,5 @@ def train_locally(dataset: Dataset, out: str, settings: TrainSettings) -> Run:
     with claimed(store := Store(out)):
         run = open_run(out) if is_run(store) else create_run(store, record)
         run.recover()
-        train_rank(run, dataset, settings, device, start_feed)
+        train_rank(run, dataset, settings, device, start_feed, requests=requests)
     return run

@@ -1,6 +1,6 @@
 """What a phase asks of the scorers. They import this to make their models, so it loads nothing of the learner's."""
 
-from collections.abc import Sequence
+from collections.abc import Buffer, Sequence
 from functools import partial
 
 from pairloom.curation.dataset.reader import Dataset
@@ -29,8 +29,8 @@ def scoring_job(datasets: Sequence[Dataset], settings: TrainSettings, spec: Mode
     )
 
 
-def _student(spec: ModelSpec, settings: TrainSettings, weights: bytes, device: Device) -> Encoder:
-    return Encoder(spec.with_weights(weights), device, settings.precision, settings.selection.image_size)
+def _student(spec: ModelSpec, settings: TrainSettings, weights: Buffer, device: Device) -> Encoder:
+    return Encoder(spec.with_weights(bytes(weights)), device, settings.precision, settings.selection.image_size)
 
 
 def _reference(settings: TrainSettings, device: Device) -> Encoder:

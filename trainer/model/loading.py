@@ -5,11 +5,9 @@ from pairloom.curation.core.store import Store
 from pairloom.curation.models.locating import model_folder
 from pairloom.curation.models.released import load_released
 from pairloom.curation.models.siglip import Siglip
-from pairloom.trainer.model.student import ModelSpec
+from pairloom.trainer.model.state import SPEC, WEIGHTS, State
 from pairloom.trainer.runs.checkpoints import Checkpoint
 from pairloom.trainer.runs.run import Run, is_run, open_run
-
-WEIGHTS, SPEC = "model.safetensors", "model.json"
 
 
 def load_model(name: str) -> Siglip:
@@ -22,7 +20,8 @@ def load_with_step(name: str) -> tuple[Siglip, int | None]:
     if not is_run(Store(name)):
         return load_released(model_folder(name)), None
     step, _, files = newest_files(open_run(name), WEIGHTS, SPEC)
-    return ModelSpec.parse(files[SPEC]).with_weights(files[WEIGHTS]), step
+    state = State.parse(files)
+    return Siglip(state.spec.architecture, state.spec.preprocessor, state.weights), step
 
 
 def newest_files(run: Run, *names: str) -> Checkpoint:

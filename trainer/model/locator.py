@@ -12,8 +12,8 @@ from pairloom.curation.models.devices import Device
 from pairloom.curation.models.siglip import Siglip
 from pairloom.trainer.config.losses import DecoderSettings
 from pairloom.trainer.model.decoder import BOX_TOKENS, REFERRING, Decoder, Vocabulary
-from pairloom.trainer.model.loading import SPEC, WEIGHTS, newest_files
-from pairloom.trainer.model.state import OBJECTIVES, State
+from pairloom.trainer.model.loading import newest_files
+from pairloom.trainer.model.state import OBJECTIVES, SPEC, WEIGHTS, State
 from pairloom.trainer.model.student import Tensors
 from pairloom.trainer.runs.run import open_run
 

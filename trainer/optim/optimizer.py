@@ -1,14 +1,14 @@
 """The optimizer, and its state in a checkpoint."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import torch
 from torch import nn
 
 from pairloom.curation.models.devices import Device
 from pairloom.trainer.config.settings import OptimizerSettings
-from pairloom.trainer.distributed.parallel import split_like
+from pairloom.trainer.distributed.parallel import empty_for, split_like
 
 
 def is_kernel(name: str, parameter: nn.Parameter) -> bool:
@@ -46,15 +46,23 @@ def optimizer_state(optimizer: torch.optim.Optimizer) -> dict[str, torch.Tensor]
     }
 
 
-def load_optimizer_state(optimizer: torch.optim.Optimizer, tensors: Mapping[str, torch.Tensor]) -> None:
-    """A parameter that is not among them starts afresh."""
+def load_optimizer_state(
+    optimizer: torch.optim.Optimizer,
+    tensors: Mapping[str, torch.Tensor],
+    fill: Callable[[dict[str, torch.Tensor]], None] | None = None,
+) -> None:
+    """A parameter that is not among them starts afresh. With `fill`, they give only their shapes and types."""
     parts: defaultdict[str, dict[str, torch.Tensor]] = defaultdict(dict)
     for key, value in tensors.items():
         name, _, part = key.partition("/")
         parts[name][part] = value
-    saved = optimizer.state_dict()
+    own: dict[str, torch.Tensor] = {}
+    saved, share = optimizer.state_dict(), empty_for if fill else split_like
     for group, live in zip(saved["param_groups"], optimizer.param_groups, strict=True):
         for index, name, parameter in zip(group["params"], group["param_names"], live["params"], strict=True):
             if name in parts:
-                saved["state"][index] = {part: split_like(parameter, value) for part, value in parts[name].items()}
+                saved["state"][index] = {part: share(parameter, value) for part, value in parts[name].items()}
+                own |= {f"{name}/{part}": value for part, value in saved["state"][index].items()}
+    if fill:
+        fill(own)
     optimizer.load_state_dict(saved)

@@ -1,7 +1,9 @@
 """Checkpoints. One exists once its index does, and is used only if its checksums hold."""
 
 import hashlib
-from collections.abc import Callable, Iterable
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 from pydantic import BaseModel
@@ -10,10 +12,12 @@ from pairloom.curation.core.blobs import Blob
 from pairloom.curation.core.errors import PairloomError
 from pairloom.curation.core.progress import say
 from pairloom.curation.core.store import Store
+from pairloom.curation.core.uploads import Upload
 from pairloom.trainer.runs.checksums import checksummed_record, read_checked_record
 
-FORMAT = 1
+FORMAT = 2
 KEPT = 2
+_CHECKED_AT_ONCE = 8
 Tell = Callable[[str], None]
 """Takes a message for the user."""
 
@@ -27,7 +31,43 @@ class _Index(BaseModel):
 class Checkpoint(NamedTuple):
     step: int
     seconds: float
-    files: dict[str, bytes]
+    files: Mapping[str, bytes]
+
+
+def numbered_name(part: str, number: int, count: int) -> str:
+    stem, _, suffix = part.partition(".")
+    return f"{stem}-{number:05}-of-{count:05}.{suffix}"
+
+
+def index_name(part: str) -> str:
+    return f"{part}.index.json"
+
+
+def part_of(name: str) -> str:
+    """`model.safetensors`, for that file and for all those that stand in its place."""
+    return re.sub(r"-\d+-of-\d+|\.index\.json$", "", name)
+
+
+class _Files(Mapping[str, bytes]):
+    """Each is read and checked when it is asked for."""
+
+    def __init__(self, store: Store, blobs: Mapping[str, Blob]) -> None:
+        self._store, self._blobs = store, blobs
+
+    def __getitem__(self, name: str) -> bytes:
+        content = self._store.read((blob := self._blobs[name]).path)
+        if hashlib.sha256(content).hexdigest() != blob.sha256:
+            raise self._store.damaged(blob.path, "it does not match its checksum")
+        return content
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._blobs
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._blobs)
+
+    def __len__(self) -> int:
+        return len(self._blobs)
 
 
 class Checkpoints:
@@ -37,24 +77,41 @@ class Checkpoints:
     def steps(self) -> list[int]:
         return [step for step in self._begun() if self._store.exists(_index(step))]
 
-    def save(self, step: int, seconds: float, files: Iterable[tuple[str, bytes]]) -> None:
+    def write(self, step: int, name: str, pieces: Iterable[bytes | memoryview]) -> Blob:
+        """A file that `save` is to make a part of the checkpoint."""
+        with Upload(self._store) as upload:
+            for piece in pieces:
+                upload.write(piece)
+            return upload.commit(f"{_folder(step)}/{name}")
+
+    def save(
+        self,
+        step: int,
+        seconds: float,
+        files: Iterable[tuple[str, bytes | memoryview]],
+        written: Mapping[str, Blob] | None = None,
+    ) -> None:
         try:
-            blobs = {name: self._store.write(f"{_folder(step)}/{name}", content) for name, content in files}
+            blobs = {**(written or {})} | {name: self.write(step, name, [content]) for name, content in files}
             self._store.write(_index(step), checksummed_record(_Index(seconds=seconds, files=blobs)))
         except OSError:
             # A full disk gets its room back.
-            self._remove(step)
+            self.remove(step)
             raise
         for old in [earlier for earlier in self._begun() if earlier <= step][:-KEPT]:
-            self._remove(old)
+            self.remove(old)
+
+    def at(self, step: int) -> Checkpoint:
+        """It reads a file only when that is asked for."""
+        index = self._index_of(step)
+        return Checkpoint(step, index.seconds, _Files(self._store, index.files))
 
     def newest(self, wanted: Callable[[str], bool] = lambda _: True, tell: Tell = say) -> Checkpoint | None:
-        """Passes over a damaged checkpoint for the one before it."""
+        """With the files of the parts that are `wanted`. It passes over a damaged checkpoint for the one before."""
 
         def read(step: int) -> Checkpoint:
-            index = self._index_of(step)
-            files = {name: self._checked(blob) for name, blob in index.files.items() if wanted(name)}
-            return Checkpoint(step, index.seconds, files)
+            _, seconds, files = self.at(step)
+            return Checkpoint(step, seconds, {name: files[name] for name in files if wanted(part_of(name))})
 
         return self._newest_that_gives(read, tell)
 
@@ -62,8 +119,8 @@ class Checkpoints:
         """That of `newest`, without holding any of its files; 0 before the first."""
 
         def check(step: int) -> int:
-            for blob in self._index_of(step).files.values():
-                self._store.check(blob)
+            with ThreadPoolExecutor(_CHECKED_AT_ONCE) as pool:
+                list(pool.map(self._store.check, self._index_of(step).files.values()))
             return step
 
         if (begun := self._begun()) and begun[-1] not in self.steps():
@@ -72,10 +129,14 @@ class Checkpoints:
             )
         return self._newest_that_gives(check, tell) or 0
 
+    def remove(self, step: int) -> None:
+        self._store.remove(_index(step))
+        self._store.remove(_folder(step))
+
     def remove_after(self, step: int) -> None:
         for later in self._begun():
             if later > step:
-                self._remove(later)
+                self.remove(later)
 
     def _begun(self) -> list[int]:
         folders = (name.partition("/")[2] for name in self._store.names("checkpoints"))
@@ -93,16 +154,6 @@ class Checkpoints:
 
     def _index_of(self, step: int) -> _Index:
         return read_checked_record(self._store, _index(step), _Index, FORMAT)
-
-    def _checked(self, blob: Blob) -> bytes:
-        content = self._store.read(blob.path)
-        if hashlib.sha256(content).hexdigest() != blob.sha256:
-            raise self._store.damaged(blob.path, "it does not match its checksum")
-        return content
-
-    def _remove(self, step: int) -> None:
-        self._store.remove(_index(step))
-        self._store.remove(_folder(step))
 
 
 def _folder(step: int) -> str:

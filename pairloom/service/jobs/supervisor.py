@@ -17,7 +17,8 @@ from pairloom.curation.core.errors import UsageError
 from pairloom.curation.core.progress import say
 from pairloom.service.jobs.folder import JobFolder, Outcome
 
-_SECONDS_TO_STOP = 30
+# Training first stores a checkpoint, of many gigabytes perhaps.
+_SECONDS_TO_STOP, _SECONDS_TO_STOP_TRAINING = 30, 300
 _PROMPT, _FAILURE = "$ pairloom ", "pairloom: "
 
 
@@ -49,18 +50,18 @@ def supervise(folder: JobFolder, lock: int) -> Outcome:
             pass_fds=[lock],
             process_group=0,
         )
-    status = _wait(command, folder)
+    status = _wait(command, folder, _SECONDS_TO_STOP_TRAINING if spec.kind == "train" else _SECONDS_TO_STOP)
     return Outcome(exit_code=status, message=_cause(status, folder) if status else None)
 
 
-def _wait(command: subprocess.Popen, folder: JobFolder) -> int:
+def _wait(command: subprocess.Popen, folder: JobFolder, seconds_to_stop: float) -> int:
     deadline = None
     while True:
         with suppress(subprocess.TimeoutExpired):
             return command.wait(0.25)
         if deadline is None and folder.is_cancelled():
             command.send_signal(signal.SIGINT)
-            deadline = time.monotonic() + _SECONDS_TO_STOP
+            deadline = time.monotonic() + seconds_to_stop
         elif deadline and time.monotonic() > deadline:
             os.killpg(command.pid, signal.SIGKILL)
 

@@ -1,6 +1,7 @@
 """Real processes: the service is killed while a job waits for an image that the test holds back."""
 
 import json
+import shutil
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -86,3 +87,21 @@ def test_a_job_is_resumed_after_the_machine_goes_down_and_can_be_cancelled(tmp_p
         assert (job["state"], job["interruptions"], served.processes()) == ("cancelled", 1, [])
     with pytest.raises(pairloom.PairloomError, match="no version"):
         pairloom.open_dataset(served.root / "dataset")
+
+
+def test_training_is_saved_when_the_service_ends_and_when_it_is_cancelled(tmp_path, embedded):
+    with Served(tmp_path) as served:
+        shutil.copytree(embedded.url, served.root / "dataset")
+        settings = {"steps": 10**6, "checkpoint_every": 10**6, "batch_size": 8, "selection.policy": "uniform"}
+        served.submit({"kind": "train", "dataset": "dataset", "run": "run", "settings": settings})
+        wait_for((served.root / "run/ray/listening").exists)
+        served.process.terminate()
+        served.process.wait(120)
+        training = pairloom.open_run(served.root / "run")
+        assert (first := training.step) > 0 and served.processes()
+        served.kill()
+        served.start()
+        served.client.post("/api/jobs/1/cancel").raise_for_status()
+        assert served.ended(1)["state"] == "cancelled"
+        assert first < training.step == len(training.metrics())
+        assert f"goes on from step {training.step:,}" in served.client.get("/api/jobs/1/log").json()["text"]

@@ -99,12 +99,14 @@ def as_one_of_two_ranks(rank, folder):
     }
     torch.save(results, folder / f"{rank}.pt")
 
-    sharded, lent = learner_for(small(workers=2, parallelism="fsdp")), []
-    table = sharded.parameters["text.token_embedding.weight"]
-    assert len(table.to_local()) <= (len(table) + 1) // 2
-    sharded.lend_weights(lambda weights: None)
-    sharded.lend_weights(lambda weights: lent.append(weights()))
-    assert lent == ([] if rank else [dict(untrained(small()).files())["model.safetensors"]])
+    mixed = small(DECODER, DENSE, workers=2, precision="bfloat16")
+    whole, sharded = (learner_for(mixed.changed({"parallelism": kind})) for kind in ("ddp", "fsdp"))
+    seen, block = [], sharded.student.model.visual.blocks[0]
+    block.norm1.register_forward_hook(lambda norm, *_: seen.append(norm.weight.dtype))
+    expected, found = (gradients(each, inputs_for(each, mixed, 1, rank)) for each in (whole, sharded))
+    assert set(seen) == {torch.bfloat16} and {value.dtype for value in found.values()} == {torch.float32}
+    expected, found = (torch.cat([value.flatten() for value in each.values()]) for each in (expected, found))
+    assert (found - expected).norm() < 0.05 * expected.norm()
     dist.destroy_process_group()
 
 

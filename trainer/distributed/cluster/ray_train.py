@@ -20,8 +20,9 @@ from pairloom.curation.core.errors import PairloomError
 from pairloom.curation.core.imports import import_for_good
 from pairloom.curation.core.store import Store
 from pairloom.curation.selection.actors import Selection
-from pairloom.trainer.distributed.cluster.launch import RAY_FOLDER, RAY_LOG, Launch
+from pairloom.trainer.distributed.cluster.launch import RAY_LOG, Launch
 from pairloom.trainer.distributed.cluster.resources import Allocation
+from pairloom.trainer.runs.requests import RAY_FOLDER
 
 
 def fit(launch: Launch, allocation: Allocation) -> None:

@@ -1,18 +1,17 @@
 """Lets the ranks find each other through Ray. torch's own store would listen on every interface, without a password."""
 
+import os
 from collections.abc import Sequence
-from datetime import timedelta
 from typing import Any
 
+import psutil
 import ray
 import ray.train
 import torch.distributed as dist
 from ray.train.collective import broadcast_from_rank_zero
 
 from pairloom.trainer.distributed.cluster.key_value import KeyValueActor
-
-# The others wait while the first rank evaluates or stores a checkpoint, which may outlast NCCL's own ten minutes.
-_LONGEST_WAIT = timedelta(hours=1)
+from pairloom.trainer.distributed.ranks import LONGEST_WAIT
 
 
 class _RayStore(dist.Store):
@@ -24,7 +23,7 @@ class _RayStore(dist.Store):
         ray.get(self._actor.set.remote(key, value.encode() if isinstance(value, str) else bytes(value)))
 
     def get(self, key: str) -> bytes:
-        return ray.get(self._actor.get.remote(key), timeout=_LONGEST_WAIT.total_seconds())
+        return ray.get(self._actor.get.remote(key), timeout=LONGEST_WAIT.total_seconds())
 
     def add(self, key: str, value: int) -> int:
         return ray.get(self._actor.add.remote(key, value))
@@ -43,6 +42,15 @@ def join_ranks(device_kind: str) -> dist.Store:
     rank = context.get_world_rank()
     actor = ray.remote(num_cpus=0, scheduling_strategy="DEFAULT")(KeyValueActor).remote() if rank == 0 else None
     store = _RayStore(broadcast_from_rank_zero(actor))
+    _name_interface()
     backend = "nccl" if device_kind == "cuda" else "gloo"
-    dist.init_process_group(backend, store=store, rank=rank, world_size=context.get_world_size(), timeout=_LONGEST_WAIT)
+    dist.init_process_group(backend, store=store, rank=rank, world_size=context.get_world_size(), timeout=LONGEST_WAIT)
     return store
+
+
+def _name_interface() -> None:
+    """Gloo would go by the host's name, which on many machines stands for loopback."""
+    own = ray.util.get_node_ip_address()
+    for name, addresses in psutil.net_if_addrs().items():
+        if any(each.address == own for each in addresses):
+            os.environ.setdefault("GLOO_SOCKET_IFNAME", name)

@@ -2,9 +2,11 @@
 
 import os
 from collections.abc import Callable
+from contextlib import closing
 from functools import partial
 from typing import Any
 
+import numpy as np
 import ray
 import ray.train
 import torch
@@ -20,12 +22,14 @@ from pairloom.curation.selection.decoders import Decoders
 from pairloom.trainer.config.settings import TrainSettings
 from pairloom.trainer.data.feed import Feed
 from pairloom.trainer.distributed.cluster.launch import Launch
+from pairloom.trainer.distributed.cluster.preemption import node_warnings
 from pairloom.trainer.distributed.cluster.rendezvous import join_ranks
 from pairloom.trainer.distributed.cluster.resources import Allocation
 from pairloom.trainer.loop.inputs import InputMaker
 from pairloom.trainer.loop.scoring import scoring_job
 from pairloom.trainer.loop.train import train_rank
 from pairloom.trainer.model.student import ModelSpec
+from pairloom.trainer.runs.requests import Listener
 from pairloom.trainer.runs.run import open_run
 
 
@@ -44,7 +48,7 @@ class RayFeed(Feed):
         pieces = self._scoring.handed_over(self._plan, step, own.picks) if self._selection.reads_pixels else ()
         return self._receiver.delivery(step, own, pieces)
 
-    def _send(self, step: int, weights: bytes) -> None:
+    def _send(self, step: int, weights: np.ndarray) -> None:
         # In a list, Ray passes the reference on and not the bytes.
         self._coordinator.take_weights.remote(step, [ray.put(weights)])
 
@@ -64,8 +68,12 @@ def work(launch: Launch, allocation: Allocation, selection: Selection | None) ->
         )
         return RayFeed(phase, spec, rank, broadcast_from_rank_zero(selection and selection.begin(job)), allocation)
 
+    listener, tell = Listener(run.store, node_warnings()), (lambda _: None) if rank else launch.tell
+    # The ranks on a machine share its memory, and a trainer may share its GPU with scorers.
+    share = allocation.trainer.get("GPU", 1 / ray.train.get_context().get_local_world_size())
     try:
-        train_rank(run, dataset, launch.settings, device, start_feed, launch.tell if selection else lambda _: None)
+        with closing(listener):
+            train_rank(run, dataset, launch.settings, device, start_feed, tell, None if rank else listener, share)
     except torch.OutOfMemoryError as error:
         cause = str(getattr(error, "cause", error)).partition(". ")[0]
         raise PairloomError(

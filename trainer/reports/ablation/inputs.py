@@ -5,7 +5,8 @@ import hashlib
 from pairloom.curation.core.store import Store
 from pairloom.curation.models.locating import model_folder, revision_of
 from pairloom.trainer.config.settings import TrainSettings
-from pairloom.trainer.model.loading import WEIGHTS, newest_files
+from pairloom.trainer.model.loading import newest_files
+from pairloom.trainer.model.state import WEIGHTS
 from pairloom.trainer.runs.run import is_run, open_run
 
 
@@ -18,5 +19,5 @@ def model_names(settings: TrainSettings) -> list[str]:
 
 def model_revision(name: str) -> str:
     if is_run(Store(name)):
-        return hashlib.sha256(newest_files(open_run(name), WEIGHTS).files[WEIGHTS]).hexdigest()
+        return hashlib.sha256(b"".join(newest_files(open_run(name), WEIGHTS).files.values())).hexdigest()
     return revision_of(model_folder(name, needed=("config.json",)))

@@ -16,7 +16,8 @@ from pairloom.trainer.config.settings import TrainSettings
 from pairloom.trainer.evaluation.features import load_encoder
 from pairloom.trainer.evaluation.retrieval import Retrieval
 from pairloom.trainer.loop.local import train_locally
-from pairloom.trainer.model.loading import SPEC, WEIGHTS, newest_files
+from pairloom.trainer.model.loading import newest_files
+from pairloom.trainer.model.state import SPEC, WEIGHTS
 from pairloom.trainer.reports.ablation.inputs import model_names, model_revision
 from pairloom.trainer.reports.ablation.validation import HeldOut, both_ways
 from pairloom.trainer.runs.run import Run, create_run, open_run
@@ -127,7 +128,7 @@ class Trials:
             _check_unchanged(name, self._revisions[name], model_revision(name))
         self.store.remove(f"{folder}/model")
         step, _, files = newest_files(run, WEIGHTS, SPEC)
-        if len(files[WEIGHTS]) <= _LARGEST_KEPT_BYTES:
+        if sum(map(len, files.values())) <= _LARGEST_KEPT_BYTES:
             self.store.write(f"{folder}/training.json", training.model_dump_json().encode())
             create_run(Store(self.store.url(f"{folder}/model")), run.record).checkpoints.save(
                 step, seconds, files.items()

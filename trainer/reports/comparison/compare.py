@@ -93,8 +93,8 @@ def _scored_now(runs: Mapping[str, Run], given: Mapping[str, Any]) -> dict[str, 
         return {}
     # These import torch, which curves alone do not need.
     from pairloom.trainer.evaluation.suite import Suite
-    from pairloom.trainer.model.loading import SPEC, WEIGHTS, newest_files
-    from pairloom.trainer.model.state import OBJECTIVES, State
+    from pairloom.trainer.model.loading import newest_files
+    from pairloom.trainer.model.state import OBJECTIVES, SPEC, WEIGHTS, State
 
     suite, scored = Suite(wanted), {}
     for name, run in runs.items():

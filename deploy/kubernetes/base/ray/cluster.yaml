@@ -11,6 +11,7 @@ spec:
     template:
       spec:
         automountServiceAccountToken: false
+        terminationGracePeriodSeconds: 150
         securityContext: &pod
           runAsNonRoot: true
           fsGroup: 1000
@@ -19,6 +20,10 @@ spec:
         containers:
           - name: head
             image: pairloom:cpu
+            env: &patience
+              # Seconds for a checkpoint, when a pod is told to end and when a job is stopped.
+              - {name: RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S, value: "120"}
+              - {name: RAY_JOB_STOP_WAIT_TIME_S, value: "120"}
             envFrom: &credentials
               - secretRef: {name: pairloom-credentials, optional: true}
             resources:
@@ -42,10 +47,12 @@ spec:
       template: &worker
         spec:
           automountServiceAccountToken: false
+          terminationGracePeriodSeconds: 150
           securityContext: *pod
           containers:
             - name: worker
               image: pairloom:cpu
+              env: *patience
               envFrom: *credentials
               resources:
                 limits: {cpu: "8", memory: 32Gi}

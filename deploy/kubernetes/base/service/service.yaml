@@ -14,6 +14,8 @@ spec:
     spec:
       automountServiceAccountToken: false
       enableServiceLinks: false
+      # For the checkpoints of its training jobs.
+      terminationGracePeriodSeconds: 150
       securityContext:
         runAsNonRoot: true
         fsGroup: 1000
