@@ -41,7 +41,7 @@ def test_no_loss_leaves_a_tensor_on_the_host(reference, monkeypatch, case):
     settings = settings.changed({"distill.teacher": settings.distill.teacher and reference})
     device = Device("cpu")
     device.kind, device.torch = "cuda", torch.device("meta")
-    learner = Learner(untrained(settings), settings, device)
+    learner = Learner(untrained(settings), settings, device, memory=10**10)
     inputs = inputs_for(learner, settings)
     with OneDevice():
         measures = learner.backward(inputs)
