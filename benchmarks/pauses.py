@@ -89,7 +89,9 @@ def as_rank(rank: int, folder: str, parallelism: str, rounds: int) -> None:
     dist.init_process_group("gloo", init_method=f"file://{folder}/rendezvous", rank=rank, world_size=2)
     settings = TrainSettings().changed({"model": MODEL, "workers": 2, "batch_size": 2, "parallelism": parallelism})
     model = untrained_model(settings.model, iter([]), 0)
-    learner: Any = Learner(State(ModelSpec(model.architecture, model.preprocessor), model.weights), settings, Device("cpu"))
+    learner: Any = Learner(
+        State(ModelSpec(model.architecture, model.preprocessor), model.weights), settings, Device("cpu")
+    )
     pixels, tokens = torch.zeros(1, 32, 32, 3, dtype=torch.uint8), torch.ones(1, 20, dtype=torch.int64)
     learner.update({"pixels": pixels.numpy(), "tokens": tokens.numpy()}, 1e-3)
     learner.backward = partial(stand_in_pass, learner)
@@ -116,13 +118,19 @@ def as_rank(rank: int, folder: str, parallelism: str, rounds: int) -> None:
 
 
 def measured(code: Path, parallelism: str, rounds: int) -> dict[str, float]:
-    environment = os.environ | {"PYTHONPATH": str(code.resolve()), "GLOO_SOCKET_IFNAME": "lo", "PYTHONWARNINGS": "ignore"}
+    environment = os.environ | {
+        "PYTHONPATH": str(code.resolve()),
+        "GLOO_SOCKET_IFNAME": "lo",
+        "PYTHONWARNINGS": "ignore",
+    }
     with tempfile.TemporaryDirectory() as folder:
         command = [sys.executable, "-P", __file__, f"--rounds={rounds}", "--as-rank"]
         ranks = [
-            subprocess.Popen([*command, rank, folder, parallelism], env=environment, stdout=subprocess.PIPE) for rank in "01"
+            subprocess.Popen([*command, rank, folder, parallelism], env=environment, stdout=subprocess.PIPE)
+            for rank in "01"
         ]
-        return json.loads([each.communicate()[0] for each in ranks][0])
+        first, _ = (each.communicate()[0] for each in ranks)
+        return json.loads(first)
 
 
 def main() -> None:
@@ -134,7 +142,8 @@ def main() -> None:
     arguments = parser.parse_args()
     if arguments.as_rank:
         rank, folder, parallelism = arguments.as_rank
-        return as_rank(int(rank), folder, parallelism, arguments.rounds)
+        as_rank(int(rank), folder, parallelism, arguments.rounds)
+        return
     for parallelism in arguments.parallelism:
         for name, code in {"before": arguments.before, "now": Path(__file__).parents[1]}.items():
             if code:

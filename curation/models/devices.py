@@ -71,8 +71,13 @@ class Device:
 
     @property
     def batch_multiple(self) -> int:
-        """A batch is split evenly over this many devices."""
-        return self._mesh.size() if self._mesh else 1
+        """This process's rows of a batch are split evenly over this many devices."""
+        return self._xla.runtime.addressable_runtime_device_count() if self._xla else 1
+
+    @property
+    def hosts(self) -> int:
+        """On XLA, so many processes run one program together, whose tensors have the rows of them all."""
+        return self._mesh.size() // self.batch_multiple if self._mesh else 1
 
     @property
     def optimizer_options(self) -> dict[str, bool]:
@@ -123,20 +128,21 @@ class Device:
         return xla_checkpoint(layer, *arguments, preserve_rng_state=False)
 
     def put_batch(self, tensor: torch.Tensor) -> torch.Tensor:
-        tensor = tensor.to(self.torch, non_blocking=self.kind == "cuda")
-        if self._mesh:
-            self._shard_rows(tensor)
-        return tensor
+        """Takes this host's rows, and puts them on this host's devices."""
+        if not self._mesh:
+            return tensor.to(self.torch, non_blocking=self.kind == "cuda")
+        from torch_xla.core import xla_model
+        from torch_xla.distributed import spmd
+
+        sharding = spmd.ShardingSpec(self._mesh, _by_rows(tensor), minibatch=True)
+        return xla_model.send_cpu_data_to_device(tensor.contiguous(), self.torch, sharding)[0]
 
     def spread_rows(self, tensor: torch.Tensor) -> None:
         """Leaves each XLA device with its share of a parameter's rows, if they divide evenly."""
         if self._mesh and tensor.dim() > 1 and len(tensor) % self._mesh.size() == 0:
-            self._shard_rows(tensor)
+            from torch_xla.distributed import spmd
 
-    def _shard_rows(self, tensor: torch.Tensor) -> None:
-        from torch_xla.distributed import spmd
-
-        spmd.mark_sharding(tensor, self._mesh, ("data", *[None] * (tensor.dim() - 1)))
+            spmd.mark_sharding(tensor, self._mesh, _by_rows(tensor))
 
     def end_step(self) -> None:
         """XLA runs the graph traced so far; the others have been running it all along."""
@@ -195,6 +201,10 @@ def _start_xla() -> Any:
 
     torch_xla.runtime.use_spmd()
     return torch_xla
+
+
+def _by_rows(tensor: torch.Tensor) -> tuple[str | None, ...]:
+    return "data", *[None] * (tensor.dim() - 1)
 
 
 def _data_mesh() -> Any:

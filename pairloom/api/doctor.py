@@ -21,7 +21,7 @@ from pairloom.pipelines.engine.cluster import Cluster
 from pairloom.trainer.config.recipes import DEFAULT_RECIPE, recipe_settings
 from pairloom.trainer.config.settings import TrainSettings
 from pairloom.trainer.distributed.cluster.inspection import inspect_cluster
-from pairloom.trainer.distributed.cluster.resources import allocate, usable_resources
+from pairloom.trainer.distributed.cluster.resources import allocate, slice_for, usable_resources
 
 _PROBE = "probe"
 _LEAST_FREE_BYTES = 5 * 10**9
@@ -166,6 +166,8 @@ def _ray(address: str, probes: Sequence[Store], settings: TrainSettings, subject
         return Finding(subject, "failed", str(error), "give those nodes the image for their accelerator")
     try:
         allocation = allocate(settings, usable, own_cluster=False)
+        if "TPU" in allocation.trainer:
+            slice_for(settings.workers, [node for node, _ in nodes])
     except UsageError as error:
         return Finding(subject, "failed", str(error), "add nodes, or lower workers, selection.scorers or cpus")
     if unused:

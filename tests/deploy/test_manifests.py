@@ -26,7 +26,7 @@ from pairloom.cli.arguments import parser
 from pairloom.curation.core.config import resolve
 from pairloom.trainer.config.recipes import recipe_settings
 from pairloom.trainer.config.settings import TrainSettings
-from pairloom.trainer.distributed.cluster.resources import allocate
+from pairloom.trainer.distributed.cluster.resources import Node, allocate, slice_for
 from tests import drawing
 from tests.commands import wait_for
 
@@ -91,14 +91,16 @@ def test_pods_are_unprivileged_and_refer_to_what_exists(overlay):
             assert {("Service", host) for host in re.findall(r"tcp://([\w-]+)", str(container))} <= names
 
 
-@pytest.mark.parametrize("hardware", ["cpu", "gpu", "tpu"])
+@pytest.mark.parametrize("hardware", ["cpu", "gpu", "tpu", "tpu-slice"])
 def test_kuberay_accepts_the_cluster_and_the_job(hardware, real_data):
     for overlay, kind in ((f"ray-{hardware}", "RayCluster"), (f"job-{hardware}", "RayJob")):
         schema = json.loads((real_data / f"kuberay/{kind.lower()}_v1.json").read_text())
         jsonschema.Draft4Validator(closed(schema)).validate(one(overlay, kind))
 
 
-@pytest.mark.parametrize(("hardware", "device"), [("cpu", "cpu"), ("gpu", "cuda"), ("tpu", "xla")])
+@pytest.mark.parametrize(
+    ("hardware", "device"), [("cpu", "cpu"), ("gpu", "cuda"), ("tpu", "xla"), ("tpu-slice", "xla")]
+)
 def test_each_cluster_has_room_for_its_job_in_separate_groups(hardware, device):
     job, cluster = one(f"job-{hardware}", "RayJob")["spec"], one(f"ray-{hardware}", "RayCluster")["spec"]
     assert job["rayClusterSpec"] == cluster and cluster["rayVersion"] == version("ray")
@@ -110,10 +112,17 @@ def test_each_cluster_has_room_for_its_job_in_separate_groups(hardware, device):
         names = {"cpu": "CPU", "nvidia.com/gpu": "GPU", "google.com/tpu": "TPU"}
         # KubeRay puts this into a shell command.
         (custom,) = shlex.split(group["rayStartParams"]["resources"])
-        nodes += [{names[name]: int(limits[name]) for name in names.keys() & limits} | json.loads(custom)] * group[
-            "replicas"
-        ]
-    allocation = allocate(resolve(TrainSettings, recipe_settings(command.recipe), config), nodes, own_cluster=False)
+        resources = {names[name]: int(limits[name]) for name in names.keys() & limits} | json.loads(custom)
+        # As Ray labels a TPU host on GKE.
+        topology = group["template"]["spec"].get("nodeSelector", {}).get("cloud.google.com/gke-tpu-topology")
+        for replica in range(group["replicas"]):
+            labels = {"tpu-slice-name": str(replica), "tpu-topology": topology, "accelerator-type": "TPU-V5LITEPOD"}
+            node = Node("", resources, [], {f"ray.io/{key}": labels[key] for key in labels})
+            nodes += [node] * group.get("numOfHosts", 1)
+    settings = resolve(TrainSettings, recipe_settings(command.recipe), config)
+    allocation = allocate(settings, [node.resources for node in nodes], own_cluster=False)
+    if device == "xla":
+        assert slice_for(settings.workers, nodes) == {"tpu": None, "tpu-slice": ("4x4", "TPU-V5LITEPOD")}[hardware]
     assert (allocation.device, allocation.trainer["trainer"], allocation.scorer["scorer"]) == (device, 1, 1)
     assert allocation.trainer["CPU"] == 8
 

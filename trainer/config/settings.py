@@ -114,7 +114,7 @@ class TrainSettings(Section):
     seed: NonNegativeInt = 0
     """Decides the initial weights and the batches."""
     workers: PositiveInt = 1
-    """Training processes, one for each GPU."""
+    """Training processes, one for each GPU, or for each host of a TPU slice."""
     checkpoint_every: PositiveInt = 200
     """Steps between checkpoints."""
     device: Literal["auto", "cpu", "cuda", "xla"] = "auto"
@@ -161,8 +161,6 @@ class TrainSettings(Section):
             raise ValueError("model.backbone goes with none of model.start_from, the decoder and self-distillation")
         if self.distill.labels and not self.distill.teacher:
             raise ValueError("distill.labels needs a distill.teacher")
-        if self.device == "xla" and self.workers > 1:
-            raise ValueError("device=xla takes one worker, which spreads each batch over all of its host's devices")
         is_sharded = self.parallelism == "fsdp" and self.workers > 1
         if self.optimizer.kind == "shampoo" and (self.device == "xla" or is_sharded):
             raise ValueError("optimizer.kind=shampoo needs whole weights on CPU or CUDA: no XLA, and parallelism=ddp")

@@ -29,7 +29,7 @@ def spread(network: nn.Module, settings: TrainSettings, device: Device, sharded:
             torch._dynamo.config.recompile_limit = _MOST_SHAPES
         if settings.activation_checkpointing:
             unit.forward = partial(device.recomputed, unit.forward)
-    if sharded and torch.distributed.is_initialized():
+    if sharded and device.kind != "xla" and torch.distributed.is_initialized():
         from torch.distributed.device_mesh import init_device_mesh
         from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
 
@@ -41,7 +41,7 @@ def spread(network: nn.Module, settings: TrainSettings, device: Device, sharded:
         fully_shard(network, mesh=mesh)
         return network
     network.to(device.torch)
-    if rank_count() > 1:
+    if device.kind != "xla" and rank_count() > 1:
         # Every rank starts from the same weights. A loss may leave a whole tower without a gradient.
         return DistributedDataParallel(network, init_sync=False, broadcast_buffers=False, find_unused_parameters=True)
     for parameter in network.parameters() if sharded else ():

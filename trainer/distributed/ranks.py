@@ -1,4 +1,4 @@
-"""Tensors between the training ranks. With one rank, which is how XLA runs, nothing moves."""
+"""Tensors between the training ranks. Those of XLA stand for all ranks' rows already, and XLA moves them itself."""
 
 from datetime import timedelta
 from typing import Any
@@ -20,6 +20,16 @@ def own_rank() -> int:
     return dist.get_rank() if dist.is_initialized() else 0
 
 
+def row_parts(tensor: torch.Tensor) -> int:
+    """How many tensors like this one, each on its own rank, make up the whole batch's."""
+    return 1 if tensor.device.type == "xla" else rank_count()
+
+
+def first_row(rows: torch.Tensor) -> int:
+    """Where these start in `all_rows`."""
+    return own_rank() * len(rows) if row_parts(rows) > 1 else 0
+
+
 def host_group() -> Group:
     """All ranks, for tensors on the host. Each thread that speaks to the others needs its own."""
     return dist.new_group(backend="gloo", timeout=LONGEST_WAIT) if rank_count() > 1 else None  # type: ignore[return-value]
@@ -39,7 +49,7 @@ def largest(number: int, group: Group) -> int:
 
 def mean_over_ranks(tensor: torch.Tensor) -> torch.Tensor:
     """Without a gradient."""
-    if rank_count() == 1:
+    if row_parts(tensor) == 1:
         return tensor.detach()
     total = tensor.detach().clone(memory_format=torch.contiguous_format)
     dist.all_reduce(total)
@@ -48,7 +58,7 @@ def mean_over_ranks(tensor: torch.Tensor) -> torch.Tensor:
 
 def passed_on(tensor: torch.Tensor) -> torch.Tensor:
     """Sends this to the next rank of the ring, and returns what the one before sent."""
-    if rank_count() == 1:
+    if row_parts(tensor) == 1:
         return tensor
     sent = tensor.contiguous()
     received = torch.empty_like(sent)
@@ -61,8 +71,8 @@ def passed_on(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def all_rows(rows: torch.Tensor) -> torch.Tensor:
-    """Every rank's rows in order. This rank's start at `own_rank() * len(rows)`."""
-    return _GatherRows.apply(rows) if rank_count() > 1 else rows
+    """Every rank's rows in order."""
+    return _GatherRows.apply(rows) if row_parts(rows) > 1 else rows
 
 
 class _GatherRows(torch.autograd.Function):

@@ -57,10 +57,11 @@ class Saver:
 
         self._saving = self._thread.submit(save)
 
-    def check(self) -> None:
-        """Raises what the thread has met so far."""
+    def check(self) -> bool:
+        """Raises what the thread has met so far. Returns whether it is idle."""
         if self._saving and self._saving.done():
             self.wait()
+        return not self._saving
 
     def wait(self) -> None:
         saving, self._saving = self._saving, None

@@ -46,6 +46,10 @@ class Learner:
 
     def __init__(self, state: State, settings: TrainSettings, device: Device, memory: int | None = None) -> None:
         """`memory` is what each device has for it, in bytes, and must be the same on every rank."""
+        if device.kind == "xla" and device.hosts != settings.workers:
+            raise UsageError(
+                f"workers={settings.workers}, but XLA has joined {device.hosts} host(s); use one worker a host"
+            )
         rows = settings.batch_size // settings.workers
         for name, size in (("batch_size / workers", rows), ("micro_batch", settings.micro_batch or 0)):
             if size % device.batch_multiple:
@@ -113,7 +117,9 @@ class Learner:
                 outputs, losses = self._forward(inputs, span, with_targets=not twice, with_losses=True)
                 losses = {name: loss * ((span.stop - span.start) / count) for name, loss in losses.items()}
                 losses |= {} if twice else self._batch_losses(outputs)
-                pulls = ((outputs[name] * slopes[name][span]).sum() for name in slopes.keys() & outputs.keys())
+                # On XLA, a micro-batch has these rows of every host.
+                place = slice(span.start * self.device.hosts, span.stop * self.device.hosts)
+                pulls = ((outputs[name] * slopes[name][place]).sum() for name in slopes.keys() & outputs.keys())
                 torch.autograd.backward(self._total(losses) + sum(pulls))
             for name, loss in losses.items():
                 totals[name] += loss.detach()

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch.nn.functional import softplus
 
-from pairloom.trainer.distributed.ranks import passed_on, rank_count
+from pairloom.trainer.distributed.ranks import passed_on, row_parts
 
 _BLOCK_TEXTS = 2048
 # Enough that a block's products outweigh reading the table; on a CPU, few enough to stay in its cache.
@@ -37,7 +37,7 @@ def _all_as_negatives(
     """The texts go once round the ring of ranks, and bring home the gradient that they gather on the way."""
     total, bias_gradient = torch.zeros_like(bias), torch.zeros_like(bias)
     image_gradient_ND, text_gradient_ND = torch.zeros_like(image_ND), torch.zeros_like(text_ND)
-    for turn in range(rank_count()):
+    for turn in range(row_parts(text_ND)):
         text_ND, pulls = passed_on(text_ND) if turn else text_ND, []
         for text_CD in text_ND.split(block):
             logits_NC = image_ND @ text_CD.T + bias

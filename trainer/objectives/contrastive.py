@@ -12,7 +12,7 @@ from torch.nn.functional import normalize, softplus
 from pairloom.curation.models.devices import Device
 from pairloom.trainer.config.settings import TrainSettings
 from pairloom.trainer.data.raw_batch import Inputs, RawBatch
-from pairloom.trainer.distributed.ranks import all_rows, own_rank
+from pairloom.trainer.distributed.ranks import all_rows, first_row
 from pairloom.trainer.model.student import ModelSpec, Student, Tensors
 from pairloom.trainer.objectives.base import Objective, follow, frozen_copy
 from pairloom.trainer.objectives.blockwise import sigmoid_loss
@@ -65,7 +65,7 @@ class Contrastive(Objective):
             queued = self.get_buffer("queued_sample")
             usable_NK = torch.cat([usable_NK, (queued != _EMPTY) & (queued != outputs["sample"][:, None])], 1)
         places_K = torch.arange(usable_NK.shape[1], device=self.device.torch)
-        matching_NK = places_K[:count, None] + own_rank() * count == places_K
+        matching_NK = places_K[:count, None] + first_row(outputs["image"]) == places_K
         directions = (outputs["image"] @ keys["text"].T, outputs["text"] @ keys["image"].T)
         return {"contrastive": torch.cat([self._losses(each, matching_NK, usable_NK) for each in directions]).mean()}
 

@@ -17,7 +17,7 @@ from pairloom.trainer.config.losses import SelfDistillationSettings
 from pairloom.trainer.config.settings import TrainSettings
 from pairloom.trainer.data.augmentation import cropped, placed_windows, toned
 from pairloom.trainer.data.raw_batch import Inputs, RawBatch
-from pairloom.trainer.distributed.ranks import mean_over_ranks
+from pairloom.trainer.distributed.ranks import mean_over_ranks, row_parts
 from pairloom.trainer.model.student import ModelSpec, Student, Tensors
 from pairloom.trainer.objectives.base import Objective, follow, frozen_copy
 
@@ -84,8 +84,8 @@ class SelfDistillation(Objective):
     def after_update(self) -> None:
         follow(self.teacher, self.student.model.visual, self._options.momentum)
         follow(self.teacher_heads, self.heads, self._options.momentum)
-        own_pairs = self.settings.batch_size // self.settings.workers
         for name, sums in self._seen.items():
+            own_pairs = self.settings.batch_size // row_parts(sums[0])
             mean_K = mean_over_ranks(torch.stack(sums).sum(0) / own_pairs)
             self.get_buffer(f"{name}_centre").lerp_(mean_K, 1 - CENTRE_MOMENTUM)
         self._seen.clear()

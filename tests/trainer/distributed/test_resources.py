@@ -3,7 +3,7 @@ import pytest
 from pairloom.curation.core.errors import UsageError
 from pairloom.trainer.config.settings import TrainSettings
 from pairloom.trainer.distributed.cluster.ray_train import scaling_of
-from pairloom.trainer.distributed.cluster.resources import Node, allocate, usable_resources
+from pairloom.trainer.distributed.cluster.resources import Node, allocate, slice_for, usable_resources
 
 GROUPS = {"trainer_resource": "trainer", "selection": {"resource": "scorer", "scorers": 2, "cpus": 3}}
 
@@ -33,9 +33,20 @@ def test_resources_are_shared_out(settings, nodes, expected):
     assert scaling_of(1, allocation).total_resources == allocation.trainer
 
 
-def test_several_workers_are_refused_when_the_device_turns_out_to_be_xla():
-    with pytest.raises(UsageError, match="device=xla takes one worker"):
-        allocate(TrainSettings(workers=2), [{"CPU": 4, "TPU": 4}] * 2, own_cluster=False)
+def slice_hosts(name, topology, count):
+    labels = {"tpu-slice-name": name, "tpu-topology": topology, "accelerator-type": "TPU-V5LITEPOD"}
+    return [Node(name, {"CPU": 8, "TPU": 4}, [], {f"ray.io/{key}": labels[key] for key in labels})] * count
+
+
+def test_workers_on_tpus_take_one_whole_slice():
+    nodes = slice_hosts("a", "4x4", 4) + slice_hosts("b", "2x2", 1) + slice_hosts("c", "4x4", 2)
+    allocation = allocate(TrainSettings(workers=4), [node.resources for node in nodes], own_cluster=False)
+    scaling = scaling_of(4, allocation, slice_for(4, nodes))
+    assert (allocation.device, scaling.topology, scaling.num_tpus_per_worker) == ("xla", "4x4", 4)
+    assert slice_for(1, nodes) is slice_for(1, [Node("unlabelled", {"TPU": 4}, [])]) is None
+    for workers, some in ((1, nodes[:4]), (1, nodes[:1]), (2, nodes), (6, nodes)):
+        with pytest.raises(UsageError, match=f"workers={workers} must be the number of hosts of a whole TPU slice"):
+            slice_for(workers, some)
 
 
 @pytest.mark.parametrize(

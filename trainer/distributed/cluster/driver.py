@@ -16,7 +16,7 @@ from pairloom.curation.core.errors import PairloomError, UsageError
 from pairloom.trainer.distributed.cluster.inspection import living_nodes
 from pairloom.trainer.distributed.cluster.launch import USAGE_STATUS, Launch
 from pairloom.trainer.distributed.cluster.ray_train import fit
-from pairloom.trainer.distributed.cluster.resources import allocate, usable_resources
+from pairloom.trainer.distributed.cluster.resources import allocate, slice_for, usable_resources
 
 # Ray asks the cloud's metadata service about the machine unless this file is in the home folder.
 _NO_PROBE = "ray_bootstrap_config.yaml"
@@ -30,8 +30,9 @@ def drive(launch: Launch, scratch: Path, give_up: Callable[[Exception], None]) -
         _join(launch.address, give_up)
     else:
         _start_on_loopback(launch, scratch)
-    nodes = usable_resources(launch.settings, list(living_nodes().values()), launch.tell)
-    fit(launch, allocate(launch.settings, nodes, own_cluster=not launch.address))
+    settings, nodes = launch.settings, list(living_nodes().values())
+    allocation = allocate(settings, usable_resources(settings, nodes, launch.tell), own_cluster=not launch.address)
+    fit(launch, allocation, slice_for(settings.workers, nodes) if "TPU" in allocation.trainer else None)
 
 
 def _join(address: str, give_up: Callable[[Exception], None]) -> None:

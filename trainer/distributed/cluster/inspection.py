@@ -52,7 +52,8 @@ def living_nodes() -> dict[str, Node]:
     asked = [key for key, node in nodes.items() if ACCELERATORS.keys() & node["Resources"].keys()]
     answers = dict(zip(asked, _on_each(asked, unusable), strict=True))
     return {
-        key: Node(node["NodeManagerHostname"], node["Resources"], answers.get(key, [])) for key, node in nodes.items()
+        key: Node(node["NodeManagerHostname"], node["Resources"], answers.get(key, []), node["Labels"])
+        for key, node in nodes.items()
     }
 
 

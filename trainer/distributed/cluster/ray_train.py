@@ -21,28 +21,31 @@ from pairloom.curation.core.imports import import_for_good
 from pairloom.curation.core.store import Store
 from pairloom.curation.selection.actors import Selection
 from pairloom.trainer.distributed.cluster.launch import RAY_LOG, Launch
-from pairloom.trainer.distributed.cluster.resources import Allocation
+from pairloom.trainer.distributed.cluster.resources import Allocation, Slice
 from pairloom.trainer.runs.requests import RAY_FOLDER
 
 
-def fit(launch: Launch, allocation: Allocation) -> None:
+def fit(launch: Launch, allocation: Allocation, tpu_slice: Slice | None) -> None:
     try:
-        _Trainer(launch, allocation).fit()
+        _Trainer(launch, allocation, tpu_slice).fit()
     except TrainingFailedError as error:
         print(error, file=sys.stderr)
         log = Store(launch.run).url(RAY_LOG)
         raise _lasting_error(error) or PairloomError(f"training failed: {_last_line(error)} (see {log})") from None
 
 
-def scaling_of(workers: int, allocation: Allocation) -> ScalingConfig:
-    each = allocation.trainer
-    return ScalingConfig(num_workers=workers, use_gpu="GPU" in each, use_tpu="TPU" in each, resources_per_worker=each)
+def scaling_of(workers: int, allocation: Allocation, tpu_slice: Slice | None = None) -> ScalingConfig:
+    """Given its kind, Ray Train takes a whole slice, and after a loss perhaps another one."""
+    each, kind = allocation.trainer, tpu_slice._asdict() if tpu_slice else {}
+    return ScalingConfig(
+        num_workers=workers, use_gpu="GPU" in each, use_tpu="TPU" in each, resources_per_worker=each, **kind
+    )
 
 
 class _Trainer(DataParallelTrainer):
     """Not TorchTrainer, whose rendezvous listens on every interface."""
 
-    def __init__(self, launch: Launch, allocation: Allocation) -> None:
+    def __init__(self, launch: Launch, allocation: Allocation, tpu_slice: Slice | None) -> None:
         self._launch, store = launch, Store(launch.run)
         run_config = RunConfig(
             name="train",
@@ -50,7 +53,7 @@ class _Trainer(DataParallelTrainer):
             storage_filesystem=None if store.is_local else PyFileSystem(FSSpecHandler(store.fs)),
             failure_config=FailureConfig(max_failures=launch.settings.restarts),
         )
-        scaling = scaling_of(launch.settings.workers, allocation)
+        scaling = scaling_of(launch.settings.workers, allocation, tpu_slice)
         super().__init__(
             partial(_on_worker, launch, allocation),
             backend_config=_SharedGpus(),

@@ -1,6 +1,7 @@
 """What trainers and scorers ask of a cluster, and whether it has that."""
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
@@ -28,6 +29,14 @@ class Node(NamedTuple):
     resources: Resources
     unusable: list[str]
     """The accelerators that Ray counts there, but that torch cannot use."""
+    labels: Mapping[str, str] = {}
+
+
+class Slice(NamedTuple):
+    """A kind of TPU slice, as Ray Train names it."""
+
+    topology: str
+    accelerator_type: str
 
 
 def usable_resources(settings: TrainSettings, nodes: Sequence[Node], tell: Callable[[str], None]) -> list[Resources]:
@@ -46,6 +55,28 @@ def usable_resources(settings: TrainSettings, nodes: Sequence[Node], tell: Calla
         if settings.device == "auto":
             tell(f"{problem}, so training does without it.")
     return [{name: amount for name, amount in node.resources.items() if name not in node.unusable} for node in nodes]
+
+
+def slice_for(workers: int, nodes: Sequence[Node]) -> Slice | None:
+    """For workers on TPUs. The hosts of a slice wait for each other, so the workers must take exactly one."""
+    hosts = defaultdict(list)
+    for number, node in enumerate(nodes):
+        if node.resources.get("TPU"):
+            hosts[node.labels.get("ray.io/tpu-slice-name", number)].append(node)
+    for own in hosts.values():
+        topology, kind = (own[0].labels.get(f"ray.io/{label}") for label in ("tpu-topology", "accelerator-type"))
+        chips = sum(node.resources["TPU"] for node in own)
+        if len(own) == workers and (not topology or chips >= math.prod(map(int, topology.split("x")))):
+            if workers == 1:
+                return None
+            if topology and kind:
+                return Slice(topology, kind)
+    found = ", ".join(
+        f"{len(own)} of {own[0].labels.get('ray.io/tpu-topology', 'unknown shape')}" for own in hosts.values()
+    )
+    raise UsageError(
+        f"workers={workers} must be the number of hosts of a whole TPU slice; the cluster has hosts: {found}"
+    )
 
 
 def allocate(settings: TrainSettings, nodes: Sequence[Mapping[str, float]], own_cluster: bool) -> Allocation:

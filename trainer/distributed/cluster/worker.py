@@ -92,7 +92,7 @@ def work(launch: Launch, allocation: Allocation, selection: Selection | None) ->
 def _own_device(allocation: Allocation) -> Device:
     if "TPU" in allocation.trainer:
         # Unset, XLA would train on the host's CPU.
-        os.environ["PJRT_DEVICE"] = "TPU"
+        os.environ.setdefault("PJRT_DEVICE", "TPU")
     # First, since its refusal ends the run, and an error of torch's would be met again at each restart.
     device = Device(allocation.device)
     if device.kind == "cuda":
