@@ -22,7 +22,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-MODEL = {"width": 384, "heads": 6, "vision_depth": 12, "text_depth": 12, "image_size": 32, "vocabulary": 300}
+MODEL = {"width": 768, "heads": 12, "vision_depth": 3, "text_depth": 3, "image_size": 32, "vocabulary": 300}
 Event = Callable[[], Callable[[], bool]]
 """Starts it, and returns whether it has ended."""
 

@@ -111,6 +111,15 @@ def test_a_run_in_many_files_resumes_past_damage_and_is_used_without_a_pickle(em
     assert_equal(load_model(run.url).weights, load_model(unbroken.url).weights)
 
 
+def test_a_store_that_is_no_disk_takes_a_checkpoint_in_many_files(tmp_path, monkeypatch):
+    use_small_files(monkeypatch)
+    learner, url = learner_for(small()), f"memory://{tmp_path.name}"
+    saved(learner, url).wait()
+    files = Checkpoints(Store(url)).newest().files
+    assert len(files) > 5
+    assert_equal(State.parse(files).weights, learner.weights())
+
+
 def test_a_request_saves_or_stops_at_that_step_and_changes_nothing(embedded, tmp_path):
     settings = small(steps=12, checkpoint_every=99, selection={"filter_ratio": 0.5})
     asked = iter([Request.NONE, Request.SAVE, Request.NONE, Request.NONE, Request.NONE, Request.STOP])
