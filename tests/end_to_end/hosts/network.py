@@ -12,7 +12,7 @@ PRIVATE = [*_APART, "--map-root-user"]
 
 
 def can_make_hosts():
-    script = "ip link add hub type bridge && ip link add a type veth peer name b"
+    script = "ip link add hub type bridge && ip link add cable0 type veth peer name eth0"
     found = all(map(shutil.which, ("unshare", "ip")))
     return found and not subprocess.run([*PRIVATE, "sh", "-c", script], capture_output=True).returncode
 
