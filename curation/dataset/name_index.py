@@ -30,7 +30,7 @@ _BUCKET_ROWS, _SLOT_ROWS = 250_000, 36
 ENTRY = np.dtype([("hash", "<u4"), ("table", "<u4")])
 
 
-class Layout(NamedTuple):
+class TierLayout(NamedTuple):
     name: str
     """No two tiers share one."""
     buckets: int
@@ -45,7 +45,7 @@ class Layout(NamedTuple):
 
 class Tier(BaseModel, frozen=True):
     format: int = FORMAT
-    layout: Layout
+    layout: TierLayout
     tables: list[tuple[str, int]]
     """Each one's path and rows. An entry names a table by its place here."""
 
@@ -54,7 +54,7 @@ class Tier(BaseModel, frozen=True):
         listed, rows = sorted(tables.items()), max(1, sum(tables.values()))
         buckets = math.ceil(rows / _BUCKET_ROWS)
         slots = math.ceil(rows / buckets / _SLOT_ROWS)
-        return cls(layout=Layout(name, buckets, slots), tables=listed)
+        return cls(layout=TierLayout(name, buckets, slots), tables=listed)
 
     @property
     def path(self) -> str:
@@ -95,7 +95,7 @@ def next_tier(tiers: Sequence[Tier], tables: Mapping[str, int], name: str) -> tu
     return Tier.over(wanted, name), taken
 
 
-def write_bucket(store: Store, layout: Layout, bucket: int, entries: np.ndarray) -> None:
+def write_bucket(store: Store, layout: TierLayout, bucket: int, entries: np.ndarray) -> None:
     slots = layout.slots_of(entries["hash"])
     order = np.lexsort((entries["table"], entries["hash"], slots))
     store.write(layout.path(bucket), slotted(entries[order], slots, layout.slots))

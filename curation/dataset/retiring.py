@@ -36,7 +36,7 @@ from pairloom.curation.dataset.forwarding import (
 )
 from pairloom.curation.dataset.manifest import Manifest
 from pairloom.curation.dataset.schemas import conformed
-from pairloom.curation.dataset.shards import READ_BYTES, batches_of
+from pairloom.curation.dataset.shards import READ_BYTES, slices_of
 
 DRAFTS = "staging/retiring"
 ADDRESSED = ["key", "pack", "offset", "length"]
@@ -98,7 +98,7 @@ def _with_remainder(store: Store, pieces: pa.Table, chosen: pa.ChunkedArray) -> 
     name = f"{REMAINDERS}/{digest(own.select(['pack', 'offset', 'length']).to_pydict())}.pack"
     if files_in(own) != {name}:
         with Upload(store, read_soon=False) as upload:
-            for batch in batches_of(_in_spans(own), 0, READ_BYTES):
+            for batch in slices_of(_in_spans(own), 0, READ_BYTES):
                 upload.write(b"".join(store.read_ranges(list(zip(*batch.to_pydict().values(), strict=True)))))
             upload.commit(name)
     lengths = np.where(chosen.to_numpy(), pieces["length"].to_numpy(), 0)

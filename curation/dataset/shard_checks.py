@@ -7,7 +7,7 @@ import pyarrow.json
 
 from pairloom.curation.core.blobs import NAME_LENGTH
 from pairloom.curation.core.store import Store
-from pairloom.curation.dataset.shards import BLOCK, READ_BYTES, SIZE_DIGITS, batches_of, bytes_of, headers_of
+from pairloom.curation.dataset.shards import BLOCK, READ_BYTES, SIZE_DIGITS, bytes_of, headers_of, slices_of
 from pairloom.curation.dataset.sharing import text_names
 
 _SUFFIX = slice(NAME_LENGTH, NAME_LENGTH + 8)
@@ -39,7 +39,7 @@ def stale_texts(store: Store, shard: str, samples: pa.Table) -> int:
     starts = starts + _padded(samples["length"].to_numpy())
     tails = pa.table({"sample": samples["sample"], "offset": starts, "length": ends - starts})
     listed, stale = text_names(samples, ("text",)), set()
-    for batch in batches_of(tails, 0, READ_BYTES):
+    for batch in slices_of(tails, 0, READ_BYTES):
         names = pa.repeat(shard, len(batch)).dictionary_encode()
         captions, objects = _two_members(
             store.read_column(names, batch["offset"].to_numpy(), batch["length"].to_numpy())

@@ -29,9 +29,9 @@ def write_shard(store: Store, samples: pa.Table, paths: SourcePaths) -> tuple[Bl
     """Copies the images from where `pack`, `offset` and `length` say. Gives the tar, and where each starts in it."""
     offsets = []
     with Upload(store, read_soon=False) as upload:
-        for read in batches_of(samples, 0, READ_BYTES):
+        for read in slices_of(samples, 0, READ_BYTES):
             with_pixels = read.append_column("jpeg", jpeg_column(store, read))
-            for table in batches_of(with_pixels, _ENTRY_OVERHEAD, _BUILT_BYTES):
+            for table in slices_of(with_pixels, _ENTRY_OVERHEAD, _BUILT_BYTES):
                 batch = table.combine_chunks().to_batches()[0]
                 contents = {"jpg": batch["jpeg"], "txt": _caption(batch), "json": as_json(batch, paths)}
                 sizes = pc.binary_length(entries := members(batch["sample"], contents)).to_numpy().astype(np.int64)
@@ -41,7 +41,7 @@ def write_shard(store: Store, samples: pa.Table, paths: SourcePaths) -> tuple[Bl
         return upload.commit_by_content("shards", ".tar"), pa.array(np.concatenate(offsets))
 
 
-def batches_of(samples: pa.Table, overhead: int, size: int) -> Iterator[pa.Table]:
+def slices_of(samples: pa.Table, overhead: int, size: int) -> Iterator[pa.Table]:
     numbers = (samples["length"].to_numpy() + overhead).cumsum() // size
     return (samples.slice(rows.start, len(rows)) for rows in runs(pa.chunked_array([numbers])))
 

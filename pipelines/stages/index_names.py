@@ -11,7 +11,7 @@ import pyarrow as pa
 from pairloom.curation.core.errors import PairloomError, StoreUnavailable
 from pairloom.curation.core.store import Store
 from pairloom.curation.dataset.manifest import Part
-from pairloom.curation.dataset.name_index import ENTRY, Layout, Tier, add_tier, next_tier, read_tiers, write_bucket
+from pairloom.curation.dataset.name_index import ENTRY, Tier, TierLayout, add_tier, next_tier, read_tiers, write_bucket
 from pairloom.curation.report.name_hashes import hashes_in
 from pairloom.pipelines.engine.engine import Engine
 from pairloom.pipelines.engine.stage import Memo, Stage
@@ -80,5 +80,5 @@ def _write(store: Store, layout: Memo, bucket: str, tables: dict[str, pa.Table])
     if bucket == _UNREAD:
         return tables["paths"]["path"].to_pylist()
     entries = np.rec.fromarrays([column.to_numpy() for column in tables["entries"].columns], dtype=ENTRY)
-    write_bucket(store, Layout(*layout.read()), int(bucket), entries)
+    write_bucket(store, TierLayout(*layout.read()), int(bucket), entries)
     return []

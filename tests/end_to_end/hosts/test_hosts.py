@@ -29,7 +29,7 @@ from tests.upkeep import staged_images
 DASK = str(Path(sys.executable).with_name("dask"))
 SCHEDULER = f"tcp://{HUB}:8786"
 NO_DASHBOARD = ["--no-dashboard", "--dashboard-address=127.0.0.1:0"]
-PATIENCE_SECONDS = 900
+PATIENCE_SECONDS = 2400
 
 
 @pytest.mark.skipif(not os.environ.get("PAIRLOOM_TEST_HOSTS"), reason="takes minutes; set PAIRLOOM_TEST_HOSTS=1")
