@@ -10,6 +10,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -28,6 +29,7 @@ from pairloom.curation.selection import joint
 from pairloom.curation.selection.choice import Choice, by_lanes
 from pairloom.curation.selection.decoders import Decoders
 from pairloom.curation.selection.embedded import Embedded
+from pairloom.curation.selection.order import Order
 from pairloom.curation.selection.plan import ScoringJob, ScoringPlan, plan_scoring
 from pairloom.curation.selection.receiver import Receiver
 from pairloom.curation.selection.scorer import Scored, Scorer, Student
@@ -69,7 +71,7 @@ def large_dataset(small: Dataset) -> Dataset:
     return Dataset(small.store, small.manifest.model_copy(update=changes))
 
 
-def report(role: str, step: Callable[[int], Any], decoders: Decoders | None = None) -> None:
+def report(role: str, steps: int, step: Callable[[int], Any], decoders: Decoders | None = None) -> None:
     """The mean of all steps, with all of the process's threads."""
     read, read_spans = [], Store._read_spans
 
@@ -79,20 +81,23 @@ def report(role: str, step: Callable[[int], Any], decoders: Decoders | None = No
 
     with mock.patch.object(Store, "_read_spans", counted):
         started = time.process_time()
-        for number in range(1, STEPS + 1):
+        for number in range(1, steps + 1):
             step(number)
         figures = {"cpu_s": time.process_time() - started, "read_mb": sum(read) / 1e6, "requests": len(read)}
     if decoders:
         figures["decoders_cpu_s"] = timed(decoders.close)["cpu"]
-    print(role, json.dumps({name: round(total / STEPS, 3) for name, total in figures.items()}), flush=True)
+    print(role, json.dumps({name: round(total / steps, 3) for name, total in figures.items()}), flush=True)
 
 
 def plan_for(dataset: Dataset, settings: SelectionSettings) -> ScoringPlan:
     job = ScoringJob(datasets=[dataset], settings=settings, batch_size=BATCH, steps=STEPS, ranks=RANKS, seed=0)
-    return plan_scoring(job)
+    plan = plan_scoring(job)
+    # To the end of a window, so that all that is read is used.
+    last_step = Order(plan.supplies[0], OWN, [0]).window(STEPS).steps[-1]
+    return replace(plan, job=replace(job, steps=last_step))
 
 
-def rank(role: str, deliver: Callable[[int], Any], folder: str) -> None:
+def rank(role: str, steps: int, deliver: Callable[[int], Any], folder: str) -> None:
     decoders, log = Decoders(1), Log(Store(folder), OWN)
 
     def step(number: int) -> None:
@@ -100,7 +105,7 @@ def rank(role: str, deliver: Callable[[int], Any], folder: str) -> None:
         decoders.pixels(PIXELS, pairs["sample"].to_pylist(), jpegs)
         log.add({"step": number}, pairs, offered)
 
-    report(role, step, decoders)
+    report(role, steps, step, decoders)
 
 
 def as_every_scorer(scored: Scored) -> list[Scored]:
@@ -148,10 +153,9 @@ def main() -> None:
     print(f"a rank's share of a batch is {stored * BATCH / RANKS / 1e6:.1f} MB")
     with tempfile.TemporaryDirectory(dir="/tmp") as folder:
         for name, languages in (("uniform", ()), ("uniform with language shares", ACID.languages)):
-            with closing(
-                Receiver(plan_for(dataset, SelectionSettings(policy="uniform", languages=languages)), OWN)
-            ) as own:
-                rank(f"rank, {name}", own.unaided, folder)
+            plan = plan_for(dataset, SelectionSettings(policy="uniform", languages=languages))
+            with closing(Receiver(plan, OWN)) as own:
+                rank(f"rank, {name}", plan.job.steps, own.unaided, folder)
 
         plan, decoders, seen = plan_for(dataset, ACID), Decoders(1), vectors(2 * BATCH // RANKS)
         scorer, student = (
@@ -164,11 +168,11 @@ def main() -> None:
             last["scored"] = scorer.score(step, student)
             last["chosen"] = scorer.hand_over(step, last["scored"].picks[::2])
 
-        report("scorer", score, decoders)
-        rank("rank, ACID", lambda _: (*last["chosen"], last["scored"].offered, 0), folder)
+        report("scorer", plan.job.steps, score, decoders)
+        rank("rank, ACID", STEPS // 4, lambda _: (*last["chosen"], last["scored"].offered, 0), folder)
         slices = as_every_scorer(last["scored"])
         with mock.patch.object(joint, "_as_negatives", lambda *_: 0):
-            report("the scorer whose turn it is to choose", lambda step: scorer.choose(step, slices))
+            report("the scorer whose turn it is to choose", STEPS // 4, lambda step: scorer.choose(step, slices))
             choice = scorer.choose(1, slices)
         print("hand-overs in a step:", sum(len(list(by_lanes(its))) for its in np.split(choice.picks, RANKS)))
         coordinator(choice, folder)

@@ -1,5 +1,7 @@
 """Turns batches of stored JPEGs into a model's pixels, on other processes' cores."""
 
+import ctypes
+import mmap
 import os
 import subprocess
 import tempfile
@@ -7,7 +9,8 @@ import weakref
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache
+from itertools import chain
 from multiprocessing.connection import Connection, Pipe
 from queue import SimpleQueue
 from typing import IO, Self
@@ -20,6 +23,7 @@ from pairloom.curation.models.inputs import Preprocessor
 _CHUNK_IMAGES = 32
 # While a process works in one slot, this one empties and fills the other.
 _SLOTS = 2
+_CLOSE_ON_EXEC = 1
 _CACHE_BYTES = 512 << 20
 _ENVIRONMENT = {
     "OMP_NUM_THREADS": "1",
@@ -63,18 +67,18 @@ class Decoders:
         pixels = np.empty((len(jpegs), *row_shape(preprocessor)), np.uint8) if out is None else out
         kept, missing = self._kept_for(preprocessor, pixels[0].nbytes), []
         known = known or kept or {}
-        for key, jpeg, row in zip(keys, jpegs, pixels, strict=True):
+        for row, key in enumerate(keys):
             if key in known:
-                row[:] = known[key]
+                pixels[row] = known[key]
             else:
-                missing.append((key, jpeg, row))
+                missing.append(row)
         if self._pool:
-            self._pool.decode(preprocessor, [(jpeg, row) for _, jpeg, row in missing])
+            self._pool.decode(preprocessor, jpegs, pixels, missing)
         else:
-            for _, jpeg, row in missing:
-                row[:] = preprocessor.pixels([jpeg])[0]
+            for row in missing:
+                pixels[row] = preprocessor.pixels([jpegs[row]])[0]
         if kept is not None:
-            kept.update((key, row.copy()) for key, _, row in missing)
+            kept.update((keys[row], pixels[row].copy()) for row in missing)
         return pixels
 
     def _kept_for(self, preprocessor: Preprocessor, bytes_each: int) -> dict[str, np.ndarray] | None:
@@ -90,40 +94,52 @@ def row_shape(preprocessor: Preprocessor) -> tuple[int, ...]:
     return preprocessor.prepared(np.zeros((1, 1, 3), np.uint8)).shape
 
 
+class _Slot:
+    """One way to a process: a socket for requests, and a file in memory that both can reach."""
+
+    def __init__(self, connection: Connection, file: IO[bytes], process: subprocess.Popen) -> None:
+        self.connection, self.file, self.process = connection, file, process
+        self._mapped = np.empty(0, np.uint8)
+
+    def decoded(self, preprocessor: Preprocessor, jpegs: Sequence[bytes]) -> np.ndarray:
+        """Flat, and good until the next call."""
+        start = os.pwritev(self.file.fileno(), jpegs, 0)
+        try:
+            self.connection.send((preprocessor, list(map(len, jpegs))))
+            stop = self.connection.recv()
+        except (EOFError, ConnectionError):
+            raise ConnectionError(
+                f"a process that decodes images has ended with status {self.process.wait()}"
+            ) from None
+        if stop > len(self._mapped):
+            self._mapped = np.frombuffer(mmap.mmap(self.file.fileno(), stop), np.uint8)
+        return self._mapped[start:stop]
+
+
 class _Pool:
     """Not multiprocessing's, whose processes are forks of one with threads or else run the user's script again."""
 
     def __init__(self, size: int) -> None:
-        self._free: SimpleQueue[tuple[Connection, IO[bytes], subprocess.Popen]] = SimpleQueue()
+        self._free: SimpleQueue[_Slot] = SimpleQueue()
         self._threads = ThreadPoolExecutor(_SLOTS * size, "pairloom-decoder")
-        started = [_start() for _ in range(size)]
-        for slot in range(_SLOTS):
-            for process, slots in started:
-                self._free.put((*slots[slot], process))
-        self.close = weakref.finalize(self, _end, self._threads, started)
-
-    def decode(self, preprocessor: Preprocessor, work: Sequence[tuple[bytes, np.ndarray]]) -> None:
-        chunks = (work[start : start + _CHUNK_IMAGES] for start in range(0, len(work), _CHUNK_IMAGES))
-        list(self._threads.map(partial(self._decode_chunk, preprocessor), chunks))
-
-    def _decode_chunk(self, preprocessor: Preprocessor, chunk: Sequence[tuple[bytes, np.ndarray]]) -> None:
-        jpegs, rows = zip(*chunk, strict=True)
-        connection, file, process = slot = self._free.get()
-        try:
-            start = os.pwritev(file.fileno(), jpegs, 0)
-            connection.send((preprocessor, list(map(len, jpegs))))
-            if connection.recv() - start != os.preadv(file.fileno(), rows, start):
-                raise MemoryError("decoded images did not fit in shared memory")
-        except (EOFError, ConnectionError):
-            raise ConnectionError(f"a process that decodes images has ended with status {process.wait()}") from None
-        finally:
+        slots = list(chain(*zip(*(_start() for _ in range(size)), strict=True)))
+        for slot in slots:
             self._free.put(slot)
+        self.close = weakref.finalize(self, _end, self._threads, slots)
+
+    def decode(self, preprocessor: Preprocessor, jpegs: Sequence[bytes], out: np.ndarray, rows: list[int]) -> None:
+        def fill(chunk: list[int]) -> None:
+            slot = self._free.get()
+            try:
+                flat = slot.decoded(preprocessor, [jpegs[row] for row in chunk])
+                out[chunk] = flat.reshape(len(chunk), *out.shape[1:])
+            finally:
+                self._free.put(slot)
+
+        list(self._threads.map(fill, (rows[at : at + _CHUNK_IMAGES] for at in range(0, len(rows), _CHUNK_IMAGES))))
 
 
-_Started = tuple[subprocess.Popen, list[tuple[Connection, IO[bytes]]]]
-
-
-def _start() -> _Started:
+def _start() -> list[_Slot]:
     ours, theirs = zip(*(Pipe() for _ in range(_SLOTS)), strict=True)
     files = [_file_in_memory() for _ in range(_SLOTS)]
     numbers = [end.fileno() for slot in zip(theirs, files, strict=True) for end in slot]
@@ -132,22 +148,23 @@ def _start() -> _Started:
     process = start_module(f"{__package__}.decoder_process", list(map(str, numbers)), _ENVIRONMENT, **options)
     for end in theirs:
         end.close()
-    return process, list(zip(ours, files, strict=True))
+    return [_Slot(connection, file, process) for connection, file in zip(ours, files, strict=True)]
 
 
 def _file_in_memory() -> IO[bytes]:
     """It has no name, so it cannot be left behind, and a container's small /dev/shm does not limit it."""
-    if hasattr(os, "memfd_create"):
-        return os.fdopen(os.memfd_create("pairloom-pixels"), "r+b", 0)
+    # Some builds of Python lack os.memfd_create.
+    create = getattr(ctypes.CDLL(None), "memfd_create", None)
+    if create and (number := create(b"pairloom-pixels", _CLOSE_ON_EXEC)) >= 0:
+        return os.fdopen(number, "r+b", 0)
     return tempfile.TemporaryFile(buffering=0)
 
 
-def _end(threads: ThreadPoolExecutor, started: list[_Started]) -> None:
-    for process, _ in started:
+def _end(threads: ThreadPoolExecutor, slots: list[_Slot]) -> None:
+    for process in {slot.process for slot in slots}:
         process.kill()
         process.communicate()
     threads.shutdown(cancel_futures=True)
-    for _, slots in started:
-        for connection, file in slots:
-            connection.close()
-            file.close()
+    for slot in slots:
+        slot.connection.close()
+        slot.file.close()
