@@ -16,9 +16,10 @@ class OwnGpu:
     def current(self) -> AbstractContextManager[Any]:
         return nullcontext() if self._index is None else torch.cuda.device(self._index)
 
-    def pinned(self, tensor: torch.Tensor) -> torch.Tensor:
+    def pinned(self, array: np.ndarray) -> np.ndarray:
+        """It must be kept until the GPU has copied it."""
         with self.current():
-            return tensor if self._index is None else tensor.pin_memory()
+            return array if self._index is None else torch.from_numpy(array).pin_memory().numpy()
 
     def empty(self, shape: tuple[int, ...]) -> torch.Tensor:
         if self._index is None:

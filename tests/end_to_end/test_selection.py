@@ -126,7 +126,7 @@ def test_the_order_of_selections_does_not_depend_on_when_each_rank_wrote(screene
         for step in (1, 2, 3):
             log.add({"step": step}, pairs.slice(16 * (step - 1) + 8 * rank, 8), offered)
             if step in flushed_steps:
-                log.flush()
+                log.flush().result()
     assert run.selections().select(["step", "sample", "score"]) == chosen.select(["step", "sample", "score"])
 
 

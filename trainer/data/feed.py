@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from pairloom.curation.dataset.reader import Dataset
 from pairloom.curation.selection.choice import Delivery
+from pairloom.curation.selection.pinning import OwnGpu
 from pairloom.curation.selection.plan import ScoringPlan
 from pairloom.curation.selection.prefetch import prefetched
 from pairloom.curation.selection.receiver import Receiver
@@ -43,11 +44,12 @@ class Batch(NamedTuple):
 class Feed(ABC):
     """One rank's batches. Subclasses say how the scorers are reached."""
 
-    def __init__(self, plan: ScoringPlan, inputs: MakeInputs, rank: int) -> None:
+    def __init__(self, plan: ScoringPlan, inputs: MakeInputs, rank: int, device: str) -> None:
         self.lagged: dict[int, Future[np.ndarray]] = {}
         """The student's weights, by step, that batches still to be trained on are scored with."""
         self.rank, self._steps, self._selection = rank, plan.job.steps, plan.job.settings
         self._plan, self._inputs, self._receiver = plan, inputs, Receiver(plan, rank)
+        self._gpu = OwnGpu(device == "cuda")
 
     @abstractmethod
     def _request(self, step: int) -> Callable[[], Delivery]:
@@ -86,6 +88,7 @@ class Feed(ABC):
 
     def _batch(self, step: int, delivery: Callable[[], Delivery]) -> Batch:
         pairs, jpegs, offered, left_over = delivery()
-        selection, inputs = self._selection, self._inputs(step, pairs, jpegs)
+        inputs = {name: self._gpu.pinned(array) for name, array in self._inputs(step, pairs, jpegs).items()}
+        selection = self._selection
         staleness = step - 1 - selection.weights_step(step) if selection.uses_student else None
         return Batch(step, pairs, inputs, staleness, offered, left_over)

@@ -23,7 +23,7 @@ from pairloom.trainer.runs.run import Run, RunRecord, claimed, create_run, is_ru
 
 class LocalFeed(Feed):
     def __init__(self, settings: TrainSettings, spec: ModelSpec, plan: ScoringPlan) -> None:
-        super().__init__(plan, InputMaker(settings, spec, 0, Decoders(samples=plan.samples)), rank=0)
+        super().__init__(plan, InputMaker(settings, spec, 0, Decoders(samples=plan.samples)), 0, plan.job.device)
         self._scorers = LocalScorers(plan, self._receiver)
 
     def batches(self, first_step: int) -> Iterator[Batch]:

@@ -77,6 +77,7 @@ class _Training:
         self._log = Log(run.store, own_rank())
 
     def close(self) -> None:
+        self._log.close()
         self._refresher.close()
         self._saver.close()
 
@@ -116,7 +117,7 @@ class _Training:
             request, is_last = Request(largest(self._requests(), self._group)), self.step == phase.last_step
             if request or is_last or self.step % settings.checkpoint_every == 0:
                 lagged = {} if is_last else {_LAGGED.format(at): weights for at, weights in feed.lagged.items()}
-                self._saver.start(self.step, self._seconds, learner, lagged, self._log.flush())  # type: ignore[func-returns-value]
+                self._saver.start(self.step, self._seconds, learner, lagged, self._log.flush())
             if request == Request.STOP:
                 break
         self._saver.wait()

@@ -9,7 +9,7 @@ from pairloom.trainer.runs.run import Run
 
 
 def selection_of(run: Run) -> dict[str, Any]:
-    metrics, settings = run.metrics(), run.record.settings.selection
+    metrics, mixture, settings = run.metrics(), run.mixture(), run.record.settings.selection
     # A step has a staleness only if a copy of the student scored it.
     asked = len(metrics) - metrics["staleness"].null_count
     return {
@@ -18,7 +18,7 @@ def selection_of(run: Run) -> dict[str, Any]:
         "student_asked": asked > 0,
         "steps_with_student": asked,
         "steps": len(metrics),
-        **{count: pc.sum(metrics[count]).as_py() or 0 for count in ("offered", "ruled_out")},
+        **{count: pc.sum(mixture[count]).as_py() or 0 for count in ("offered", "ruled_out")},
     }
 
 

@@ -2,6 +2,7 @@
 
 import re
 import time
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import pyarrow as pa
@@ -85,8 +86,12 @@ class Log:
         self._selections: list[pa.Table] = []
         self._counts: list[pa.Table] = []
         self._started = self._flushed = time.monotonic()
+        self._thread = ThreadPoolExecutor(1, "pairloom-log")
+        self._written: Future[None] = self._thread.submit(lambda: None)
 
     def add(self, metrics: dict[str, Any], pairs: pa.Table, offered: pa.Table) -> None:
+        if self._written.done():
+            self._written.result()
         self._metrics.append(metrics | {name: pc.sum(offered[name]).as_py() for name in ("offered", "ruled_out")})
         self._selections.append(stored_form(metrics["step"], pairs))
         chosen = with_columns(pairs.select(["lang", "source"]), chosen=pa.repeat(1, len(pairs)))
@@ -96,18 +101,32 @@ class Log:
         if now - self._flushed > min(_LATEST_SECONDS, max(_SOONEST_SECONDS, (now - self._started) / 100)):
             self.flush()
 
-    def flush(self) -> None:
+    def flush(self) -> Future[None]:
+        """Writes on a thread of its own. Once a write has failed, so do all later ones."""
         if self._metrics:
-            name = f"{self._metrics[0]['step']:09}-{self._rank:04}"
-            selections = pa.concat_tables(self._selections)
-            mixture = _mixture(self._metrics[-1]["step"], self._counts)
-            self._store.write(f"selections/{name}.parquet", checksummed_table(selections, compact_parquet))
-            self._store.write(f"mixture/{name}.parquet", checksummed_table(mixture))
-            if self._rank == 0:
-                events = event_file([*self._metrics, _language_shares(mixture)])
-                self._store.write(f"tensorboard/events.out.tfevents.{name}", events)
-                self._store.write(f"metrics/{name}.parquet", checksummed_table(_metrics_table(self._metrics)))
+            self._written = self._thread.submit(
+                self._write, self._written, self._metrics, self._selections, self._counts
+            )
         self._metrics, self._selections, self._counts, self._flushed = [], [], [], time.monotonic()
+        return self._written
+
+    def close(self) -> None:
+        """Lets the writes that are under way finish."""
+        self._thread.shutdown()
+
+    def _write(
+        self, before: Future[None], metrics: list[dict[str, Any]], selections: list[pa.Table], counts: list[pa.Table]
+    ) -> None:
+        before.result()
+        name, mixture = f"{metrics[0]['step']:09}-{self._rank:04}", _mixture(metrics[-1]["step"], counts)
+        self._store.write(
+            f"selections/{name}.parquet", checksummed_table(pa.concat_tables(selections), compact_parquet)
+        )
+        self._store.write(f"mixture/{name}.parquet", checksummed_table(mixture))
+        if self._rank == 0:
+            events = event_file([*metrics, _language_shares(mixture)])
+            self._store.write(f"tensorboard/events.out.tfevents.{name}", events)
+            self._store.write(f"metrics/{name}.parquet", checksummed_table(_metrics_table(metrics)))
 
 
 def _metrics_table(rows: list[dict[str, Any]]) -> pa.Table:

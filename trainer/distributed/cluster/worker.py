@@ -37,7 +37,7 @@ class RayFeed(Feed):
     def __init__(self, settings: TrainSettings, spec: ModelSpec, rank: int, scoring: Scoring, at: Allocation) -> None:
         plan = ray.get(*scoring.boxed_plan)
         decoders = Decoders.beside(at.device, int(at.trainer["CPU"]), plan.samples)
-        super().__init__(plan, InputMaker(settings, spec, rank, decoders), rank)
+        super().__init__(plan, InputMaker(settings, spec, rank, decoders), rank, at.device)
         self._scoring, self._coordinator = scoring, scoring.coordinator
 
     def _request(self, step: int) -> Callable[[], Delivery]:
