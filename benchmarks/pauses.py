@@ -5,13 +5,13 @@
 
 An accelerator leaves its host's cores free, so the forward and backward pass is a stand-in: 300 times, it sleeps for a
 millisecond and then needs the interpreter again. A pause is the time of some steps that begin with the event, less the
-time of as many without it. The steps go on until the background work has ended.
+time of as many without it. The steps go on until the background work has ended. The model has 51 million
+parameters. The pause means something only on an idle machine.
 """
 
 import argparse
 import json
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -97,27 +97,30 @@ def as_rank(rank: int, folder: str, parallelism: str, rounds: int) -> None:
     learner.backward = partial(stand_in_pass, learner)
     make = events_before if hasattr(learner, "lend_weights") else events_now
 
-    def timed(event: Event, least: int) -> tuple[float, int]:
+    def clocks() -> torch.Tensor:
+        return torch.tensor([time.perf_counter(), time.thread_time(), time.process_time()], dtype=torch.float64)
+
+    def timed(event: Event, least: int) -> tuple[torch.Tensor, int]:
         dist.barrier()
-        started, has_ended, steps, is_busy = time.perf_counter(), event(), 0, torch.tensor(1)
+        started, has_ended, steps, is_busy = clocks(), event(), 0, torch.tensor(1)
         while is_busy or steps < least:
             learner.update({}, 1e-3)
             dist.all_reduce(is_busy := torch.tensor(int(not has_ended())))
             steps += 1
-        return time.perf_counter() - started, steps
+        return clocks() - started, steps
 
-    pauses: dict[str, list[float]] = {}
+    extras: dict[str, list[torch.Tensor]] = {}
     events = make(learner, Checkpoints(Store(f"{folder}/run")))
     for name, event in [*events.items()] * rounds:
         took, steps = timed(event, 1)
-        pauses.setdefault(name, []).append(took - timed(lambda: lambda: True, steps)[0])
+        dist.all_reduce(extra := took - timed(lambda: lambda: True, steps)[0], dist.ReduceOp.MAX)
+        extras.setdefault(name, []).append(extra)
     if rank == 0:
-        size = sum(each.numel() for each in learner.parameters.values())
-        print(json.dumps({"parameters": size} | {name: statistics.median(each) for name, each in pauses.items()}))
+        print(json.dumps({name: torch.stack(each).median(0).values.tolist() for name, each in extras.items()}))
     dist.destroy_process_group()
 
 
-def measured(code: Path, parallelism: str, rounds: int) -> dict[str, float]:
+def measured(code: Path, parallelism: str, rounds: int) -> dict[str, list[float]]:
     environment = os.environ | {
         "PYTHONPATH": str(code.resolve()),
         "GLOO_SOCKET_IFNAME": "lo",
@@ -144,12 +147,12 @@ def main() -> None:
         rank, folder, parallelism = arguments.as_rank
         as_rank(int(rank), folder, parallelism, arguments.rounds)
         return
+    print(f"{'seconds, on the slower rank':29}{'pause':>12}{'CPU of the step':>18}{'all CPU':>18}")
     for parallelism in arguments.parallelism:
         for name, code in {"before": arguments.before, "now": Path(__file__).parents[1]}.items():
             if code:
-                found = measured(code, parallelism, arguments.rounds)
-                line = "{parameters:,} parameters; median pause: refresh {refresh:.3f} s, checkpoint {checkpoint:.3f} s"
-                print(f"{parallelism:5}{name:7}{line.format(**found)}", flush=True)
+                for event, seconds in measured(code, parallelism, arguments.rounds).items():
+                    print(f"{parallelism:5}{event:11}{name:7}", *(f"{each:17.3f}" for each in seconds), flush=True)
 
 
 if __name__ == "__main__":
