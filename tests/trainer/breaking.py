@@ -7,7 +7,7 @@ import pytest
 import pairloom
 from pairloom.trainer.loop.learner import Learner
 from pairloom.trainer.loop.local import train_locally
-from pairloom.trainer.runs.requests import Request
+from pairloom.trainer.runs.requests import CheckpointRequest
 
 
 def outcome(run):
@@ -34,7 +34,9 @@ def train_until_crash(dataset, out, settings, crash_step):
 def train_and_stop(dataset, out, settings, steps):
     """Counts steps from the checkpoint that it starts at."""
     done = itertools.count(1)
-    return train_locally(dataset, str(out), settings, lambda: Request.STOP if next(done) == steps else Request.NONE)
+    return train_locally(
+        dataset, str(out), settings, lambda: CheckpointRequest.STOP if next(done) == steps else CheckpointRequest.NONE
+    )
 
 
 def flip_bit(file, at=None):

@@ -14,7 +14,7 @@ from pairloom.trainer.config.settings import TrainSettings
 from pairloom.trainer.data.raw_batch import Inputs
 from pairloom.trainer.distributed.parallel import accumulating, clip_gradients, gathered, spread
 from pairloom.trainer.distributed.ranks import mean_over_ranks
-from pairloom.trainer.loop.memory import choose_layout
+from pairloom.trainer.loop.memory import plan_memory
 from pairloom.trainer.model.state import OBJECTIVES, OPTIMIZER, WEIGHTS, State
 from pairloom.trainer.model.student import PATCH_TOKENS, Tensors
 from pairloom.trainer.objectives import objectives_of
@@ -67,8 +67,8 @@ class Learner:
         self.objectives.load_state_dict(state.objectives, strict=False)
         # Those of an objective that has ended stay in the checkpoints.
         self._retired = {name: kept for name, kept in state.objectives.items() if name.split(".")[0] not in objectives}
-        self.layout = choose_layout(unwrapped, state.spec.architecture, settings, device, memory or device.memory)
-        self._pass = spread(unwrapped, settings, device, sharded=self.layout.parallelism == "fsdp")
+        self.memory_plan = plan_memory(unwrapped, state.spec.architecture, settings, device, memory or device.memory)
+        self._pass = spread(unwrapped, settings, device, sharded=self.memory_plan.parallelism == "fsdp")
         self.student.model.to(device.torch)
         named = [*self.student.model.named_parameters(), *self.objectives.named_parameters("objectives")]
         self.parameters = {name: value for name, value in named if value.requires_grad}
@@ -76,7 +76,7 @@ class Learner:
         self._unwrapped = [value for value in self.parameters.values() if value not in wrapped]
         self._optimizer = build_optimizer(self.parameters, settings.optimizer, device)
         load_optimizer_state(self._optimizer, state.optimizer, state.fill_optimizer)
-        if self.layout.parallelism == "fsdp":
+        if self.memory_plan.parallelism == "fsdp":
             # XLA would give each device all of the state that it has loaded.
             for parts in self._optimizer.state.values():
                 for tensor in parts.values():
@@ -106,7 +106,7 @@ class Learner:
     def backward(self, inputs: Inputs) -> Tensors:
         """Leaves the gradient of the whole batch, over all ranks, on the parameters. Returns its losses."""
         count = len(inputs["pixels"])
-        size = self.layout.micro_batch
+        size = self.memory_plan.micro_batch
         spans = [slice(start, min(start + size, count)) for start in range(0, count, size)]
         # Every pair is a negative of every other, so such a loss needs all outputs before any activations are kept.
         twice = self._compares_pairs and len(spans) > 1

@@ -17,7 +17,7 @@ from pairloom.trainer.loop.preflight import check_phases
 from pairloom.trainer.loop.scoring import scoring_job
 from pairloom.trainer.loop.train import train_rank
 from pairloom.trainer.model.student import ModelSpec
-from pairloom.trainer.runs.requests import Request
+from pairloom.trainer.runs.requests import CheckpointRequest
 from pairloom.trainer.runs.run import Run, RunRecord, claimed, create_run, is_run, open_run
 
 
@@ -36,7 +36,7 @@ class LocalFeed(Feed):
 
 
 def train_locally(
-    dataset: Dataset, out: str, settings: TrainSettings, requests: Callable[[], Request] | None = None
+    dataset: Dataset, out: str, settings: TrainSettings, requests: Callable[[], CheckpointRequest] | None = None
 ) -> Run:
     check_phases(settings)
     device = Device(settings.device)

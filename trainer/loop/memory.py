@@ -27,14 +27,14 @@ _LEAST_PAIRS = 4
 _SIGMOID_BLOCK, _VOCABULARY_BLOCK = 2048, 1024
 
 
-class Layout(NamedTuple):
+class MemoryPlan(NamedTuple):
     parallelism: str
     micro_batch: int
 
 
-def choose_layout(
+def plan_memory(
     network: nn.Module, shape: Architecture, settings: TrainSettings, device: Device, memory: int
-) -> Layout:
+) -> MemoryPlan:
     """`network` is all that is trained and its frozen copies. `memory` is the bytes that each device has for it."""
     devices, rows = settings.workers * device.batch_multiple, settings.batch_size // settings.workers
     usable, parallelism = _USABLE * memory, settings.parallelism
@@ -42,12 +42,12 @@ def choose_layout(
         can_shard = devices > 1 and settings.optimizer.kind != "shampoo"
         parallelism = "fsdp" if can_shard and _state_bytes(network, settings, 1) > usable / 2 else "ddp"
     if settings.micro_batch:
-        return Layout(parallelism, settings.micro_batch)
+        return MemoryPlan(parallelism, settings.micro_batch)
     state = _state_bytes(network, settings, devices if parallelism == "fsdp" else 1)
     room, own_rows = usable - state - _loss_bytes(shape, settings), rows // device.batch_multiple
     most = max(_LEAST_PAIRS, room // bytes_per_pair(network, shape, settings, device))
     # Equal parts, of which none is larger than it has to be.
-    return Layout(parallelism, math.ceil(own_rows / math.ceil(own_rows / most)) * device.batch_multiple)
+    return MemoryPlan(parallelism, math.ceil(own_rows / math.ceil(own_rows / most)) * device.batch_multiple)
 
 
 def _state_bytes(network: nn.Module, settings: TrainSettings, shards: int) -> float:

@@ -25,7 +25,7 @@ from pairloom.trainer.model.initialization import initial_weights
 from pairloom.trainer.model.state import OBJECTIVES, WEIGHTS, State
 from pairloom.trainer.runs.checkpoints import Tell
 from pairloom.trainer.runs.logs import Log
-from pairloom.trainer.runs.requests import Request
+from pairloom.trainer.runs.requests import CheckpointRequest
 from pairloom.trainer.runs.run import Run
 
 FeedStarter = Callable[[TrainSettings, Any], Feed]
@@ -40,7 +40,7 @@ def train_rank(
     device: Device,
     start_feed: FeedStarter,
     tell: Tell = say,
-    requests: Callable[[], Request] | None = None,
+    requests: Callable[[], CheckpointRequest] | None = None,
     memory_share: float = 1,
 ) -> None:
     """Trains from the newest checkpoint, or from the start, to the last step.
@@ -50,7 +50,7 @@ def train_rank(
     """
     with closing(_Training(run, dataset, settings, device, tell, requests, memory_share)) as training:
         for phase in phases_of(settings):
-            if training.step < phase.last_step and training.go_through(phase, start_feed) == Request.STOP:
+            if training.step < phase.last_step and training.go_through(phase, start_feed) == CheckpointRequest.STOP:
                 return
 
 
@@ -62,11 +62,11 @@ class _Training:
         settings: TrainSettings,
         device: Device,
         tell: Tell,
-        requests: Callable[[], Request] | None,
+        requests: Callable[[], CheckpointRequest] | None,
         memory_share: float,
     ) -> None:
         self._run, self._last_step, self._device, self._suite = run, settings.steps, device, Suite(settings.eval)
-        self._tell, self._requests, self._group = tell, requests or (lambda: Request.NONE), host_group()
+        self._tell, self._requests, self._group = tell, requests or (lambda: CheckpointRequest.NONE), host_group()
         self._saver, self._refresher = Saver(run.checkpoints), Refresher()
         self._initial = lambda: initial_weights(settings, dataset, *run.further_datasets())
         self._memory = -largest(-int(memory_share * device.memory), self._group)
@@ -81,7 +81,7 @@ class _Training:
         self._refresher.close()
         self._saver.close()
 
-    def go_through(self, phase: Phase, start_feed: FeedStarter) -> Request:
+    def go_through(self, phase: Phase, start_feed: FeedStarter) -> CheckpointRequest:
         """Ends with a checkpoint, from which the next phase takes over. Returns the last request."""
         settings, done = phase.settings, self.step - phase.before
         if phase.before:
@@ -114,11 +114,11 @@ class _Training:
             circumstances = {"phase": phase.name, "staleness": batch.staleness, "left_over": batch.left_over}
             self._log.add(measures | pace | totals | circumstances, batch.pairs, batch.offered)
             self._saver.check()
-            request, is_last = Request(largest(self._requests(), self._group)), self.step == phase.last_step
+            request, is_last = CheckpointRequest(largest(self._requests(), self._group)), self.step == phase.last_step
             if request or is_last or self.step % settings.checkpoint_every == 0:
                 lagged = {} if is_last else {_LAGGED.format(at): weights for at, weights in feed.lagged.items()}
                 self._saver.start(self.step, self._seconds, learner, lagged, self._log.flush())
-            if request == Request.STOP:
+            if request == CheckpointRequest.STOP:
                 break
         self._saver.wait()
         wait_for_all(self._group)
@@ -127,7 +127,7 @@ class _Training:
     def _learner(self, files: Mapping[str, bytes], settings: TrainSettings) -> Learner:
         state = State.parse(files) if files else State(*self._initial())
         learner = Learner(state.adapted(settings), settings, self._device, self._memory)
-        (parallelism, pairs), rows = learner.layout, settings.batch_size // settings.workers
+        (parallelism, pairs), rows = learner.memory_plan, settings.batch_size // settings.workers
         if settings.parallelism == "auto" and parallelism == "fsdp":
             self._tell("The model is large for the devices' memory, so parallelism is fsdp.")
         if not settings.micro_batch and pairs < rows:

@@ -14,7 +14,7 @@ _LISTENING = f"{RAY_FOLDER}/listening"
 _LOOK_SECONDS, _ANSWER_SECONDS = 1, 15
 
 
-class Request(IntEnum):
+class CheckpointRequest(IntEnum):
     """Of those that reach the ranks, the highest holds."""
 
     NONE = 0
@@ -34,7 +34,7 @@ def is_listening(store: Store) -> bool:
     return False
 
 
-def ask(store: Store, request: Request, give_up: Callable[[], bool]) -> bool:
+def ask(store: Store, request: CheckpointRequest, give_up: Callable[[], bool]) -> bool:
     """Whether a trainer has taken the request up."""
     deadline = time.monotonic() + _ANSWER_SECONDS
     with suppress(OSError):
@@ -53,13 +53,13 @@ class Listener:
     def __init__(self, store: Store, is_warned: Callable[[], bool]) -> None:
         """`is_warned` is true once each time that a machine is about to be taken away."""
         self._store, self._is_warned = store, is_warned
-        self._heard: deque[Request] = deque()
+        self._heard: deque[CheckpointRequest] = deque()
         self._thread, self._closed = threading.Thread(target=self._listen, daemon=True), threading.Event()
 
-    def __call__(self) -> Request:
+    def __call__(self) -> CheckpointRequest:
         if not self._thread.ident:
             self._thread.start()
-        return max((self._heard.popleft() for _ in range(len(self._heard))), default=Request.NONE)
+        return max((self._heard.popleft() for _ in range(len(self._heard))), default=CheckpointRequest.NONE)
 
     def close(self) -> None:
         self._closed.set()
@@ -73,10 +73,10 @@ class Listener:
                     self._store.write_note(_LISTENING, "")
                     is_announced = True
                 waiting = self._store.names(f"{RAY_FOLDER}/requests")
-                for request in (request for request in Request if request.file in waiting):
+                for request in (request for request in CheckpointRequest if request.file in waiting):
                     self._heard.append(request)
                     self._store.remove_files([request.file])
             with suppress(Exception):
                 if self._is_warned():
-                    self._heard.append(Request.SAVE)
+                    self._heard.append(CheckpointRequest.SAVE)
             self._closed.wait(_LOOK_SECONDS)

@@ -15,7 +15,7 @@ from pairloom.service.policy import Policy
 from pairloom.service.state.database import Database, row_of
 from pairloom.service.state.home import HomeFolder
 from pairloom.service.state.tables import Job, now
-from pairloom.trainer.runs.requests import Request, ask, is_listening
+from pairloom.trainer.runs.requests import CheckpointRequest, ask, is_listening
 from pairloom.trainer.runs.run import open_run
 
 _log = logging.getLogger(__name__)
@@ -51,7 +51,7 @@ class Dispatcher:
 
             with suppress(PairloomError, OSError):
                 before = (run := open_run(job.target)).step
-                if is_listening(run.store) and ask(run.store, Request.SAVE, is_over):
+                if is_listening(run.store) and ask(run.store, CheckpointRequest.SAVE, is_over):
                     while run.step == before and not is_over():
                         time.sleep(0.2)
 

@@ -22,7 +22,7 @@ from pairloom.curation.core.store import Store
 from pairloom.trainer.distributed.cluster.launch import NO_TELEMETRY, OWN_CLUSTER, Launch
 from pairloom.trainer.runs.checkpoints import Checkpoints
 from pairloom.trainer.runs.logs import last_metrics, summed_mixture
-from pairloom.trainer.runs.requests import Request, ask
+from pairloom.trainer.runs.requests import CheckpointRequest, ask
 from tests import commands, drawing
 from tests.trainer.breaking import flip_bit, outcome, train_and_stop
 from tests.trainer.small import SMALL, small
@@ -177,7 +177,7 @@ def test_the_kubernetes_job_outlasts_a_scorer_and_a_trainers_node_and_stops_at_a
     wait_for_checkpoint(job, out, warned_at)
     tell_nodes(nodes, "replace")
     wait_for_step(job, out, len(run.metrics()) + 20)
-    assert ask(run.store, Request.SAVE, lambda: False)
+    assert ask(run.store, CheckpointRequest.SAVE, lambda: False)
     wait_for_checkpoint(job, out, run.step + 1)
     shard = Path(pairloom.open_dataset(dataset).shards[0])
     with shard.open("r+b") as file:

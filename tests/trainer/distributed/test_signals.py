@@ -31,4 +31,4 @@ def test_a_programs_own_handler_stays():
 def test_a_request_that_nobody_takes_up_is_given_up(tmp_path, monkeypatch):
     monkeypatch.setattr(requests, "_ANSWER_SECONDS", 0)
     assert not requests.is_listening(Store(tmp_path))
-    assert not requests.ask(Store(tmp_path), requests.Request.STOP, lambda: False)
+    assert not requests.ask(Store(tmp_path), requests.CheckpointRequest.STOP, lambda: False)

@@ -13,7 +13,7 @@ from pairloom.curation.models.sizes import SIZES
 from pairloom.trainer.config.recipes import recipe_settings
 from pairloom.trainer.config.settings import TrainSettings
 from pairloom.trainer.loop.learner import Learner
-from pairloom.trainer.loop.memory import bytes_per_pair, choose_layout
+from pairloom.trainer.loop.memory import bytes_per_pair, plan_memory
 from tests.trainer.small import (
     DECODER,
     DENSE,
@@ -64,27 +64,27 @@ def test_a_backbone_is_counted_too():
     assert kept < bytes_per_pair(learner._pass, learner.student.spec.architecture, settings, learner.device) < 3 * kept
 
 
-def layout_of(size, gigabytes, **changes):
+def plan_of(size, gigabytes, **changes):
     settings = resolve(
         TrainSettings, recipe_settings("siglip2-b16"), {"workers": 64, "self_distillation.weight": 0}, changes
     )
     with torch.device("meta"):
         network = nn.ModuleList([Towers(SIZES[size])])
-    return choose_layout(network, SIZES[size], settings, GPU, gigabytes * 10**9)
+    return plan_memory(network, SIZES[size], settings, GPU, gigabytes * 10**9)
 
 
 def test_a_model_is_sharded_and_its_batch_cut_only_as_far_as_the_memory_asks():
-    assert layout_of("B/16", 141) == ("ddp", 512)
-    assert layout_of("B/16", 80) == ("ddp", 256)
-    assert layout_of("B/16", 16).parallelism == layout_of("g/16", 80).parallelism == "fsdp"
-    assert layout_of("g/16", 80, activation_checkpointing=True).micro_batch > 3 * layout_of("g/16", 80).micro_batch
-    assert layout_of("B/16", 16, optimizer={"kind": "shampoo"}).parallelism == "ddp"
-    assert layout_of("B/16", 16, workers=1).parallelism == "ddp"
-    assert layout_of("B/16", 141, parallelism="fsdp", micro_batch=7) == ("fsdp", 7)
+    assert plan_of("B/16", 141) == ("ddp", 512)
+    assert plan_of("B/16", 80) == ("ddp", 256)
+    assert plan_of("B/16", 16).parallelism == plan_of("g/16", 80).parallelism == "fsdp"
+    assert plan_of("g/16", 80, activation_checkpointing=True).micro_batch > 3 * plan_of("g/16", 80).micro_batch
+    assert plan_of("B/16", 16, optimizer={"kind": "shampoo"}).parallelism == "ddp"
+    assert plan_of("B/16", 16, workers=1).parallelism == "ddp"
+    assert plan_of("B/16", 141, parallelism="fsdp", micro_batch=7) == ("fsdp", 7)
 
 
 def test_a_small_memory_changes_the_micro_batch_and_not_the_gradient():
     settings = small(DECODER, NAFLEX)
     roomy, tight = (Learner(untrained(settings), settings, Device("cpu"), memory) for memory in (10**10, 10**6))
-    assert (roomy.layout.micro_batch, tight.layout.micro_batch) == (16, 4)
+    assert (roomy.memory_plan.micro_batch, tight.memory_plan.micro_batch) == (16, 4)
     assert_same(*(gradients(each, inputs_for(each, settings)) for each in (tight, roomy)))

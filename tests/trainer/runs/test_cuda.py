@@ -79,8 +79,8 @@ def test_the_chosen_micro_batch_fits_and_wastes_little(large, losses):
     finally:
         torch.cuda.set_per_process_memory_fraction(1.0)
     used = torch.cuda.max_memory_allocated() / memory
-    print(f"{losses}: micro_batch={learner.layout.micro_batch} filled {used:.0%} of {memory / 1e9:.0f} GB")
-    assert learner.layout.micro_batch < rows and 0.35 < used < 0.95
+    print(f"{losses}: micro_batch={learner.memory_plan.micro_batch} filled {used:.0%} of {memory / 1e9:.0f} GB")
+    assert learner.memory_plan.micro_batch < rows and 0.35 < used < 0.95
 
 
 def test_fsdp_in_mixed_precision_trains_saves_and_resumes_over_nccl(tmp_path, monkeypatch):

@@ -24,7 +24,7 @@ from pairloom.trainer.model.loading import load_model
 from pairloom.trainer.model.state import State
 from pairloom.trainer.runs import chunks, sharded
 from pairloom.trainer.runs.checkpoints import Checkpoints
-from pairloom.trainer.runs.requests import Request
+from pairloom.trainer.runs.requests import CheckpointRequest
 from tests.trainer.breaking import flip_bit, outcome, train_until_crash
 from tests.trainer.small import DECODER, DENSE, inputs_for, learner_for, small
 
@@ -122,10 +122,19 @@ def test_a_store_that_is_no_disk_takes_a_checkpoint_in_many_files(tmp_path, monk
 
 def test_a_request_saves_or_stops_at_that_step_and_changes_nothing(embedded, tmp_path):
     settings = small(steps=12, checkpoint_every=99, selection={"filter_ratio": 0.5})
-    asked = iter([Request.NONE, Request.SAVE, Request.NONE, Request.NONE, Request.NONE, Request.STOP])
+    asked = iter(
+        [
+            CheckpointRequest.NONE,
+            CheckpointRequest.SAVE,
+            CheckpointRequest.NONE,
+            CheckpointRequest.NONE,
+            CheckpointRequest.NONE,
+            CheckpointRequest.STOP,
+        ]
+    )
     run = train_locally(embedded, str(tmp_path / "run"), settings, asked.__next__)
     assert run.checkpoints.steps() == [2, 6] and len(run.metrics()) == 6
-    assert train_locally(embedded, run.url, settings, lambda: Request.STOP).step == 7
+    assert train_locally(embedded, run.url, settings, lambda: CheckpointRequest.STOP).step == 7
     unbroken = train_locally(embedded, str(tmp_path / "unbroken"), settings)
     assert outcome(train_locally(embedded, run.url, settings)) == outcome(unbroken)
 

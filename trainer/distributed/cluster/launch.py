@@ -20,7 +20,7 @@ from pairloom.curation.core.store import Store
 from pairloom.trainer.config.settings import TrainSettings
 from pairloom.trainer.distributed.cluster.signals import Signals
 from pairloom.trainer.runs.logs import last_metrics
-from pairloom.trainer.runs.requests import RAY_FOLDER, Request, ask, is_listening
+from pairloom.trainer.runs.requests import RAY_FOLDER, CheckpointRequest, ask, is_listening
 from pairloom.trainer.runs.run import Run
 
 RAY_LOG = "ray.log"
@@ -117,7 +117,7 @@ def _save_and_stop(run: Run, driver: subprocess.Popen, signals: Signals) -> None
         return
     say("Stopping after this step, with a checkpoint. Press Ctrl-C again to stop without one.")
     # Again and again, since the trainer that took the request up may be lost and replaced.
-    while not is_over() and ask(run.store, Request.STOP, is_over):
+    while not is_over() and ask(run.store, CheckpointRequest.STOP, is_over):
         _wait(_ASK_AGAIN_SECONDS, is_over)
 
 
