@@ -17,7 +17,7 @@ from fsspec.implementations.local import LocalFileSystem
 from fsspec.implementations.memory import MemoryFileSystem
 from pydantic import BaseModel
 
-from pairloom.curation.core import roots
+from pairloom.curation.core import roots, tally
 from pairloom.curation.core.blobs import Blob, parquet_bytes
 from pairloom.curation.core.errors import PairloomError, StoreUnavailable, UsageError
 from pairloom.curation.core.locations import Location, file_system_of
@@ -46,10 +46,12 @@ class _WatchedFile:
     @patient
     def read(self, size: int = -1) -> bytes:
         try:
-            return self._file.read(size)
+            content = self._file.read(size)
         except Exception as error:
             self.failure = error
             raise
+        tally.add(bytes_read=len(content))
+        return content
 
 
 class Store:
@@ -145,7 +147,9 @@ class Store:
     @patient
     def read(self, name: str) -> bytes:
         with self._asking_for(name):
-            return self.fs.cat_file(self.path(name))
+            content = self.fs.cat_file(self.path(name))
+        tally.add(files_opened=1, bytes_read=len(content))
+        return content
 
     def read_json(self, name: str) -> Any:
         try:
@@ -161,6 +165,7 @@ class Store:
                 checksum = hashlib.file_digest(file, "sha256").hexdigest()
         except FileNotFoundError:
             raise PairloomError(f"{self.url(blob.path)} is missing") from None
+        tally.add(files_opened=1, bytes_read=blob.size)
         if checksum != blob.sha256:
             raise self.damaged(blob.path, "it does not match its checksum")
 
@@ -188,7 +193,8 @@ class Store:
     def read_table(self, name: str, columns: Sequence[str] | None = None) -> pa.Table:
         """Columns that the table lacks are left out."""
         with self._asking_for(name), self.fs.open(self.path(name)) as opened:
-            file = opened if self.is_local else _WatchedFile(opened)
+            file = _WatchedFile(opened)
+            tally.add(files_opened=1)
             try:
                 # An Arrow thread that still holds a Python file when the interpreter exits aborts the process.
                 parquet = pq.ParquetFile(file, pre_buffer=False, page_checksum_verification=True)
@@ -224,6 +230,7 @@ class Store:
                         raise span
             if isinstance(span, Exception) or len(span) != end - start:
                 raise OSError(f"{self.url(name)} is cut short: it ends before byte {end:,}")
+        tally.add(files_opened=len(set(names)), bytes_read=sum(ends) - sum(starts))
         return spans
 
     def write(self, name: str, content: bytes, *, exclusive: bool = False) -> Blob:

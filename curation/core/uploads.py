@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
+from pairloom.curation.core import tally
 from pairloom.curation.core.blobs import NAME_LENGTH, Blob
 
 if TYPE_CHECKING:
@@ -71,6 +72,7 @@ class Upload:
                 if exclusive and self._store.exists(name):
                     raise FileExistsError(self._store.url(name)) from error
                 raise
+        tally.add(files_written=1, bytes_written=self.size)
         return Blob(path=name, size=self.size, sha256=self._hash.hexdigest())
 
     def _located(self, error: OSError) -> OSError:

@@ -13,7 +13,7 @@ from typing import Any
 import cloudpickle
 import pyarrow as pa
 
-from pairloom.curation.core import credentials, roots
+from pairloom.curation.core import credentials, roots, tally
 from pairloom.curation.core.errors import PairloomError
 from pairloom.pipelines.engine import routing
 from pairloom.pipelines.engine.failures import marked
@@ -118,6 +118,7 @@ class Step:
             blocks = routing.to_relays(blocks, key, WHOLE_WEIGHT // max(1, weight_of(parcels)))
         for block in blocks:
             for content, rows in packed(block.table):
+                tally.add(bytes_shuffled=len(content))
                 yield block.key, Content(block.tag, self.spool.put(content) if self.spool else content, rows)
 
     def _received(self, parcels: Sequence[Parcel]) -> Iterator[tuple[str, pa.Table]]:

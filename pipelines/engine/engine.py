@@ -3,11 +3,11 @@
 import json
 import time
 import uuid
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import loky
 
@@ -15,7 +15,7 @@ from pairloom.curation.core import credentials
 from pairloom.curation.core.errors import UsageError
 from pairloom.curation.core.store import SCRATCH, Store
 from pairloom.pipelines.engine import routing
-from pairloom.pipelines.engine.calls import steps_of
+from pairloom.pipelines.engine.calls import Cargo, steps_of
 from pairloom.pipelines.engine.cluster import Cluster
 from pairloom.pipelines.engine.failures import unmarked
 from pairloom.pipelines.engine.meters import showing_progress
@@ -75,12 +75,20 @@ class Runner:
         return dict(option.partition("=")[::2] for option in self.options).get(name)
 
 
+class Usage(NamedTuple):
+    stage: Stage
+    step: str
+    counts: Counter[str]
+
+
 class Engine:
     def __init__(self, store: Store, runner: Runner, preload: str) -> None:
         """Workers import the module `preload` while the driver is importing Beam."""
         self.store = store
         self.workers = runner.workers or loky.cpu_count()
         self.seconds: dict[str, float] = {}
+        self.usage: list[Usage] = []
+        """Of each step that the local runner has run."""
         self.pipelines = 0
         """How many it has run."""
         self.scratch = f"{SCRATCH}/{uuid.uuid4().hex}"
@@ -156,8 +164,11 @@ class Engine:
                     runners.run_locally(stages, work, self.workers)
                 self._spool.clear()
                 results = work.results
-                for stage, seconds in work.busy:
-                    shares[stages[stage].title] += seconds
+                for step, used in zip(steps, work.usage, strict=True):
+                    self.usage.append(Usage(stages[step.stage], step.name, used))
+                    # A stage that has planned no task is not timed.
+                    if used and step.gives is not Cargo.TASKS:
+                        shares[stages[step.stage].title] += used["seconds"]
             else:
                 stored = StoredWork(self.store, self.scratch_name(), tasks, steps)
                 results, shares[titles] = self._run_elsewhere(stages, stored), 1

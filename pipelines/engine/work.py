@@ -2,14 +2,16 @@
 
 import json
 import pickle
+import threading
 import time
 import uuid
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from pairloom.curation.core import credentials, roots
+from pairloom.curation.core import credentials, roots, tally
 from pairloom.curation.core.errors import PairloomError
 from pairloom.curation.core.store import Store
 from pairloom.pipelines.engine import passwords
@@ -30,9 +32,11 @@ def _as_results(elements: Sequence[Element]) -> Results:
     return {key: (check, content.decode()) for key, (_, content, check, _) in elements}
 
 
-def _timed(step: Step, *arguments: Any) -> tuple[list[Element], float]:
-    started = time.perf_counter()
-    return step(*arguments), time.perf_counter() - started
+def _metered(step: Step, *arguments: Any) -> tuple[list[Element], dict[str, float]]:
+    """A worker makes one call at a time."""
+    started, before = time.perf_counter(), tally.total()
+    elements = step(*arguments)
+    return elements, {"calls": 1, "seconds": time.perf_counter() - started, **(tally.total() - before)}
 
 
 class PoolWork:
@@ -42,8 +46,9 @@ class PoolWork:
         self.pool, self.tasks, self.steps = pool, tasks, steps
         self.results: Results = {}
         self.meters = [Meter() for _ in range(steps[-1].stage + 1)]
-        self.busy: list[tuple[int, float]] = []
-        """The stage and the seconds of each call."""
+        self.usage = [Counter[str]() for _ in steps]
+        """For each step: its calls, their seconds, and what they added to the tally."""
+        self._lock = threading.Lock()
         self._whole_urls = credentials.given()
 
     def task_elements(self) -> Iterator[Element]:
@@ -63,13 +68,12 @@ class PoolWork:
     def _call_worker(self, step: Step, key: str, parcels: list[Parcel]) -> list[Element]:
         try:
             with listening(self.meters[step.stage].add):
-                elements, seconds = self.pool.call(_timed, step, key, parcels, self._whole_urls)
+                elements, used = self.pool.call(_metered, step, key, parcels, self._whole_urls)
         except (PairloomError, RuntimeError) as error:
             self.pool.fail(marked(error) if isinstance(error, PairloomError) else error)
             raise
-        # A stage that has planned no task is not timed.
-        if step.gives is not Cargo.TASKS:
-            self.busy.append((step.stage, seconds))
+        with self._lock:
+            self.usage[step.number].update(used)
         return elements
 
 
