@@ -29,7 +29,7 @@ from pairloom.curation.core.uploads import Upload
 SCRATCH = "staging/jobs"
 _THREADS = 16
 # Reading this many bytes between two ranges costs less than another call, or another request.
-_LOCAL_GAP, _REMOTE_GAP = 16 << 10, 256 << 10
+LOCAL_GAP, _REMOTE_GAP = 16 << 10, 256 << 10
 _HIDDEN = re.compile(r"/(\.[^/]*)?$")
 
 
@@ -216,7 +216,7 @@ class Store:
 
     def read_column(self, names: pa.DictionaryArray, offsets: np.ndarray, lengths: np.ndarray) -> pa.LargeBinaryArray:
         """The same for columns. Remote spans are read side by side."""
-        return gather_ranges(self._read_spans, names, offsets, lengths, _LOCAL_GAP if self.is_local else _REMOTE_GAP)
+        return gather_ranges(self._read_spans, names, offsets, lengths, LOCAL_GAP if self.is_local else _REMOTE_GAP)
 
     @patient
     def _read_spans(self, names: list[str], starts: list[int], ends: list[int]) -> list[bytes]:
@@ -230,7 +230,7 @@ class Store:
                         raise span
             if isinstance(span, Exception) or len(span) != end - start:
                 raise OSError(f"{self.url(name)} is cut short: it ends before byte {end:,}")
-        tally.add(files_opened=len(set(names)), bytes_read=sum(ends) - sum(starts))
+        tally.add(files_opened=len(names), bytes_read=sum(ends) - sum(starts))
         return spans
 
     def write(self, name: str, content: bytes, *, exclusive: bool = False) -> Blob:

@@ -1,4 +1,4 @@
-"""Counts what this process has read from stores and written to them, so that a dry run can tell what a step costs."""
+"""Counts what this process has read, written and compared, so that a dry run can tell what a step costs."""
 
 import threading
 from collections import Counter

@@ -7,6 +7,7 @@ from functools import lru_cache
 from itertools import islice
 from typing import NamedTuple
 
+from pairloom.curation.core import tally
 from pairloom.curation.dedup.picture import Picture
 from pairloom.curation.dedup.settings import DedupSettings
 from pairloom.curation.dedup.verification import Comparison, compare
@@ -83,6 +84,7 @@ class Judge:
         if reverse := self._known.get((other.key, image.key)):
             return Link(image, other, reverse.swapped())
         if (image.key, other.key) not in self._known:
+            tally.add(pairs_verified=1)
             self._known[image.key, other.key] = compare(self._picture(image), self._picture(other), self._settings)
         return Link(image, other, self._known[image.key, other.key])
 

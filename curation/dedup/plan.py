@@ -1,10 +1,13 @@
-"""How a search is divided into tasks, and what it costs. The stage follows this plan, and a dry run can print it."""
+"""How a search is divided into tasks, and what it costs. The stage follows this plan, and a dry run prints it."""
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
+from pairloom.curation.core.store import LOCAL_GAP
 from pairloom.curation.dedup.cells import MEMBERSHIPS, PROBES, Layout, mean_visits
 from pairloom.curation.dedup.descriptor import CODE_BYTES
+from pairloom.curation.dedup.groups import PICTURES_IN_MEMORY
 from pairloom.curation.dedup.index import RADII
 from pairloom.curation.dedup.partitions import IN_CELLS, SCANNED_BYTES
 from pairloom.curation.dedup.settings import DedupSettings
@@ -26,6 +29,10 @@ _STORED_ENTRY, _STORED_MEMBER = _STORED_IMAGE + 2 * _STORED_KEY + CODE_BYTES, 2 
 _COPIES = 3
 # Reading a row of the index takes about as long as this many comparisons.
 _COMPARISONS_PER_READ = 200
+# On an x86 core with AVX2: comparing two codes, and making or routing one row.
+_COMPARISON_SECONDS, _ROW_SECONDS = 2.5e-9, 3e-6
+# Among a few thousand photos, each has about two chance neighbours that are near enough to be verified.
+_CHANCE_CANDIDATES, _IMAGES_FOR_CHANCE = 2, 4000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,7 +56,10 @@ class SearchPlan:
     """Of codes, before compression."""
     max_candidate_bytes: int
     """Candidates are shuffled too. How many there are depends on how alike the images are."""
+    files_written: int
     bytes_written: int = 0
+    seconds: float
+    """Of all cores together."""
     task_bytes: int
     """The memory that the largest task needs for its rows."""
     block_rows: int
@@ -78,6 +88,8 @@ def plan_search(
             files_opened=shares * (4 * segments - new_segments) + 3 * new_segments,
             bytes_read=(shares * images + new_images) * _STORED_ENTRY,
             max_candidate_bytes=new_images * len(RADII) * _CANDIDATE_ROW,
+            files_written=2 * new_segments,
+            seconds=new_images * (images - new_images / 2) * _COMPARISON_SECONDS + shares * images * _ROW_SECONDS,
             task_bytes=_COPIES * images * _ENTRY_ROW,
             block_rows=0,
         )
@@ -106,7 +118,9 @@ def plan_search(
             bytes_read=round(3 * new_images * _STORED_ENTRY + old * _STORED_MEMBER + addresses),
             bytes_shuffled=new_images * (lists + 1) * _MEMBER_ROW,
             max_candidate_bytes=new_images * (lists + 2) * len(RADII) * _CANDIDATE_ROW,
+            files_written=2 * new_segments + changed,
             bytes_written=new_images * _STORED_MEMBER,
+            seconds=(new_images * images + old * _COMPARISONS_PER_READ) * _COMPARISON_SECONDS,
             task_bytes=_COPIES * images // lists * _MEMBER_ROW,
             block_rows=new_images // max(1, batches),
         )
@@ -131,10 +145,37 @@ def plan_search(
         ),
         max_candidate_bytes=round(new_images * (visits * IN_CELLS.shortlist + 2 * len(RADII)) * _CANDIDATE_ROW),
         bytes_written=new_images * (MEMBERSHIPS + 1) * _STORED_MEMBER,
+        files_written=2 * new_segments + changed + listed,
+        seconds=(new_images * compared * (1 - new_images / images / 2) + stored_rows * _COMPARISONS_PER_READ)
+        * _COMPARISON_SECONDS
+        + new_images * (visits + MEMBERSHIPS) * _ROW_SECONDS,
         # Routing makes its rows one block at a time.
         task_bytes=round(max(_COPIES * max(task_rows), 2 * batch * visits * (_MEMBER_ROW + 2 * mask))),
         block_rows=round(new_images * visits / max(1, batches * visited)),
     )
+
+
+class VerificationPlan(NamedTuple):
+    pairs: float
+    share_of_most: float
+    """Of the candidates that there could be."""
+    files_opened: float
+    bytes_read: float
+
+
+def plan_verification(images: int, images_per_segment: int, image_bytes: float, candidates: float) -> VerificationPlan:
+    """For a first job. Each image has at least so many `candidates` on average."""
+    candidates = max(candidates, -_CHANCE_CANDIDATES * math.expm1(-images / _IMAGES_FOR_CHANCE))
+    asking = images_per_segment * -math.expm1(-2 * candidates)
+    if not asking:
+        return VerificationPlan(0, 0, 0, 0)
+    segments, batches = math.ceil(images / images_per_segment), math.ceil(asking / PICTURES_IN_MEMORY)
+    wanted = _hit(images, images_per_segment * candidates / batches)
+    packs = _hit(segments, wanted)
+    # Images that lie close together are read in one go.
+    ranges = 1 + packs + (wanted - packs) * math.exp(-wanted * (1 + LOCAL_GAP / image_bytes) / images)
+    read = segments * (asking + batches * wanted) * image_bytes
+    return VerificationPlan(images * candidates, candidates / len(RADII), segments * batches * ranges, read)
 
 
 def segment_buckets(images: int) -> int:

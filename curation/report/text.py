@@ -59,9 +59,29 @@ def estimate_text(estimate: dict[str, Any]) -> str:
             f"Pairs: {verdicts}.",
             *(f"{count:>12,}  {reason}" for reason, count in estimate["reasons"].items()),
             f"Time: {timedelta(seconds=round(estimate['seconds']))} on {estimate['workers']} workers.",
-            "Disk: {} published, {} with staging.".format(*sizes),
+            "Disk: {} published, and {} while the job runs.".format(*sizes),
+            "",
+            *_plan_lines(estimate["plan"]),
         ]
     )
+
+
+def _plan_lines(plan: dict[str, Any]) -> list[str]:
+    rows: list[tuple[str, ...]] = [
+        ("stage", "tasks", "files opened", "MB read", "MB shuffled", "files written", "core-hours")
+    ]
+    for title, at in [*plan["stages"].items(), ("All", plan)]:
+        megabytes = (f"{at[name] / 1e6:,.1f}" for name in ("bytes_read", "bytes_shuffled"))
+        counts = f"{at['tasks']:,}", f"{at['files_opened']:,}", *megabytes, f"{at['files_written']:,}"
+        rows.append((title, *counts, f"{at['core_hours']:,.3f}"))
+    first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
+    hours, memory = plan["accelerator_hours"], (plan[name] / 1e9 for name in ("driver_bytes", "worker_bytes"))
+    unknown = "not known, because no model ran on a GPU here. The models' time is in the core-hours"
+    return [
+        *("  ".join([title.ljust(first), *map(str.rjust, cells, widths)]) for title, *cells in rows),
+        f"Accelerator-hours: {unknown if hours is None else format(hours, ',.3f')}.",
+        "Memory, without models: {:.1f} GB for the command, {:.1f} GB for a worker.".format(*memory),
+    ]
 
 
 def story_text(story: dict[str, Any]) -> str:

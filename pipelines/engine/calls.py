@@ -117,8 +117,8 @@ class Step:
         if self.to_relays:
             blocks = routing.to_relays(blocks, key, WHOLE_WEIGHT // max(1, weight_of(parcels)))
         for block in blocks:
+            tally.add(bytes_shuffled=block.table.nbytes)
             for content, rows in packed(block.table):
-                tally.add(bytes_shuffled=len(content))
                 yield block.key, Content(block.tag, self.spool.put(content) if self.spool else content, rows)
 
     def _received(self, parcels: Sequence[Parcel]) -> Iterator[tuple[str, pa.Table]]:

@@ -67,12 +67,7 @@ def ingest(
     engine: Engine, job: JobContext, groups: Sequence[Sequence[SourcePlan]], earlier: Iterable[Source]
 ) -> list[dict[str, Source]]:
     """The sources of each group, by location. Two groups share no table."""
-    wanted = [
-        _Wanted(split, source.settings, digest(split.location, split.kind, split.part), (group, source.location))
-        for group, plans in enumerate(groups)
-        for source in plans
-        for split in source.splits
-    ]
+    wanted = _wanted(groups)
     total = sum(at.split.rows for at in wanted)
     if job.trial and total > job.trial.rows:
         wanted, total = _drawn_splits(wanted, job.trial), job.trial.rows
@@ -102,6 +97,20 @@ def ingest(
     return [
         {plan.location: source(plan, by_source.get((group, plan.location), [])) for plan in plans}
         for group, plans in enumerate(groups)
+    ]
+
+
+def batch_count(plans: Sequence[SourcePlan], shard_samples: int) -> int:
+    """For sources that are read for the first time."""
+    return len(_tasks(_wanted([plans]), {}, shard_samples))
+
+
+def _wanted(groups: Sequence[Sequence[SourcePlan]]) -> list[_Wanted]:
+    return [
+        _Wanted(split, source.settings, digest(split.location, split.kind, split.part), (group, source.location))
+        for group, plans in enumerate(groups)
+        for source in plans
+        for split in source.splits
     ]
 
 

@@ -57,9 +57,18 @@ def model_stage(
     shared: Callable[[], None] | None = None,
 ) -> Stage:
     """`compute` leaves its results in a cache, for the next stage. `shared` is called once for all segments."""
-    task_images = max(1, size.images / (_TASKS_PER_WORKER * engine.workers))
-    steps = detour(partial(_spread, unseen, task_images, bool(shared)), partial(_compute, compute, shared))
+    tasks_for = partial(task_count, images=size.images, workers=engine.workers)
+    steps = detour(partial(_spread, unseen, tasks_for, bool(shared)), partial(_compute, compute, shared))
     return Stage(title, steps, total=size.images, unit="images", hints=Hints(accelerator=True))
+
+
+def chunk_size(segment_images: int) -> int:
+    return min(_LARGEST_CHUNK, max(_SMALLEST_CHUNK, segment_images // _CHUNKS_IN_SEGMENT))
+
+
+def task_count(segment_images: int, images: int, workers: int) -> int:
+    """A few segments are split, so that the workers finish together."""
+    return min(_CHUNKS_IN_SEGMENT, math.ceil(segment_images / max(1, images / (_TASKS_PER_WORKER * workers))))
 
 
 def on_images(job: JobContext, model: Model, device: str, chunks: Iterable[pa.Table]) -> Iterator[tuple[list, Arrays]]:
@@ -76,14 +85,12 @@ def embed_texts(model: Model, device: str, chunks: Iterable[list[str]], into: Ve
 
 
 def _spread(
-    unseen: Callable[[Segment], Unseen | None], task_images: float, has_shared: bool, segment: Segment
+    unseen: Callable[[Segment], Unseen | None], tasks_for: Callable[[int], int], has_shared: bool, segment: Segment
 ) -> Iterator[Block]:
     if not (segment.images and (work := unseen(segment))):
         advance(segment.images)
         return
-    size = min(_LARGEST_CHUNK, max(_SMALLEST_CHUNK, segment.images // _CHUNKS_IN_SEGMENT))
-    # A few segments are split, so that the workers finish together.
-    tasks = min(_CHUNKS_IN_SEGMENT, math.ceil(segment.images / task_images))
+    size, tasks = chunk_size(segment.images), tasks_for(segment.images)
 
     def numbered(table: pa.Table, chunk_size: int) -> pa.Table:
         rows = np.arange(len(table))

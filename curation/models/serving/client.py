@@ -9,6 +9,7 @@ from itertools import count
 from multiprocessing.connection import wait
 from typing import NamedTuple
 
+from pairloom.curation.core import tally
 from pairloom.curation.core.errors import PairloomError
 from pairloom.curation.models.serving import wire
 from pairloom.curation.models.serving.address import CPU, Address
@@ -87,6 +88,7 @@ class _Client:
     def submit(self, items: Sequence[bytes]) -> list[int]:
         while not self._batch_size:
             self._receive(block=True)
+        tally.add(model_requests=1, accelerators=0 if self._on_cpu else len(self._servers))
         size = self._batch_size if self._on_cpu else max(1, self._batch_size // _REQUESTS_IN_BATCH)
         # The CPU's server decodes too, so that workers need no model library and no tokenizer of their own.
         prepare = wire.packed if self._on_cpu else self._model.prepare
