@@ -129,7 +129,7 @@ def out(base, tmp_path):
     return shutil.copytree(base.url, tmp_path / "out")
 
 
-@pytest.mark.parametrize("places", ["cells cells cells", "lists cells lists", "lists lists cells"])
+@pytest.mark.parametrize("places", ["cells lists cells", "lists cells lists"])
 def test_the_index_follows_arrivals_reviews_and_departures(base, out, tmp_path, monkeypatch, places):
     places = places.split()
     search_in(monkeypatch, places[0])
