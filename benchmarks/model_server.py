@@ -31,7 +31,7 @@ from benchmarks.random_reference import save_random_reference
 from benchmarks.timing import CORES
 from pairloom.curation.models.embedders import ImageEmbedder
 from pairloom.curation.models.serving.client import outputs, outputs_of
-from pairloom.curation.models.serving.model import Arrays, Layout, Model, Network, empty_arrays
+from pairloom.curation.models.serving.model import Arrays, Model, Network, RowTypes, empty_arrays
 
 CHUNK, STAND_INS = 128, 2
 
@@ -56,9 +56,9 @@ class Waiting(Network):
         self._per_second, self._free = per_second, 0.0
         self._room: Arrays = {}
 
-    def start(self, layout: Layout, rows: int, fill: Callable[[Arrays], None]) -> Callable[[], Arrays]:
+    def start(self, row_types: RowTypes, rows: int, fill: Callable[[Arrays], None]) -> Callable[[], Arrays]:
         # Used again and again, as pinned memory is.
-        self._room = self._room or empty_arrays(layout, rows)
+        self._room = self._room or empty_arrays(row_types, rows)
         fill(self._room)
         self._free = done = max(self._free, time.monotonic()) + rows / self._per_second
 
@@ -153,9 +153,9 @@ def gpu_alone(model: Model, jpegs: list[bytes]) -> float:
     """Images a second on one GPU, if decoding cost nothing."""
     network = model.load("cuda")
     batch = model.prepare(list(islice(cycle(jpegs), network.batch_size)))["inputs"]
-    layout, marks = {"inputs": (batch.dtype.name, batch.shape[1:])}, []
+    row_types, marks = {"inputs": (batch.dtype.name, batch.shape[1:])}, []
     for batches in (20, 100):
-        [network.start(layout, len(batch), lambda _: None) for _ in range(batches)][-1]()
+        [network.start(row_types, len(batch), lambda _: None) for _ in range(batches)][-1]()
         marks.append(time.monotonic())
     return 100 * len(batch) / (marks[1] - marks[0])
 

@@ -7,7 +7,7 @@ import numpy as np
 import simplejpeg
 
 from pairloom.curation.images.ocr import has_gpu_runtime, ocr_engine, read_text
-from pairloom.curation.models.serving.model import Arrays, Layout, Model, Network, empty_arrays
+from pairloom.curation.models.serving.model import Arrays, Model, Network, RowTypes, empty_arrays
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class _Reading(Network):
         self._on_gpu = on_gpu
         ocr_engine(on_gpu)
 
-    def start(self, layout: Layout, rows: int, fill: Callable[[Arrays], None]) -> Callable[[], Arrays]:
-        fill(inputs := empty_arrays(layout, rows))
+    def start(self, row_types: RowTypes, rows: int, fill: Callable[[Arrays], None]) -> Callable[[], Arrays]:
+        fill(inputs := empty_arrays(row_types, rows))
         text = read_text(inputs["pixels"][0], self._on_gpu)
         return lambda: {"text": np.frombuffer(text.encode(), np.uint8)[None]}

@@ -21,12 +21,12 @@ from pairloom.pipelines.engine.steps import Block, advance
 from pairloom.pipelines.stages.context import JobContext
 from pairloom.pipelines.stages.detours import Size, Tables, detour
 from pairloom.pipelines.stages.model_tasks import Chunks, Unseen, embed_texts, model_stage, on_images
-from pairloom.pipelines.stages.published import Published, readable
+from pairloom.pipelines.stages.published import PublishedParts, readable
 from pairloom.pipelines.stages.segments import Segment, live_samples
 
 
 def embedding(
-    engine: Engine, job: JobContext, size: Size, reference: Reference, published: Published | None
+    engine: Engine, job: JobContext, size: Size, reference: Reference, published: PublishedParts | None
 ) -> list[Stage]:
     """`published` is a version with this reference."""
     stages = [
@@ -45,7 +45,7 @@ def embedders(reference: Reference) -> tuple[ImageEmbedder, TextEmbedder]:
     return ImageEmbedder(*fields), TextEmbedder(*fields)
 
 
-def _ask_part(job: JobContext, reference: Reference, published: Published, segment: Segment) -> Iterator[Block]:
+def _ask_part(job: JobContext, reference: Reference, published: PublishedParts, segment: Segment) -> Iterator[Block]:
     """A part's segments meet, so that its tables are read once."""
     is_lost = segment.images and embedding_cache(job.store, reference, segment.name, "image").is_empty()
     if is_lost and (files := published.files(segment.name)):

@@ -18,7 +18,7 @@ from pairloom.pipelines.engine.steps import advance
 from pairloom.pipelines.stages.context import JobContext
 from pairloom.pipelines.stages.detours import Size, rewriting
 from pairloom.pipelines.stages.model_tasks import Chunks, Unseen, model_stage
-from pairloom.pipelines.stages.published import Published
+from pairloom.pipelines.stages.published import PublishedParts
 from pairloom.pipelines.stages.segments import Segment, live_samples
 
 # Raise it when the same image gives another text.
@@ -26,7 +26,7 @@ _VERSION = 1
 _COLUMNS = ["sample", "key", "verdict", "ocr", "pack", "offset", "length"]
 
 
-def reading_text(engine: Engine, job: JobContext, size: Size, published: Published | None) -> list[Stage]:
+def reading_text(engine: Engine, job: JobContext, size: Size, published: PublishedParts | None) -> list[Stage]:
     """`published` is a version whose samples have all been read."""
     return [
         model_stage(engine, "Reading text", size, partial(_unseen, job, published), partial(_read, job)),
@@ -52,7 +52,7 @@ def _unread(pairs: pa.Table) -> set[str]:
     return set(live_samples(pairs)["sample"].to_pylist()) - set(_from_originals(pairs)["sample"].to_pylist())
 
 
-def _unseen(job: JobContext, published: Published | None, segment: Segment) -> Unseen | None:
+def _unseen(job: JobContext, published: PublishedParts | None, segment: Segment) -> Unseen | None:
     pairs = job.store.read_table(segment.table, _COLUMNS)
     if (keys := _unread(pairs)) and (keys := keys - _cached(job, segment.name).keys()) and published:
         keys -= published.texts(segment.name).keys()
@@ -68,7 +68,7 @@ def _read(job: JobContext, task: Chunks) -> None:
         job.store.put_table(_folder(task.segment), pa.table({"name": chunk["sample"], "ocr": texts}))
 
 
-def _with_readings(job: JobContext, published: Published | None, segment: Segment, pairs: pa.Table) -> pa.Table:
+def _with_readings(job: JobContext, published: PublishedParts | None, segment: Segment, pairs: pa.Table) -> pa.Table:
     """Also adds `ocr_shrunk`, which tells the report that a sample was read smaller than it came."""
     unread, settings = _unread(pairs), job.settings
     raw = {key: text for key, text in (_cached(job, segment.name) if unread else {}).items() if key in unread}

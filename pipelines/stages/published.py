@@ -21,7 +21,7 @@ class PartFiles(NamedTuple):
     regions: str | None
 
 
-class Published(NamedTuple):
+class PublishedParts(NamedTuple):
     """The list of parts is in a memo, because it grows with the dataset and this goes with every task."""
 
     memo: Memo

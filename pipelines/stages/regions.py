@@ -25,7 +25,7 @@ from pairloom.pipelines.engine.steps import advance
 from pairloom.pipelines.stages.context import JobContext
 from pairloom.pipelines.stages.detours import Size
 from pairloom.pipelines.stages.model_tasks import Chunks, Unseen, embed_texts, model_stage, on_images
-from pairloom.pipelines.stages.published import Published, readable
+from pairloom.pipelines.stages.published import PublishedParts, readable
 from pairloom.pipelines.stages.segments import Segment, live_samples
 
 _CATEGORIES_IN_FILE = 2048
@@ -39,7 +39,7 @@ def finding_regions(
     size: Size,
     detector: PinnedDetector,
     categories: list[str],
-    published: Published | None,
+    published: PublishedParts | None,
 ) -> list[Stage]:
     """`published` is a version with this detector and these settings."""
     (listed := engine.memo()).write(categories)
@@ -56,7 +56,7 @@ class _Steps:
     detector: PinnedDetector
     categories: Memo
     categories_digest: str
-    published: Published | None
+    published: PublishedParts | None
 
     def unseen(self, segment: Segment) -> Unseen | None:
         store = self.job.store

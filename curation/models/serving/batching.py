@@ -10,7 +10,7 @@ from queue import SimpleQueue
 from typing import NamedTuple
 
 from pairloom.curation.models.serving.model import Arrays, Network, joined
-from pairloom.curation.models.serving.wire import Request, SharedMemory
+from pairloom.curation.models.serving.wire import ModelRequest, SharedMemory
 
 # One is computed while the next is copied.
 _BATCHES_ON_DEVICE = 2
@@ -19,8 +19,8 @@ _PATIENCE_SECONDS = 0.25
 
 
 @dataclass
-class Order:
-    request: Request
+class PendingRequest:
+    request: ModelRequest
     memory: SharedMemory
     answer: Callable[[Arrays | Exception], None]
     arrived: float = field(default_factory=time.monotonic)
@@ -29,9 +29,9 @@ class Order:
 
 
 class _Piece(NamedTuple):
-    """Those of an order's rows that are in one batch."""
+    """Those of a request's rows that are in one batch."""
 
-    order: Order
+    pending: PendingRequest
     first: int
     place: slice
 
@@ -41,15 +41,15 @@ class Batcher:
 
     def __init__(self) -> None:
         self._changed = threading.Condition()
-        self._queues: dict[tuple[Network, str], deque[Order]] = {}
+        self._queues: dict[tuple[Network, str], deque[PendingRequest]] = {}
         self._on_device = 0
         self._started: SimpleQueue[tuple[list[_Piece], Callable[[], Arrays]]] = SimpleQueue()
         for step in (self._start_batch, self._finish_batch):
             threading.Thread(target=_repeat, args=[step], daemon=True).start()
 
-    def add(self, network: Network, order: Order) -> None:
+    def add(self, network: Network, pending: PendingRequest) -> None:
         with self._changed:
-            self._queues.setdefault((network, repr(order.request.layout)), deque()).append(order)
+            self._queues.setdefault((network, repr(pending.request.row_types)), deque()).append(pending)
             self._changed.notify()
 
     def _start_batch(self) -> None:
@@ -61,7 +61,7 @@ class Batcher:
                 del self._queues[key]
             self._on_device += 1
         try:
-            finish = network.start(pieces[0].order.request.layout, network.batch_size, partial(_fill, pieces))
+            finish = network.start(pieces[0].pending.request.row_types, network.batch_size, partial(_fill, pieces))
         except Exception as error:
             finish = partial(_raise, error)
         self._started.put((pieces, finish))
@@ -72,9 +72,9 @@ class Batcher:
             return None
         keys, now = sorted(self._queues, key=lambda key: self._queues[key][0].arrived), time.monotonic()
         for key in keys:
-            orders = self._queues[key]
-            is_full = sum(order.request.rows - order.taken for order in orders) >= key[0].batch_size
-            if is_full or (len(keys) > 1 and now - orders[0].arrived > _PATIENCE_SECONDS):
+            queue = self._queues[key]
+            is_full = sum(pending.request.rows - pending.taken for pending in queue) >= key[0].batch_size
+            if is_full or (len(keys) > 1 and now - queue[0].arrived > _PATIENCE_SECONDS):
                 return key
         return keys[0] if keys and not self._on_device else None
 
@@ -82,33 +82,33 @@ class Batcher:
         pieces, finish = self._started.get()
         try:
             outputs = finish()
-            for order, first, place in pieces:
-                order.outputs.append({name: array[place] for name, array in outputs.items()})
-                if first + place.stop - place.start == order.request.rows:
-                    order.answer(joined(order.outputs))
+            for pending, first, place in pieces:
+                pending.outputs.append({name: array[place] for name, array in outputs.items()})
+                if first + place.stop - place.start == pending.request.rows:
+                    pending.answer(joined(pending.outputs))
         except Exception as error:
             for piece in pieces:
-                piece.order.answer(error)
+                piece.pending.answer(error)
         with self._changed:
             self._on_device -= 1
             self._changed.notify()
 
 
-def _take(orders: deque[Order], batch_size: int) -> list[_Piece]:
+def _take(queue: deque[PendingRequest], batch_size: int) -> list[_Piece]:
     pieces, filled = [], 0
-    while orders and filled < batch_size:
-        order = orders[0]
-        rows = min(order.request.rows - order.taken, batch_size - filled)
-        pieces.append(_Piece(order, order.taken, slice(filled, filled + rows)))
-        order.taken, filled = order.taken + rows, filled + rows
-        if order.taken == order.request.rows:
-            orders.popleft()
+    while queue and filled < batch_size:
+        pending = queue[0]
+        rows = min(pending.request.rows - pending.taken, batch_size - filled)
+        pieces.append(_Piece(pending, pending.taken, slice(filled, filled + rows)))
+        pending.taken, filled = pending.taken + rows, filled + rows
+        if pending.taken == pending.request.rows:
+            queue.popleft()
     return pieces
 
 
 def _fill(pieces: list[_Piece], room: Arrays) -> None:
-    for order, first, place in pieces:
-        order.memory.read(order.request, first, {name: array[place] for name, array in room.items()})
+    for pending, first, place in pieces:
+        pending.memory.read(pending.request, first, {name: array[place] for name, array in room.items()})
     for array in room.values():
         # Padding must be valid input too.
         array[pieces[-1].place.stop :] = array[0].copy()

@@ -13,7 +13,7 @@ from pairloom.curation.core import tally
 from pairloom.curation.core.errors import PairloomError
 from pairloom.curation.models.serving import wire
 from pairloom.curation.models.serving.address import CPU, Address
-from pairloom.curation.models.serving.model import Arrays, Model, joined, layout_of, row_count
+from pairloom.curation.models.serving.model import Arrays, Model, joined, row_count, row_types_of
 
 ATTEMPTS = 3
 SILENCE_SECONDS = 1800.0
@@ -64,7 +64,7 @@ def disconnect() -> None:
 
 
 class _Sent(NamedTuple):
-    request: wire.Request
+    request: wire.ModelRequest
     size: int
     address: Address
 
@@ -110,7 +110,9 @@ class _Client:
         while self._receive(block=self._is_full()):
             pass
         size = sum(array.nbytes for array in inputs.values())
-        request = wire.Request(next(self._numbers), self._free_offset(size), row_count(inputs), layout_of(inputs))
+        request = wire.ModelRequest(
+            next(self._numbers), self._free_offset(size), row_count(inputs), row_types_of(inputs)
+        )
         self._memory.write(request.offset, inputs)
         self._turns.rotate()
         address = min(self._turns, key=[sent.address for sent in self._sent.values()].count)

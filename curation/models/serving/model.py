@@ -12,7 +12,7 @@ import numpy as np
 
 Arrays = dict[str, np.ndarray]
 """By name. Each has one row for each item."""
-Layout = dict[str, tuple[str, tuple[int, ...]]]
+RowTypes = dict[str, tuple[str, tuple[int, ...]]]
 """The type and the shape of one row of each array."""
 
 
@@ -22,7 +22,7 @@ class Network(ABC):
     batch_size: int
 
     @abstractmethod
-    def start(self, layout: Layout, rows: int, fill: Callable[[Arrays], None]) -> Callable[[], Arrays]:
+    def start(self, row_types: RowTypes, rows: int, fill: Callable[[Arrays], None]) -> Callable[[], Arrays]:
         """Makes room for a batch, has `fill` write it, and sets the device going. The result waits for the outputs."""
 
     def run(self, inputs: Arrays) -> Arrays:
@@ -30,7 +30,7 @@ class Network(ABC):
             for name, array in inputs.items():
                 room[name][:] = array
 
-        return self.start(layout_of(inputs), row_count(inputs), fill)()
+        return self.start(row_types_of(inputs), row_count(inputs), fill)()
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ class Model(ABC):
         return kind(**{field: tuple(value) if isinstance(value, list) else value for field, value in fields.items()})
 
 
-def layout_of(arrays: Arrays) -> Layout:
+def row_types_of(arrays: Arrays) -> RowTypes:
     return {name: (array.dtype.name, array.shape[1:]) for name, array in arrays.items()}
 
 
@@ -78,8 +78,8 @@ def row_count(arrays: Arrays) -> int:
     return len(next(iter(arrays.values())))
 
 
-def empty_arrays(layout: Layout, rows: int) -> Arrays:
-    return {name: np.empty((rows, *shape), dtype) for name, (dtype, shape) in layout.items()}
+def empty_arrays(row_types: RowTypes, rows: int) -> Arrays:
+    return {name: np.empty((rows, *shape), dtype) for name, (dtype, shape) in row_types.items()}
 
 
 def joined(pieces: Sequence[Arrays]) -> Arrays:

@@ -18,7 +18,7 @@ from weakref import WeakValueDictionary
 
 from pairloom.curation.models.serving import wire
 from pairloom.curation.models.serving.address import CPU, Address
-from pairloom.curation.models.serving.batching import Batcher, Order
+from pairloom.curation.models.serving.batching import Batcher, PendingRequest
 from pairloom.curation.models.serving.model import Arrays, Model, Network, empty_arrays
 
 _POLL_SECONDS = 0.05
@@ -71,9 +71,9 @@ class _AcceleratorServer:
         self._networks, self._batcher = _Networks("cuda"), Batcher()
 
     def attend(self, worker: socket.socket) -> _Attendant:
-        return _thread(partial(self._take_orders, worker))
+        return _thread(partial(self._take_requests, worker))
 
-    def _take_orders(self, worker: socket.socket) -> None:
+    def _take_requests(self, worker: socket.socket) -> None:
         with worker:
             if not (session := self._networks.welcome(worker)):
                 return
@@ -89,7 +89,9 @@ class _AcceleratorServer:
 
             sender = _thread(send_answers)
             for request in wire.requests_from(worker):
-                self._batcher.add(session.network, Order(request, session.memory, partial(answer, request.number)))
+                self._batcher.add(
+                    session.network, PendingRequest(request, session.memory, partial(answer, request.number))
+                )
             answers.put(None)
             sender.join()
 
@@ -125,7 +127,7 @@ class _CpuServer:
 
     def _compute(self, session: _Session) -> None:
         self._listener.close()
-        requests: SimpleQueue[wire.Request] = SimpleQueue()
+        requests: SimpleQueue[wire.ModelRequest] = SimpleQueue()
 
         def listen() -> None:
             for request in wire.requests_from(session.worker):
@@ -135,7 +137,7 @@ class _CpuServer:
         _thread(listen)
         while request := requests.get():
             try:
-                session.memory.read(request, 0, items := empty_arrays(request.layout, request.rows))
+                session.memory.read(request, 0, items := empty_arrays(request.row_types, request.rows))
                 session.answer(request.number, session.network.run(session.model.prepare(wire.unpacked(items))))
             except Exception as error:
                 session.answer(request.number, error)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 
 from pairloom.curation.models.devices import Device
-from pairloom.curation.models.serving.model import Arrays, Layout, Network
+from pairloom.curation.models.serving.model import Arrays, Network, RowTypes
 
 Tensors = dict[str, torch.Tensor]
 _LARGEST_BATCH = 512
@@ -26,11 +26,11 @@ class TorchNetwork(Network):
         self.batch_size = min(batch_size, _LARGEST_BATCH)
 
     @torch.no_grad()
-    def start(self, layout: Layout, rows: int, fill: Callable[[Arrays], None]) -> Callable[[], Arrays]:
+    def start(self, row_types: RowTypes, rows: int, fill: Callable[[Arrays], None]) -> Callable[[], Arrays]:
         # torch reuses pinned memory, but only once the copy from it has ended.
         inputs = {
             name: torch.empty((rows, *shape), dtype=getattr(torch, dtype), pin_memory=self._copies is not None)
-            for name, (dtype, shape) in layout.items()
+            for name, (dtype, shape) in row_types.items()
         }
         fill(_as_arrays(inputs))
         if self._copies is None:

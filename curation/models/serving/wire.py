@@ -19,18 +19,18 @@ import numpy as np
 import safetensors.numpy
 
 from pairloom.curation.core.errors import PairloomError
-from pairloom.curation.models.serving.model import Arrays, Layout
+from pairloom.curation.models.serving.model import Arrays, RowTypes
 
 _SIZES = struct.Struct("<QQ")
 _CLOSE_ON_EXEC = 1
 
 
-class Request(NamedTuple):
+class ModelRequest(NamedTuple):
     number: int
     offset: int
     """Where its arrays lie in the shared memory, end to end."""
     rows: int
-    layout: Layout
+    row_types: RowTypes
 
 
 def send(peer: socket.socket, header: dict[str, Any], arrays: Arrays | None = None) -> None:
@@ -52,12 +52,14 @@ def receive(peer: socket.socket) -> tuple[dict[str, Any], Arrays]:
     return json.loads(text), safetensors.numpy.load(body) if body else {}
 
 
-def requests_from(peer: socket.socket) -> Iterator[Request]:
+def requests_from(peer: socket.socket) -> Iterator[ModelRequest]:
     """Until the peer has gone."""
     with suppress(OSError):
         while True:
-            request = Request(**receive(peer)[0])
-            yield request._replace(layout={name: (kind, tuple(at)) for name, (kind, at) in request.layout.items()})
+            request = ModelRequest(**receive(peer)[0])
+            yield request._replace(
+                row_types={name: (kind, tuple(at)) for name, (kind, at) in request.row_types.items()}
+            )
 
 
 def _exactly(peer: socket.socket, size: int) -> bytes:
@@ -91,10 +93,10 @@ class SharedMemory:
                 written = os.pwrite(self.descriptor, rest.data, offset)
                 rest, offset = rest[written:], offset + written
 
-    def read(self, request: Request, first: int, into: Arrays) -> None:
+    def read(self, request: ModelRequest, first: int, into: Arrays) -> None:
         """Fills the arrays with the request's rows from `first` on."""
         offset = request.offset
-        for name, (dtype, shape) in request.layout.items():
+        for name, (dtype, shape) in request.row_types.items():
             row_bytes, target = np.dtype(dtype).itemsize * math.prod(shape), into[name].reshape(-1).view(np.uint8)
             if os.preadv(self.descriptor, [target.data], offset + first * row_bytes) != len(target):
                 raise ValueError("a request lies outside its shared memory")

@@ -14,7 +14,7 @@ from pairloom.pipelines.stages.judge.content import classifying, matching_prompt
 from pairloom.pipelines.stages.judge.prune import pruning
 from pairloom.pipelines.stages.judge.scores import filtering_by_score
 from pairloom.pipelines.stages.ocr import reading_text
-from pairloom.pipelines.stages.published import Published
+from pairloom.pipelines.stages.published import PublishedParts
 from pairloom.pipelines.stages.regions import finding_regions
 
 
@@ -33,7 +33,7 @@ def judging(engine: Engine, job: JobContext, judges: Judges, previous: Manifest 
     reference, classifier, concepts, detector, categories = judges
     settings = job.settings
     has_models = reference or detector or settings.image.ocr
-    published = Published.of(engine, previous.parts) if previous and has_models else None
+    published = PublishedParts.of(engine, previous.parts) if previous and has_models else None
     stages: list[Stage] = []
     if reference:
         reusable = published if previous and previous.reference == reference else None

@@ -43,8 +43,8 @@ class _Doubling(Network):
     def __init__(self, model):
         self.batch_size, self._model, self._batches = model.batch_size, model, 0
 
-    def start(self, layout, rows, fill):
-        fill(inputs := empty_arrays(layout, rows))
+    def start(self, row_types, rows, fill):
+        fill(inputs := empty_arrays(row_types, rows))
         numbers, crashed = inputs["wide"][:, 2, 4], Path(self._model.notes, "crashed")
         if CRASHES in numbers or (CRASHES_ONCE in numbers and not crashed.exists()):
             crashed.touch()
