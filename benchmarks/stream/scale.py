@@ -32,7 +32,7 @@ from pairloom.curation.selection.embedded import Embedded
 from pairloom.curation.selection.order import Order
 from pairloom.curation.selection.plan import ScoringJob, ScoringPlan, plan_scoring
 from pairloom.curation.selection.receiver import Receiver
-from pairloom.curation.selection.scorer import Scored, Scorer, Student
+from pairloom.curation.selection.scorer import Scored, Scorer, ScoringModel
 from pairloom.curation.selection.settings import SelectionSettings
 from pairloom.trainer.config.settings import TrainSettings
 from pairloom.trainer.distributed.cluster.launch import NO_TELEMETRY, OWN_CLUSTER, Launch
@@ -160,7 +160,7 @@ def main() -> None:
         plan, decoders, seen = plan_for(dataset, ACID), Decoders(1), vectors(2 * BATCH // RANKS)
         scorer, student = (
             Scorer(plan, OWN, decoders=decoders),
-            Student(PIXELS, lambda *_: Embedded(seen, seen, 10, -10)),
+            ScoringModel(PIXELS, lambda *_: Embedded(seen, seen, 10, -10)),
         )
         last: dict[str, Any] = {}
 

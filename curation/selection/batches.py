@@ -20,7 +20,7 @@ from pairloom.curation.selection.pinning import OwnGpu
 from pairloom.curation.selection.plan import ScoringJob, plan_scoring
 from pairloom.curation.selection.prefetch import prefetched
 from pairloom.curation.selection.receiver import Receiver
-from pairloom.curation.selection.scorer import Student
+from pairloom.curation.selection.scorer import ScoringModel
 
 StudentFunction = Callable[[torch.Tensor, list[str]], Sequence[Any]]
 
@@ -61,7 +61,7 @@ def batches_of(
             seen_as = preprocessor.at_size(settings.image_size or preprocessor.image_size)
             caller = _Caller(student, job.batch_size // job.ranks) if student and settings.uses_student else None
             for step in steps:
-                pairs, jpegs = peers.chosen(step, Student(seen_as, caller.embed) if caller else None)
+                pairs, jpegs = peers.chosen(step, ScoringModel(seen_as, caller.embed) if caller else None)
                 yield batch(step, pairs, jpegs, caller.seen if caller and seen_as == preprocessor else None)
             return
 

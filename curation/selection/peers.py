@@ -13,7 +13,7 @@ import torch.distributed as dist
 from pairloom.curation.selection.choice import Chosen, by_lanes, in_one
 from pairloom.curation.selection.decoders import Decoders
 from pairloom.curation.selection.plan import ScoringPlan
-from pairloom.curation.selection.scorer import Scorer, Student
+from pairloom.curation.selection.scorer import Scorer, ScoringModel
 
 
 class Peers:
@@ -27,7 +27,7 @@ class Peers:
         if self._group and dist.is_initialized():
             dist.destroy_process_group(self._group)
 
-    def chosen(self, step: int, student: Student | None) -> Chosen:
+    def chosen(self, step: int, student: ScoringModel | None) -> Chosen:
         """This rank's rows."""
         chooser = step % self._ranks
         slices = self._exchanged({chooser: self._scorer.score(step, student)})

@@ -20,7 +20,7 @@ from pairloom.curation.selection.plan import ScoringPlan
 from pairloom.curation.selection.samples import Offer, concatenated
 
 
-class Student(NamedTuple):
+class ScoringModel(NamedTuple):
     preprocessor: Preprocessor
     embed: Callable[[np.ndarray, pa.Table], Embedded]
     """Takes pixels and their pairs."""
@@ -54,7 +54,7 @@ class Scorer:
         self._lanes = Lanes(plan, with_embeddings=True)
         self._own_lanes = range(index * plan.lanes_per_scorer, (index + 1) * plan.lanes_per_scorer)
         self._reference = partial(self._embedded_by, job.reference(self._device)) if job.reference else None
-        self._students: dict[int, Student] = {}
+        self._students: dict[int, ScoringModel] = {}
         self._thread = ThreadPoolExecutor(1, "pairloom-candidates")
         self._coming: dict[int, Future[_Candidates]] = {}
 
@@ -63,17 +63,17 @@ class Scorer:
         self._lanes.close()
         self._decoders.close()
 
-    def student(self, step: int, weights: Any) -> Student | None:
+    def student(self, step: int, weights: Any) -> ScoringModel | None:
         """`weights` are the student's after `weights_step(step)` updates, if the policy has a use for them."""
         if weights is None or not self._job.student:
             return None
         if (version := self._job.settings.weights_step(step)) not in self._students:
             self._students.clear()
             encoder = self._job.student(weights, self._device)
-            self._students[version] = Student(encoder.preprocessor, partial(embedded, encoder))
+            self._students[version] = ScoringModel(encoder.preprocessor, partial(embedded, encoder))
         return self._students[version]
 
-    def score(self, step: int, student: Student | None) -> Scored:
+    def score(self, step: int, student: ScoringModel | None) -> Scored:
         preprocessor, coming, self._coming = student and student.preprocessor, self._coming.get(step), {}
         picks, offer, offered, pixels = coming.result() if coming else self._candidates(step, preprocessor)
         # A live reference would share its device, and torch's threads, with the student.

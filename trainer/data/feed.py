@@ -32,7 +32,7 @@ def fitted_selection(datasets: Sequence[Dataset], settings: TrainSettings) -> Se
     return settings.selection.fitted(usable_count(datasets, settings.selection), settings.steps * settings.batch_size)
 
 
-class Batch(NamedTuple):
+class StepInputs(NamedTuple):
     step: int
     pairs: pa.Table
     inputs: Inputs
@@ -78,17 +78,17 @@ class Feed(ABC):
             # The next batch needs these anyway, and would wait for ever if their copy had failed.
             self.lagged[oldest].result()
 
-    def batches(self, first_step: int) -> Iterator[Batch]:
+    def batches(self, first_step: int) -> Iterator[StepInputs]:
         with closing(self._receiver), closing(self._inputs):
             yield from prefetched(range(first_step, self._steps + 1), self._selection.ahead, self._start)
 
-    def _start(self, step: int) -> Callable[[], Batch]:
+    def _start(self, step: int) -> Callable[[], StepInputs]:
         delivery = self._request(step) if self._selection.needs_scorers else partial(self._receiver.unaided, step)
         return partial(self._batch, step, delivery)
 
-    def _batch(self, step: int, delivery: Callable[[], Delivery]) -> Batch:
+    def _batch(self, step: int, delivery: Callable[[], Delivery]) -> StepInputs:
         pairs, jpegs, offered, left_over = delivery()
         inputs = {name: self._gpu.pinned(array) for name, array in self._inputs(step, pairs, jpegs).items()}
         selection = self._selection
         staleness = step - 1 - selection.weights_step(step) if selection.uses_student else None
-        return Batch(step, pairs, inputs, staleness, offered, left_over)
+        return StepInputs(step, pairs, inputs, staleness, offered, left_over)

@@ -11,7 +11,7 @@ from pairloom.curation.selection.decoders import Decoders
 from pairloom.curation.selection.local import LocalScorers
 from pairloom.curation.selection.plan import ScoringPlan, plan_scoring
 from pairloom.trainer.config.settings import TrainSettings
-from pairloom.trainer.data.feed import Batch, Feed
+from pairloom.trainer.data.feed import Feed, StepInputs
 from pairloom.trainer.loop.inputs import InputMaker
 from pairloom.trainer.loop.preflight import check_phases
 from pairloom.trainer.loop.scoring import scoring_job
@@ -26,7 +26,7 @@ class LocalFeed(Feed):
         super().__init__(plan, InputMaker(settings, spec, 0, Decoders(samples=plan.samples)), 0, plan.job.device)
         self._scorers = LocalScorers(plan, self._receiver)
 
-    def batches(self, first_step: int) -> Iterator[Batch]:
+    def batches(self, first_step: int) -> Iterator[StepInputs]:
         with closing(self._scorers):
             yield from super().batches(first_step)
 

@@ -33,7 +33,7 @@ from pairloom.trainer.runs.notes import FORMAT as NOTE_FORMAT
 from pairloom.trainer.runs.notes import RunNote, note_names, read_note, write_note
 from pairloom.trainer.runs.selections import MARKED, marked, with_texts
 
-FORMAT = 1
+FORMAT = 2
 _RECORD, _MOVED = "run.json", "datasets.json"
 
 
@@ -172,6 +172,10 @@ class Run:
         self.roll_back(step := self.checkpoints.newest_sound_step())
         # What a killed trainer was writing may be as large as a model.
         self.store.remove(INCOMPLETE)
+        if self.record.format < FORMAT:
+            # What it writes from here on, an earlier release would misread.
+            self.record = self.record.model_copy(update={"format": FORMAT})
+            self.store.write(_RECORD, checksummed_record(self.record))
         return step
 
     def roll_back(self, checkpoint_step: int) -> None:
