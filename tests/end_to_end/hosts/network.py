@@ -29,7 +29,7 @@ def make_hub():
 
 class Host:
     def __init__(self, number, process):
-        self.address, self._cable, self._process = address_of(number), f"cable{number}", process
+        self._cable, self._process = f"cable{number}", process
 
     def lose(self):
         """The cable goes first, so that nobody is told that its connections have closed."""

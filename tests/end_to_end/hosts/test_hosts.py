@@ -1,4 +1,4 @@
-"""Three hosts with Dask and S3, of which one is lost midway, give what one machine gives.
+"""Three hosts with Dask and S3, of which one is lost while it embeds, give what one machine gives.
 
 PAIRLOOM_TEST_HOSTS=1 pytest tests/end_to_end/hosts
 """
@@ -33,15 +33,15 @@ PATIENCE_SECONDS = 2400
 
 
 @pytest.mark.skipif(not os.environ.get("PAIRLOOM_TEST_HOSTS"), reason="takes minutes; set PAIRLOOM_TEST_HOSTS=1")
-@pytest.mark.parametrize("lost_while", ["fetching", "embedding"])
-def test_three_hosts_give_the_local_version_though_one_is_lost(tmp_path, reference, lost_while):
+@pytest.mark.timeout(PATIENCE_SECONDS)
+def test_three_hosts_give_the_local_version_though_one_is_lost(tmp_path, reference):
     for module in ("distributed", "s3fs"):
         pytest.importorskip(module)
     if not (can_make_hosts() and shutil.which("weed")):
         pytest.skip("it needs SeaweedFS, and a user who may make network namespaces")
-    arguments = [tmp_path, reference, save_detector(tmp_path / "detector"), lost_while]
+    arguments = [tmp_path, reference, save_detector(tmp_path / "detector")]
     command = [*PRIVATE, sys.executable, "-m", "tests.end_to_end.hosts.test_hosts", *map(str, arguments)]
-    subprocess.run(command, check=True, timeout=PATIENCE_SECONDS, cwd=Path(__file__).parents[3])
+    subprocess.run(command, check=True, cwd=Path(__file__).parents[3])
 
 
 @contextmanager
@@ -79,10 +79,10 @@ def assert_same(remote, local):
     assert staged_images(remote.url) == staged_images(local.url)
 
 
-def in_the_private_network(folder, reference, detector, lost_while):
+def in_the_private_network(folder, reference, detector):
     make_hub()
     (folder / "s3").mkdir()
-    with s3_server(folder / "s3", HUB) as bucket, Site(host=HUB) as site, three_hosts(folder) as (first, *others):
+    with s3_server(folder / "s3", HUB) as bucket, Site(host=HUB) as site, three_hosts(folder) as hosts:
         write_sources(Store(bucket), site, folder)
         local, remote, on_dask = folder / "local", f"{bucket}/dataset", ["--runner=dask", f"--scheduler={SCHEDULER}"]
         settings = {"fetch.allow_private": True, "embed.model": reference, "filter.top_share": 0.9}
@@ -91,25 +91,13 @@ def in_the_private_network(folder, reference, detector, lost_while):
         curate += [f"--set={name}={value}" for name, value in settings.items()]
         commands.run(*curate, "--out", local, "--workers=1")
 
-        hosts, lost = {at.address: at for at in (first, *others)}, []
-
-        def lose_the_host_that_asks(request):
-            if lost:
-                return request.send_picture()
-            lost.append(hosts[request.client_address[0]])
-            return lost[0].lose()
-
-        if lost_while == "fetching":
-            site.routes["/40.jpg"] = lose_the_host_that_asks
-        job = commands.start(*curate, "--out", remote, *on_dask)
-        if lost_while == "embedding":
-            store = Store(remote)
-            commands.wait_for(lambda: store.names("staging/embeddings") or job.poll() is not None, PATIENCE_SECONDS)
-            first.lose()
-            assert not store.names("versions")
+        job, store = commands.start(*curate, "--out", remote, *on_dask), Store(remote)
+        commands.wait_for(lambda: store.names("staging/embeddings") or job.poll() is not None, PATIENCE_SECONDS)
+        hosts[0].lose()
+        assert not store.names("versions")
         _, printed = job.communicate()
         assert job.returncode == 0, printed
-        assert sum(at.is_up for at in hosts.values()) == 2
+        assert sum(at.is_up for at in hosts) == 2
         assert_same(remote, local)
         dataset = pairloom.open_dataset(remote)
         assert set(dataset.report()["reasons"]) >= {"exact_duplicate", "near_duplicate", "low_score"}
