@@ -16,7 +16,7 @@ from pairloom.curation.dedup.runs import StoredIndex
 from pairloom.pipelines.engine.engine import Engine
 from pairloom.pipelines.engine.planned import run_planned
 from pairloom.pipelines.stages.context import JobContext
-from pairloom.pipelines.stages.near_duplicates.findings import Decided, Described, Findings, Record
+from pairloom.pipelines.stages.near_duplicates.findings import Decided, DedupRecord, Described, Findings
 from pairloom.pipelines.stages.near_duplicates.search import searching_all, searching_index
 from pairloom.pipelines.stages.near_duplicates.stored_index import preparing_index, storing_index
 
@@ -58,7 +58,7 @@ def add_segments(
     earlier = {at.name: Decided(at.compared, no_matches) for at in old}
     segments = [*(at._replace(undecided=0, carried=no_matches, settled=earlier[at.name]) for at in old), *new]
     found = Findings(
-        previous=Record(),
+        previous=DedupRecord(),
         earlier=earlier,
         segments={at.name: at for at in segments},
         matches={at.name: no_matches for at in segments},

@@ -31,8 +31,8 @@ _COPIES = 3
 _COMPARISONS_PER_READ = 200
 # On an x86 core with AVX2: comparing two codes, and making or routing one row.
 _COMPARISON_SECONDS, _ROW_SECONDS = 2.5e-9, 3e-6
-# Among a few thousand photos, each has about two chance neighbours that are near enough to be verified.
-_CHANCE_CANDIDATES, _IMAGES_FOR_CHANCE = 2, 4000
+# An image has up to two chance neighbours that are near enough to verify. The curve is fitted to 3,400 photos.
+_CHANCE_CANDIDATES, _IMAGES_FOR_HALF, _CHANCE_POWER = 2, 27_000, 0.7
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -163,18 +163,27 @@ class VerificationPlan(NamedTuple):
     bytes_read: float
 
 
-def plan_verification(images: int, images_per_segment: int, image_bytes: float, candidates: float) -> VerificationPlan:
-    """For a first job. Each image has at least so many `candidates` on average."""
-    candidates = max(candidates, -_CHANCE_CANDIDATES * math.expm1(-images / _IMAGES_FOR_CHANCE))
-    asking = images_per_segment * -math.expm1(-2 * candidates)
-    if not asking:
+def plan_verification(
+    images: int, images_per_segment: int, image_bytes: float, tried: int, pairs: int
+) -> VerificationPlan:
+    """For a first job, of which a trial with `tried` images has verified so many `pairs`."""
+    candidates = pairs / tried
+    if candidates < _CHANCE_CANDIDATES:
+        # The curve goes through the trial's figure, if that is above the photos'.
+        odds = candidates / (_CHANCE_CANDIDATES - candidates) * (images / tried) ** _CHANCE_POWER
+        odds = max(odds, (images / _IMAGES_FOR_HALF) ** _CHANCE_POWER)
+        candidates = _CHANCE_CANDIDATES * odds / (1 + odds)
+    asking = images_per_segment * -math.expm1(-candidates)
+    if not (asking and image_bytes):
         return VerificationPlan(0, 0, 0, 0)
     segments, batches = math.ceil(images / images_per_segment), math.ceil(asking / PICTURES_IN_MEMORY)
     wanted = _hit(images, images_per_segment * candidates / batches)
     packs = _hit(segments, wanted)
-    # Images that lie close together are read in one go.
-    ranges = 1 + packs + (wanted - packs) * math.exp(-wanted * (1 + LOCAL_GAP / image_bytes) / images)
-    read = segments * (asking + batches * wanted) * image_bytes
+    # Images that lie close together are read in one go, with those between them.
+    gap = LOCAL_GAP // image_bytes
+    ranges = 1 + packs + (wanted - packs) * math.exp(-wanted * (1 + gap) / images)
+    between = min(images - wanted, max(0, wanted - ranges) * gap / 2)
+    read = segments * (asking + batches * (wanted + between)) * image_bytes
     return VerificationPlan(images * candidates, candidates / len(RADII), segments * batches * ranges, read)
 
 

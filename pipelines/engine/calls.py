@@ -19,9 +19,9 @@ from pairloom.pipelines.engine import routing
 from pairloom.pipelines.engine.failures import marked
 from pairloom.pipelines.engine.parcels import (
     WHOLE_WEIGHT,
-    Content,
     Element,
     Parcel,
+    Payload,
     addressed,
     packed,
     task_key,
@@ -74,7 +74,7 @@ class Step:
                 return [(key.removeprefix(routing.DIRECT), parcel) for parcel in parcels]
             if not self.has_work(parcels):
                 return self.passed_on(key, parcels)
-            sent: dict[str, list[Content]] = {}
+            sent: dict[str, list[Payload]] = {}
             for to, content in self._outputs(key, parcels):
                 sent.setdefault(to, []).append(content)
             return addressed(self.number, key, parcels, sent)
@@ -84,7 +84,7 @@ class Step:
 
     def passed_on(self, key: str, parcels: Sequence[Parcel]) -> list[Element]:
         """For empty parcels, which carry only their check numbers."""
-        sent = {_GATHERED: [Content(key, b"", 0)]} if self.gives is Cargo.RESULTS else {}
+        sent = {_GATHERED: [Payload(key, b"", 0)]} if self.gives is Cargo.RESULTS else {}
         return addressed(self.number, key, parcels, sent)
 
     @cached_property
@@ -92,7 +92,7 @@ class Step:
         assert self.pickled
         return pickle.loads(self.pickled)
 
-    def _outputs(self, key: str, parcels: Sequence[Parcel]) -> Iterator[tuple[str, Content]]:
+    def _outputs(self, key: str, parcels: Sequence[Parcel]) -> Iterator[tuple[str, Payload]]:
         if self.pickled is None:
             result: Any = routing.from_relay(self._received(parcels))
         elif self.takes is Cargo.BLOCKS:
@@ -105,21 +105,21 @@ class Step:
             case Cargo.BLOCKS:
                 yield from self._packed(result, key, parcels)
             case Cargo.TASK:
-                yield key, Content("task", pickle.dumps(result), 0)
+                yield key, Payload("task", pickle.dumps(result), 0)
             case Cargo.RESULTS:
-                yield _GATHERED, Content(key, pickle.dumps(result), 0)
+                yield _GATHERED, Payload(key, pickle.dumps(result), 0)
             case Cargo.TASKS:
-                yield from ((task_key(at), Content("task", pickle.dumps(task), 0)) for at, task in enumerate(result))
+                yield from ((task_key(at), Payload("task", pickle.dumps(task), 0)) for at, task in enumerate(result))
             case Cargo.JSON:
-                yield key, Content("result", json.dumps(result).encode(), 0)
+                yield key, Payload("result", json.dumps(result).encode(), 0)
 
-    def _packed(self, blocks: Iterable[Block], key: str, parcels: Sequence[Parcel]) -> Iterator[tuple[str, Content]]:
+    def _packed(self, blocks: Iterable[Block], key: str, parcels: Sequence[Parcel]) -> Iterator[tuple[str, Payload]]:
         if self.to_relays:
             blocks = routing.to_relays(blocks, key, WHOLE_WEIGHT // max(1, weight_of(parcels)))
         for block in blocks:
             tally.add(bytes_shuffled=block.table.nbytes)
             for content, rows in packed(block.table):
-                yield block.key, Content(block.tag, self.spool.put(content) if self.spool else content, rows)
+                yield block.key, Payload(block.tag, self.spool.put(content) if self.spool else content, rows)
 
     def _received(self, parcels: Sequence[Parcel]) -> Iterator[tuple[str, pa.Table]]:
         for tag, content, *_ in parcels:

@@ -23,7 +23,7 @@ MAX_BLOCK_BYTES = 16 << 20
 _MODULUS = 1 << 62
 
 
-class Content(NamedTuple):
+class Payload(NamedTuple):
     tag: str
     content: bytes
     rows: int
@@ -37,13 +37,13 @@ def task_element(number: int, count: int, content: bytes) -> Element:
     return task_key(number), ("task", content, _check_number(number), WHOLE_WEIGHT // count)
 
 
-def addressed(step: int, key: str, received: Sequence[Parcel], sent: Mapping[str, list[Content]]) -> list[Element]:
+def addressed(step: int, key: str, received: Sequence[Parcel], sent: Mapping[str, list[Payload]]) -> list[Element]:
     """A repeated call gives each key the same sum if it sends it as many rows, in whatever blocks.
 
     Dask mixes the outputs of two attempts. If rows went to other keys the second time, that must fail the check.
     """
     # A call with nothing to send still passes its number on.
-    sent = sent or {key: [Content("", b"", 0)]}
+    sent = sent or {key: [Payload("", b"", 0)]}
     check, weight = sum(parcel[2] for parcel in received), weight_of(received)
     rows = sum(content.rows + 1 for contents in sent.values() for content in contents)
     keys = sorted((to, sum(content.rows for content in contents)) for to, contents in sent.items())

@@ -21,7 +21,7 @@ from pairloom.pipelines.engine.chain import Later
 from pairloom.pipelines.jobs.preparation import Prepared
 from pairloom.pipelines.jobs.request import remembered
 from pairloom.pipelines.stages.clean import cleaning_rules
-from pairloom.pipelines.stages.near_duplicates.findings import Record
+from pairloom.pipelines.stages.near_duplicates.findings import DedupRecord
 from pairloom.pipelines.stages.near_duplicates.matches import Matches
 from pairloom.pipelines.stages.segments import Segment
 
@@ -54,13 +54,13 @@ def _until_gc(store: Store, basis: str) -> str:
 
 
 def images_of(found: Matches) -> dict[str, tuple[str, int]]:
-    record = Record.model_validate(found.dedup)
+    record = DedupRecord.model_validate(found.dedup)
     return {name: (path, record.sizes[name]) for name, path in record.images.items()}
 
 
 def only_gains(store: Store, carried: Carried, previous: Manifest, matches: dict[str, str]) -> bool:
     """Whether each carried image has kept its verdict. A review can make one the copy of an image that comes later."""
-    before = {name: decided.matches for name, decided in Record.of(previous).decided.items()}
+    before = {name: decided.matches for name, decided in DedupRecord.of(previous).decided.items()}
     for name in carried.images.keys() & matches.keys():
         if before.get(name) != matches[name]:
             keys = store.read_table(carried.images[name][0], ["key"])["key"].combine_chunks()

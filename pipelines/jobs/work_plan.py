@@ -121,7 +121,9 @@ _READ_CACHES = ("Scoring", "Matching prompts", "Filtering by class", "Clustering
 def _units(at: Usage, settings: CurateSettings) -> dict[str, _Unit]:
     """For each count."""
     title, is_model = at.stage.title, bool(at.stage.hints and at.stage.hints.accelerator)
-    units = defaultdict(lambda: _UNITS.get((title, at.step)) or _UNITS.get(title, lambda shape: shape.segments))
+    units = defaultdict[str, _Unit](
+        lambda: _UNITS.get((title, at.step)) or _UNITS.get(title, lambda shape: shape.segments)
+    )
     if at.step == "plan":
         return defaultdict(lambda: lambda _: 1)
     if is_model and at.step == "work":
@@ -194,7 +196,7 @@ def _searching(trial: Trial, shape: Shape, settings: CurateSettings) -> tuple[Co
     size, tried = shape.pack_images, max(1, trial.shape.images)
     search = plan_search(shape.images, shape.images, shape.workers, scan=settings.dedup.scan, images_per_segment=size)
     described, verified = trial.used("Describing images", "describe segment"), trial.used(_SEARCH, "verify")
-    checks = plan_verification(shape.images, size, described["bytes_read"] / tried, verified["pairs_verified"] / tried)
+    checks = plan_verification(shape.images, size, described["bytes_read"] / tried, tried, verified["pairs_verified"])
     # Comparing two images takes about as long as describing one.
     each = described["seconds"] / tried
     each = verified["seconds"] / verified["pairs_verified"] if verified["pairs_verified"] > 20 else each

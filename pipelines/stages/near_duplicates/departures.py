@@ -14,33 +14,33 @@ from pairloom.pipelines.engine.steps import Block, advance, by_hash, by_value
 from pairloom.pipelines.stages.context import JobContext
 from pairloom.pipelines.stages.near_duplicates.describe import record_segments
 from pairloom.pipelines.stages.near_duplicates.findings import Described, Findings
-from pairloom.pipelines.stages.near_duplicates.listing import Listing, SegmentListing, batched
+from pairloom.pipelines.stages.near_duplicates.scratch_lists import ScratchList, SegmentList, batched
 
 
 def withdrawing(engine: Engine, job: JobContext, images: int) -> PlannedStage[Findings]:
-    listing, tasks = SegmentListing(Listing.new(engine)), segment_buckets(images)
-    steps = partial(_to_others, job, listing), partial(_broken, job, listing), partial(_withdraw, job, listing)
+    listed, tasks = SegmentList(ScratchList.new(engine)), segment_buckets(images)
+    steps = partial(_to_others, job, listed), partial(_broken, job, listed), partial(_withdraw, job, listed)
     stage = Stage("Withdrawing matches", steps, total=images, unit="images", planned_tasks=tasks)
-    return PlannedStage(stage, partial(_carrying, listing), record_segments)
+    return PlannedStage(stage, partial(_carrying, listed), record_segments)
 
 
-def _carrying(listing: SegmentListing, found: Findings) -> list[list[Described]]:
+def _carrying(listed: SegmentList, found: Findings) -> list[list[Described]]:
     segments = found.segments.values()
     if not (found.vanished or any(segment.has_lost for segment in segments)):
         return []
-    listing.write(segments)
+    listed.write(segments)
     return batched((at for at in segments if at.carried), lambda at: at.size, IMAGES_PER_SEGMENT_BUCKET)
 
 
-def _to_others(job: JobContext, listing: SegmentListing, segments: Sequence[Described]) -> Iterator[Block]:
+def _to_others(job: JobContext, listed: SegmentList, segments: Sequence[Described]) -> Iterator[Block]:
     columns = ["key", "home", "other", "other_home"]
     matches = pa.concat_tables(job.store.read_table(at.carried, columns) for at in segments if at.carried)
     advance(sum(segment.size for segment in segments))
-    return by_hash(matches.drop_null(), "other_home", listing.buckets, "matches")
+    return by_hash(matches.drop_null(), "other_home", listed.buckets, "matches")
 
 
-def _broken(job: JobContext, listing: SegmentListing, bucket: str, tables: dict[str, pa.Table]) -> Iterator[Block]:
-    segments, broken = listing.bucket(int(bucket)), [tables["matches"].slice(0, 0)]
+def _broken(job: JobContext, listed: SegmentList, bucket: str, tables: dict[str, pa.Table]) -> Iterator[Block]:
+    segments, broken = listed.bucket(int(bucket)), [tables["matches"].slice(0, 0)]
     for name, _, matches in by_value(tables["matches"], "other_home", "matches"):
         if name not in segments:
             broken.append(matches)
@@ -50,8 +50,8 @@ def _broken(job: JobContext, listing: SegmentListing, bucket: str, tables: dict[
     return by_value(pa.concat_tables(broken), "home", "broken")
 
 
-def _withdraw(job: JobContext, listing: SegmentListing, name: str, tables: dict[str, pa.Table]) -> Described:
-    segment = listing.named(name)
+def _withdraw(job: JobContext, listed: SegmentList, name: str, tables: dict[str, pa.Table]) -> Described:
+    segment = listed.named(name)
     assert segment.carried
     matches, gone = job.store.read_table(segment.carried), tables["broken"]["other"].combine_chunks()
     is_broken = pc.is_in(matches["other"], gone)

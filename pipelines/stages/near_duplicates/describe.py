@@ -29,7 +29,7 @@ from pairloom.pipelines.engine.planned import PlannedStage
 from pairloom.pipelines.engine.stage import Stage
 from pairloom.pipelines.engine.steps import advance
 from pairloom.pipelines.stages.context import JobContext
-from pairloom.pipelines.stages.near_duplicates.findings import Decided, Described, Findings, Record
+from pairloom.pipelines.stages.near_duplicates.findings import Decided, DedupRecord, Described, Findings
 from pairloom.pipelines.stages.segments import Segment
 
 
@@ -123,7 +123,7 @@ def _named(images: pa.Table) -> str:
 
 def stored_codes(manifest: Manifest | None) -> dict[str, str]:
     """A version's tables of codes, by segment."""
-    return Record.of(manifest).codes
+    return DedupRecord.of(manifest).codes
 
 
 def segment_codes(job: JobContext, images: pa.Table, earlier: str | None) -> str:

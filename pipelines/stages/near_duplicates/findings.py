@@ -26,7 +26,7 @@ class Decided(NamedTuple):
     matches: str
 
 
-class Record(BaseModel):
+class DedupRecord(BaseModel):
     """A manifest's `dedup`. The dictionaries are by segment."""
 
     descriptor: str = DESCRIPTOR
@@ -90,7 +90,7 @@ class ReviewedImage(NamedTuple):
 class Findings(BaseModel):
     """Each stage fills in some more."""
 
-    previous: Record
+    previous: DedupRecord
     earlier: dict[str, Decided]
     """The previous version's decisions, unless they were made under other rules."""
     changed: dict[str, Segment] = {}

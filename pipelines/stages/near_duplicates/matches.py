@@ -18,7 +18,7 @@ from pairloom.pipelines.engine.stage import Stage
 from pairloom.pipelines.stages.context import JobContext
 from pairloom.pipelines.stages.near_duplicates.departures import withdrawing
 from pairloom.pipelines.stages.near_duplicates.describe import describing, describing_evaluation
-from pairloom.pipelines.stages.near_duplicates.findings import Decided, Findings, Record
+from pairloom.pipelines.stages.near_duplicates.findings import Decided, DedupRecord, Findings
 from pairloom.pipelines.stages.near_duplicates.resolve import resolving
 from pairloom.pipelines.stages.near_duplicates.review import recording, reviewed_segments, reviewing
 from pairloom.pipelines.stages.near_duplicates.search import link_segment, searching_all, searching_index
@@ -50,7 +50,7 @@ def find_matches(
     The other segments stay, but for those that are `gone`; by default all are. `before` has tasks, and stages whose
     results are more changed segments. The largest `total` of these must not be below the images in those segments.
     """
-    record, reviews, rules = Record.of(previous), read_reviews(job.store), digest(DESCRIPTOR, job.settings.dedup)
+    record, reviews, rules = DedupRecord.of(previous), read_reviews(job.store), digest(DESCRIPTOR, job.settings.dedup)
     # Under other settings every image is decided again, from its stored code.
     holds, (tasks, first_stages) = record.rules == rules, before
     start = Findings(
@@ -112,13 +112,13 @@ def _add_changed(found: Findings, segments: list[Any]) -> None:
     found.changed |= {segment.name: segment for segment in map(Segment._make, segments)}
 
 
-def _record_of(found: Findings, rules: str, reviews: Sequence[Review]) -> Record:
+def _record_of(found: Findings, rules: str, reviews: Sequence[Review]) -> DedupRecord:
     previous, tables, segments = found.previous, found.tables, found.segments.values()
     sizes = (
         previous.sizes | {at.name: at.images for at in found.changed.values()} | {at.name: at.size for at in segments}
     )
     codes = previous.codes | {at.name: at.codes for at in segments if at.codes}
-    return Record(
+    return DedupRecord(
         rules=rules,
         excluded=found.excluded,
         reviews=digest(reviews),

@@ -31,7 +31,7 @@ from pairloom.pipelines.engine.stage import Memo, Stage
 from pairloom.pipelines.engine.steps import Block, advance, by_hash, by_value
 from pairloom.pipelines.stages.context import JobContext
 from pairloom.pipelines.stages.near_duplicates.findings import Described, Findings
-from pairloom.pipelines.stages.near_duplicates.listing import Listing, SegmentListing, batched
+from pairloom.pipelines.stages.near_duplicates.scratch_lists import ScratchList, SegmentList, batched
 from pairloom.pipelines.stages.near_duplicates.stored_index import Damage, search_plan
 from pairloom.pipelines.stages.segments import Segment
 
@@ -42,15 +42,15 @@ _TITLE = "Finding near copies"
 
 def searching_all(engine: Engine, job: JobContext, verify: Verifier, images: int) -> PlannedStage[Findings]:
     """For a dataset that is too small for an index."""
-    listing = SegmentListing(Listing.new(engine))
-    steps = partial(_search_all, job.store, listing), partial(_verify, listing, verify)
+    listed = SegmentList(ScratchList.new(engine))
+    steps = partial(_search_all, job.store, listed), partial(_verify, listed, verify)
     stage = Stage(_TITLE, steps, total=2 * images, unit="steps")
-    return PlannedStage(stage, partial(_asking_all, listing, engine.workers), _record_links)
+    return PlannedStage(stage, partial(_asking_all, listed, engine.workers), _record_links)
 
 
 def searching_index(engine: Engine, job: JobContext, verify: Verifier, images: int) -> PlannedStage[Findings]:
     store, damage, memo = job.store, Damage.watched_by(engine), engine.memo()
-    segments, runs = SegmentListing(Listing.new(engine)), Listing.new(engine)
+    segments, runs = SegmentList(ScratchList.new(engine)), ScratchList.new(engine)
     steps = (
         partial(_route, store, memo),
         partial(_search_partition, damage, runs, memo),
@@ -64,14 +64,14 @@ def searching_index(engine: Engine, job: JobContext, verify: Verifier, images: i
     return PlannedStage(stage, plan, partial(_record_index_search, damage))
 
 
-def _asking_all(listing: SegmentListing, workers: int, found: Findings) -> list[list[Described]]:
+def _asking_all(listed: SegmentList, workers: int, found: Findings) -> list[list[Described]]:
     if found.index or not found.undecided:
         return []
-    return _asking(listing, found, plan_search(found.images, found.undecided, workers, scan=found.images))
+    return _asking(listed, found, plan_search(found.images, found.undecided, workers, scan=found.images))
 
 
 def _asking_index(
-    job: JobContext, workers: int, segments: SegmentListing, runs: Listing, memo: Memo, found: Findings
+    job: JobContext, workers: int, segments: SegmentList, runs: ScratchList, memo: Memo, found: Findings
 ) -> list[list[Described]]:
     if not (index := found.index) or not found.undecided:
         return []
@@ -82,8 +82,8 @@ def _asking_index(
     return _asking(segments, found, plan)
 
 
-def _asking(listing: SegmentListing, found: Findings, plan: SearchPlan) -> list[list[Described]]:
-    listing.write(segments := found.segments.values())
+def _asking(listed: SegmentList, found: Findings, plan: SearchPlan) -> list[list[Described]]:
+    listed.write(segments := found.segments.values())
     return batched((at for at in segments if at.undecided), lambda at: at.undecided, plan.batch_images)
 
 
@@ -96,8 +96,8 @@ def _record_index_search(damage: Damage, found: Findings, results: list[Any]) ->
     _record_links(found, results)
 
 
-def _search_all(store: Store, listing: SegmentListing, asking: Sequence[Described]) -> Iterator[Block]:
-    segments = {name: at for bucket in range(listing.buckets) for name, at in listing.bucket(bucket).items()}
+def _search_all(store: Store, listed: SegmentList, asking: Sequence[Described]) -> Iterator[Block]:
+    segments = {name: at for bucket in range(listed.buckets) for name, at in listed.bucket(bucket).items()}
     entries = {name: segments[name].entries(store, EXHAUSTIVE) for name in sorted(segments)}
     index = Index(EXHAUSTIVE, entries.values())
     entries = {segment.name: entries[segment.name] for segment in asking}
@@ -117,9 +117,9 @@ def _route(store: Store, memo: Memo, asking: Sequence[Described]) -> Iterator[Bl
 
 
 def _search_partition(
-    damage: Damage, listing: Listing, memo: Memo, partition: str, tables: dict[str, pa.Table]
+    damage: Damage, listed: ScratchList, memo: Memo, partition: str, tables: dict[str, pa.Table]
 ) -> Iterator[Block]:
-    plan, rows, runs = memo.read(), tables["rows"], [IndexRun(*run) for run in listing.read(int(partition))]
+    plan, rows, runs = memo.read(), tables["rows"], [IndexRun(*run) for run in listed.read(int(partition))]
     try:
         stored = read_cells(damage.store, runs, None if plan["lists"] else probed_cells(rows))
     except DamagedRunError:
@@ -133,13 +133,13 @@ def _search_partition(
     yield from by_hash(candidates, "query", plan["buckets"], "candidates")
 
 
-def _keep_best(listing: SegmentListing, _: str, tables: dict[str, pa.Table]) -> Iterator[Block]:
-    return by_hash(best_candidates(tables["candidates"]), "home", listing.buckets, "candidates")
+def _keep_best(listed: SegmentList, _: str, tables: dict[str, pa.Table]) -> Iterator[Block]:
+    return by_hash(best_candidates(tables["candidates"]), "home", listed.buckets, "candidates")
 
 
-def _address(store: Store, listing: SegmentListing, bucket: str, tables: dict[str, pa.Table]) -> Iterator[Block]:
+def _address(store: Store, listed: SegmentList, bucket: str, tables: dict[str, pa.Table]) -> Iterator[Block]:
     """The index does not say where an image's pixels are, because they can move."""
-    segments, addressed = listing.bucket(int(bucket)), []
+    segments, addressed = listed.bucket(int(bucket)), []
     for name, _, candidates in by_value(tables["candidates"], "home", "candidates"):
         images = look_up(candidates["key"], store.read_table(segments[name].images), "key")
         pixels = pc.multiply(images["width"].cast(pa.int64()), images["height"])
@@ -149,8 +149,8 @@ def _address(store: Store, listing: SegmentListing, bucket: str, tables: dict[st
     return by_value(pa.concat_tables(addressed).drop_null(), "query_home", "candidates")
 
 
-def _verify(listing: SegmentListing, verify: Verifier, name: str, tables: dict[str, pa.Table]) -> Any:
-    return verify(listing.named(name), tables["candidates"])
+def _verify(listed: SegmentList, verify: Verifier, name: str, tables: dict[str, pa.Table]) -> Any:
+    return verify(listed.named(name), tables["candidates"])
 
 
 def link_segment(job: JobContext, segment: Described, candidates: pa.Table) -> Segment:

@@ -20,7 +20,7 @@ from pairloom.pipelines.engine.stage import Memo, Stage
 from pairloom.pipelines.engine.steps import Block, advance
 from pairloom.pipelines.stages.context import JobContext
 from pairloom.pipelines.stages.near_duplicates.findings import Decided, Described, Findings, survivors_of
-from pairloom.pipelines.stages.near_duplicates.listing import Listing, batched
+from pairloom.pipelines.stages.near_duplicates.scratch_lists import ScratchList, batched
 
 SAMPLE_CODES, SAMPLE_CODES_PER_SEGMENT, SAMPLE_SEGMENTS = 2**14, 2**10, 256
 
@@ -125,20 +125,20 @@ def _empty_index(store: Store, layout: Layout, segments: Iterable[Described]) ->
 def _changing(
     engine: Engine, images: int, changes: Callable[[Findings], Iterable[IndexChange]]
 ) -> PlannedStage[Findings]:
-    damage, memo, listing = Damage.watched_by(engine), engine.memo(), Listing.new(engine)
-    steps = partial(_route, damage, memo), partial(_store, damage, listing)
+    damage, memo, listed = Damage.watched_by(engine), engine.memo(), ScratchList.new(engine)
+    steps = partial(_route, damage, memo), partial(_store, damage, listed)
     tasks = max(engine.workers, images // IMAGES_PER_BATCH)
     stage = Stage("Storing the index", steps, total=images, unit="images", planned_tasks=tasks)
-    return PlannedStage(stage, partial(_batches, engine.workers, listing, memo, changes), partial(_record, damage))
+    return PlannedStage(stage, partial(_batches, engine.workers, listed, memo, changes), partial(_record, damage))
 
 
 def _batches(
-    workers: int, listing: Listing, memo: Memo, changes: Callable[[Findings], Iterable[IndexChange]], found: Findings
+    workers: int, listed: ScratchList, memo: Memo, changes: Callable[[Findings], Iterable[IndexChange]], found: Findings
 ) -> list[list[IndexChange]]:
     differing = sorted((change for change in changes(found) if change.before != change.after), key=lambda at: at.name)
     if not (differing and (index := found.index)):
         return []
-    listing.write([*index.runs, *index.lists])
+    listed.write([*index.runs, *index.lists])
     memo.write({"layout": index.layout, "axes": index.axes})
     total = sum(change.size for change in differing)
     return batched(differing, lambda change: change.size, min(IMAGES_PER_BATCH, 1 + total // workers))
@@ -192,8 +192,10 @@ def _leaving(segment: str, codes: pa.Table) -> pa.Table:
     return with_columns(codes, home=pa.repeat(segment, len(codes)), rank=pa.repeat(0, len(codes)), scanned=scanned)
 
 
-def _store(damage: Damage, listing: Listing, partition: str, tables: dict[str, pa.Table]) -> tuple[int, list[IndexRun]]:
-    runs = [IndexRun(*run) for run in listing.read(int(partition))]
+def _store(
+    damage: Damage, listed: ScratchList, partition: str, tables: dict[str, pa.Table]
+) -> tuple[int, list[IndexRun]]:
+    runs = [IndexRun(*run) for run in listed.read(int(partition))]
     rows = {tag: table if "cell" in table.column_names else by_cell(table) for tag, table in tables.items()}
     try:
         runs = with_change(damage.store, runs, rows.get("added"), rows.get("removed"))

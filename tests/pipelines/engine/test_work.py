@@ -179,7 +179,7 @@ def test_a_block_that_a_shuffle_loses_or_repeats_is_noticed(engine, monkeypatch,
 
 def test_two_attempts_at_a_call_may_be_mixed_only_if_they_send_each_key_as_many_rows():
     def sums(**rows):
-        sent = {key: [parcels.Content("tag", b"rows", count) for count in counts] for key, counts in rows.items()}
+        sent = {key: [parcels.Payload("tag", b"rows", count) for count in counts] for key, counts in rows.items()}
         totals = Counter()
         for key, (_, _, check, _) in parcels.addressed(1, "key", [("tag", b"rows", 12345, 1)], sent):
             totals[key] = (totals[key] + check) % 2**62

@@ -18,7 +18,7 @@ from pairloom.pipelines.stages.near_duplicates.findings import Described
 _OFFSET = np.dtype("<i8")
 
 
-class Listing(NamedTuple):
+class ScratchList(NamedTuple):
     """JSON values in a scratch file, after a table of where each starts. A plan writes it, and a task reads its own."""
 
     store: Store
@@ -40,28 +40,28 @@ class Listing(NamedTuple):
 
 
 @lru_cache(8)
-def _length(listing: Listing) -> int:
-    [first] = listing.store.read_ranges([(listing.path, 0, _OFFSET.itemsize)])
+def _length(listed: ScratchList) -> int:
+    [first] = listed.store.read_ranges([(listed.path, 0, _OFFSET.itemsize)])
     return int(np.frombuffer(first, _OFFSET)[0]) // _OFFSET.itemsize - 1
 
 
-class SegmentListing(NamedTuple):
+class SegmentList(NamedTuple):
     """Segments, in the buckets that `by_hash` gives their names."""
 
-    listing: Listing
+    listed: ScratchList
 
     def write(self, segments: Collection[Described]) -> None:
         values: list[list[Described]] = [[] for _ in range(segment_buckets(sum(at.size for at in segments)))]
         for segment, bucket in zip(segments, _buckets([at.name for at in segments], len(values)), strict=True):
             values[bucket].append(segment)
-        self.listing.write(values)
+        self.listed.write(values)
 
     @property
     def buckets(self) -> int:
-        return _length(self.listing)
+        return _length(self.listed)
 
     def bucket(self, number: int) -> dict[str, Described]:
-        return {segment.name: segment for segment in map(Described.from_json, self.listing.read(number))}
+        return {segment.name: segment for segment in map(Described.from_json, self.listed.read(number))}
 
     def named(self, name: str) -> Described:
         return self.bucket(*_buckets([name], self.buckets))[name]
