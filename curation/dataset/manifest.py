@@ -28,7 +28,7 @@ class StagedSplit(BaseModel, frozen=True):
     urls: int
     piece: str | None = None
     """Names its place in its source."""
-    batch: str | None = None
+    bundle: str | None = None
     """Names all that was read together with it, with the content."""
     fetched: str | None = None
     """The same records with their downloads filled in."""

@@ -11,7 +11,7 @@ from pydantic import BaseModel, StringConstraints
 
 from pairloom.curation.core.config import resolve
 from pairloom.curation.core.errors import UsageError
-from pairloom.curation.dataset.batches import SPLIT_BITS
+from pairloom.curation.dataset.bundles import SPLIT_BITS
 from pairloom.curation.dataset.packs import is_readable, read_jpegs
 from pairloom.curation.dataset.pairs import cleaned_texts
 from pairloom.curation.dataset.privacy import without_private_data

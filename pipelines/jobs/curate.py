@@ -37,9 +37,9 @@ from pairloom.pipelines.jobs.versioning import Attempt, Published, publish_next
 from pairloom.pipelines.stages.clean import clean
 from pairloom.pipelines.stages.context import JobContext
 from pairloom.pipelines.stages.detours import Size
-from pairloom.pipelines.stages.evaluation import find_evaluation_images
 from pairloom.pipelines.stages.exact_duplicates import find_images, index_images
-from pairloom.pipelines.stages.fetch import fetch, fetched_batches, index_outcomes
+from pairloom.pipelines.stages.excluded import find_evaluation_images
+from pairloom.pipelines.stages.fetch import fetch, fetched_bundles, index_outcomes
 from pairloom.pipelines.stages.index_names import searched_tables
 from pairloom.pipelines.stages.judge.chain import Judges, judging
 from pairloom.pipelines.stages.merge import merge, merge_inputs
@@ -98,7 +98,7 @@ def stage_version(engine: Engine, prepared: Prepared, *, may_carry: bool = True)
     job, splits, excluded, evaluation = _fetched(chain, prepared, reader, read, carried)
     sources, total = with_splits(read.sources, splits), sum(split.pairs for split in splits.values())
 
-    cleaned = clean(chain, lambda: job, partial(fetched_batches, splits), prepared.blocklists, total)
+    cleaned = clean(chain, lambda: job, partial(fetched_bundles, splits), prepared.blocklists, total)
     met_again = find_images(chain, job, cleaned, redone, carried, total).met_again
     gone = () if read.carried_splits else None
     found = find_matches(engine, job, [], evaluation, previous, gone=gone, before=chain.taken())
@@ -152,7 +152,7 @@ def _fetched(chain: Chain, prepared: Prepared, reader: SourceStage, read: Read, 
     splits = reader.to_fetch(read)
     held = [] if read.carried_splits else find_evaluation_images(chain, job, read.excluded, carried.urls)
     fetched = fetch(chain, job, splits, prepared.blocklists, carried.urls)
-    checked = keep_out(chain, job, fetched.batches, previous, sum(split.pairs for split in splits.values()))
+    checked = keep_out(chain, job, fetched.bundles, previous, sum(split.pairs for split in splits.values()))
     filled = fetched.filled if prepared.allow_loss else reader.with_earlier_images(chain, read, fetched)
     chain.run()
     job = erase_met(chain.engine, checked.job(), [checked, *(at.checked for at in held)])

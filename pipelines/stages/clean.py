@@ -6,7 +6,7 @@ from functools import partial
 import pyarrow as pa
 
 from pairloom.curation.core.blobs import digest
-from pairloom.curation.dataset.batches import Batch
+from pairloom.curation.dataset.bundles import Bundle
 from pairloom.curation.dataset.pairs import cleaned_texts, pairs_of
 from pairloom.curation.dataset.privacy import without_private_data
 from pairloom.curation.dataset.schemas import PAIRS, conformed
@@ -28,17 +28,17 @@ _CLEANING_VERSION = 3
 
 
 def clean(
-    chain: Chain, job: Later[JobContext], batches: Later[Sequence[Batch]], blocklists: Blocklists, total: int
+    chain: Chain, job: Later[JobContext], bundles: Later[Sequence[Bundle]], blocklists: Blocklists, total: int
 ) -> Later[list[ShuffleInput]]:
-    """Cleans texts and applies the rules. Gives a table of pairs for each batch."""
+    """Cleans texts and applies the rules. Gives a table of pairs for each bundle."""
 
-    def tasks() -> list[tuple[JobContext, str, Batch]]:
+    def tasks() -> list[tuple[JobContext, str, Bundle]]:
         known = job()
         rules = cleaning_rules(known.settings, blocklists)
-        return [(known, rules, batch) for batch in batches()]
+        return [(known, rules, bundle) for bundle in bundles()]
 
-    paths = chain.add(tasks, Stage("Cleaning texts", [partial(_clean_batch, blocklists)], total=total))
-    return lambda: [ShuffleInput("pairs", path, batch) for path, batch in zip(paths(), batches(), strict=True)]
+    paths = chain.add(tasks, Stage("Cleaning texts", [partial(_clean_bundle, blocklists)], total=total))
+    return lambda: [ShuffleInput("pairs", path, bundle) for path, bundle in zip(paths(), bundles(), strict=True)]
 
 
 def cleaning_rules(settings: CurateSettings, blocklists: Blocklists) -> str:
@@ -49,17 +49,17 @@ def cleaning_rules(settings: CurateSettings, blocklists: Blocklists) -> str:
     )
 
 
-def _clean_batch(blocklists: Blocklists, task: tuple[JobContext, str, Batch]) -> str:
-    job, listed, batch = task
+def _clean_bundle(blocklists: Blocklists, task: tuple[JobContext, str, Bundle]) -> str:
+    job, listed, bundle = task
     store, settings = job.store, job.settings
-    inputs = [_CLEANING_VERSION, batch.records, batch.spans, settings.text, job.takedowns.requests]
-    # Only this batch's, so that a new suspect has no other batch cleaned again.
+    inputs = [_CLEANING_VERSION, bundle.records, bundle.spans, settings.text, job.takedowns.requests]
+    # Only this bundle's, so that a new suspect has no other bundle cleaned again.
     table = job.takedowns.suspects
-    suspects = with_keys(store.read_table(table), batch.read(store, ["key"])["key"]) if table else None
+    suspects = with_keys(store.read_table(table), bundle.read(store, ["key"])["key"]) if table else None
     held = [suspects.to_pylist()] if suspects else []
 
     def cleaned() -> pa.Table:
-        records = batch.read(store)
+        records = bundle.read(store)
         # A job beside this one may have staged the same split again, and not have checked it yet.
         records = erased(records, job.takedowns.removal.covers(records)) if job.takedowns else records
         records = without_private_data(records, settings.text)
@@ -72,5 +72,5 @@ def _clean_batch(blocklists: Blocklists, task: tuple[JobContext, str, Batch]) ->
         return conformed(pairs if settings.image.ocr else pairs.drop_columns("ocr"), PAIRS)
 
     path = job.table_once("screened", [*inputs, settings.filter, settings.image.ocr, listed, *held], cleaned)
-    advance(batch.pairs)
+    advance(bundle.pairs)
     return path

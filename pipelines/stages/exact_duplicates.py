@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pairloom.curation.core.tables import with_columns
-from pairloom.curation.dataset.batches import Batch
+from pairloom.curation.dataset.bundles import Bundle
 from pairloom.curation.dataset.carried import Carried
 from pairloom.curation.dataset.hash_index import HashRun
 from pairloom.curation.dataset.manifest import Part
@@ -36,7 +36,7 @@ class ShuffleInput(NamedTuple):
 
     tag: str
     path: str
-    batch: Batch | None = None
+    bundle: Bundle | None = None
     """For pairs."""
 
 
@@ -84,10 +84,10 @@ def spread_by_key(job: JobContext, buckets: int, source: ShuffleInput) -> Iterat
     return by_hash(job.store.read_table(source.path, columns), columns[0], buckets, source.tag)
 
 
-def read_pairs(job: JobContext, path: str, batch: Batch, columns: list[str] | None = None) -> pa.Table:
+def read_pairs(job: JobContext, path: str, bundle: Bundle, columns: list[str] | None = None) -> pa.Table:
     pairs = job.store.read_table(path, columns)
     advance(len(pairs))
-    return with_columns(pairs, position=pa.array(batch.positions()))
+    return with_columns(pairs, position=pa.array(bundle.positions()))
 
 
 def _live_keys(job: JobContext, source: ShuffleInput) -> pa.ChunkedArray:
@@ -100,9 +100,9 @@ def _entries(job: JobContext, segment: Segment) -> pa.Table:
 
 
 def _spread_copies(job: JobContext, buckets: int, source: ShuffleInput) -> Iterator[Block]:
-    if not source.batch:
+    if not source.bundle:
         return spread_by_key(job, buckets, source)
-    pairs = read_pairs(job, source.path, source.batch, [*COPY_COLUMNS, "verdict", "earlier"])
+    pairs = read_pairs(job, source.path, source.bundle, [*COPY_COLUMNS, "verdict", "earlier"])
     live, is_restored = pairs.filter(is_live(pairs)), pc.field("pack").is_null()
     copies = pa.concat_tables([first_copies(live.filter(~is_restored)), live.filter(is_restored)])
     return by_hash(copies, "key", buckets, source.tag)

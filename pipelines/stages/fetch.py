@@ -25,7 +25,7 @@ import pyarrow.compute as pc
 
 from pairloom.curation.core.blobs import digest
 from pairloom.curation.core.tables import look_up, runs, with_columns
-from pairloom.curation.dataset.batches import Batch, batches_of
+from pairloom.curation.dataset.bundles import Bundle, bundles_of
 from pairloom.curation.dataset.hash_index import HashRun
 from pairloom.curation.dataset.manifest import Manifest, StagedSplit
 from pairloom.curation.dataset.schemas import IMAGE_FACTS
@@ -74,8 +74,8 @@ class Fetched(NamedTuple):
 
         return {number: filled(split) for number, split in self.splits.items()}
 
-    def batches(self) -> list[Batch]:
-        return fetched_batches(self.filled())
+    def bundles(self) -> list[Bundle]:
+        return fetched_bundles(self.filled())
 
     def check_failures(self, job: JobContext, previous: Manifest | None) -> None:
         """Only new rows are judged: old successes must not hide an outage, nor old dead links stop a job."""
@@ -116,13 +116,13 @@ def fetch(
 ) -> Fetched:
     """Finds the facts of these splits' URL rows, unless an earlier job has."""
     rules, rounds = _rules(job, blocklists), list[Later[list[Any]]]()
-    batches = batches_of({number: split for number, split in splits.items() if _is_unsettled(split, rules)})
-    if not batches:
+    bundles = bundles_of({number: split for number, split in splits.items() if _is_unsettled(split, rules)})
+    if not bundles:
         return Fetched(splits, rules, dict)
-    batches = list({batch.records: batch for batch in batches}.values())
-    total, outcomes = sum(batch.urls for batch in batches), _outcomes(job)
+    bundles = list({bundle.records: bundle for bundle in bundles}.values())
+    total, outcomes = sum(bundle.urls for bundle in bundles), _outcomes(job)
     runs, unindexed = indexes.get(outcomes.name, []), outcomes.unindexed(has_index=outcomes.name in indexes)
-    indexed = look_up_names(chain, "Looking up URLs", runs, lambda: batches, partial(_urls, job), total)
+    indexed = look_up_names(chain, "Looking up URLs", runs, lambda: bundles, partial(_urls, job), total)
     most_settled = min(sum(run.entries for run in runs), total * plan.MAX_CHUNK_URLS)
     most_settled += len(unindexed) * plan.MAX_CHUNK_URLS
     groups = plan.group_count(total, job.settings.fetch.per_host)
@@ -140,15 +140,15 @@ def fetch(
             workers=chain.engine.workers,
         )
         if number:
-            tasks, title = partial(_deferred, batches, tuple(rounds)), "Following redirects"
+            tasks, title = partial(_deferred, bundles, tuple(rounds)), "Following redirects"
         else:
-            tasks, title = partial(_first_tasks, batches, indexed, unindexed), "Fetching"
+            tasks, title = partial(_first_tasks, bundles, indexed, unindexed), "Fetching"
         rounds.append(chain.add(tasks, Stage(title, _steps(this), total=total, unit="URLs")))
     return Fetched(splits, rules, partial(_after, rounds))
 
 
-def fetched_batches(splits: Mapping[int, StagedSplit]) -> list[Batch]:
-    return batches_of({number: at.model_copy(update={"records": at.fetched}) for number, at in splits.items()})
+def fetched_bundles(splits: Mapping[int, StagedSplit]) -> list[Bundle]:
+    return bundles_of({number: at.model_copy(update={"records": at.fetched}) for number, at in splits.items()})
 
 
 def has_unsettled(job: JobContext, splits: Sequence[StagedSplit], blocklists: Blocklists) -> bool:
@@ -183,8 +183,8 @@ def _is_unsettled(split: StagedSplit, rules: str) -> bool:
     return bool(split.urls) and split.settled_under != rules
 
 
-def _urls(job: JobContext, batch: Batch) -> pa.ChunkedArray:
-    return batch.read(job.store, ["url"])["url"].drop_null()
+def _urls(job: JobContext, bundle: Bundle) -> pa.ChunkedArray:
+    return bundle.read(job.store, ["url"])["url"].drop_null()
 
 
 def _entries(outcomes: Outcomes, files: Sequence[str]) -> pa.Table:
@@ -196,13 +196,13 @@ def _file_tasks(files: Sequence[str]) -> list[Sequence[str]]:
     return [files[at : at + _FILES_PER_TASK] for at in range(0, len(files), _FILES_PER_TASK)]
 
 
-def _first_tasks(batches: Sequence[Batch], indexed: Later[list[str]], unindexed: Sequence[str]) -> list[Any]:
-    return [*batches, *_file_tasks(sorted({*indexed(), *unindexed}))]
+def _first_tasks(bundles: Sequence[Bundle], indexed: Later[list[str]], unindexed: Sequence[str]) -> list[Any]:
+    return [*bundles, *_file_tasks(sorted({*indexed(), *unindexed}))]
 
 
-def _deferred(batches: Sequence[Batch], rounds: Sequence[Later[list[Any]]]) -> list[Any]:
+def _deferred(bundles: Sequence[Bundle], rounds: Sequence[Later[list[Any]]]) -> list[Any]:
     tables = _after(rounds)
-    return [at._replace(records=tables[at.records].records) for at in batches if tables[at.records].deferred]
+    return [at._replace(records=tables[at.records].records) for at in bundles if tables[at.records].deferred]
 
 
 def _after(rounds: Sequence[Later[list[Any]]]) -> dict[str, Filled]:
@@ -232,9 +232,9 @@ def _fused(first: _Step, then: _Step, this: FetchRound, key: str, tables: dict[s
         yield from then(this, block.key, {block.tag: block.table})
 
 
-def _spread(this: FetchRound, task: Batch | Sequence[str]) -> Iterator[Block]:
+def _spread(this: FetchRound, task: Bundle | Sequence[str]) -> Iterator[Block]:
     """Takes records, or files of earlier outcomes."""
-    if not isinstance(task, Batch):
+    if not isinstance(task, Bundle):
         return by_hash(pa.concat_tables(map(this.outcomes.read_settled, task)), "url", this.buckets, "settled")
     records = task.read(this.job.store, ["url", "failure", "final_url"])
     records = records.filter(pc.field("url").is_valid() if this.is_first else pc.field("failure") == DEFERRED)

@@ -1,4 +1,4 @@
-"""Reads sources into staging: a pack of stored images and a table of records for each batch of splits."""
+"""Reads sources into staging: a pack of stored images and a table of records for each bundle of splits."""
 
 import hashlib
 import math
@@ -28,7 +28,7 @@ from pairloom.pipelines.engine.steps import advance
 from pairloom.pipelines.stages.context import DryRunSample, JobContext
 
 _COPIED = ("source", "origin", "url", "id", "extra", "page_lang")
-_MAX_BATCH_SPLITS = 1024
+_MAX_BUNDLE_SPLITS = 1024
 _TRIAL_SPLITS = 32
 # A trial reads this many rows for each that it takes.
 _TRIAL_SPREAD = 20
@@ -51,8 +51,8 @@ class _Wanted(NamedTuple):
 
 class _Task(NamedTuple):
     wanted: list[_Wanted]
-    earlier_batch: str | None = None
-    """The batch in which the previous version read these pieces."""
+    earlier_bundle: str | None = None
+    """The bundle in which the previous version read these pieces."""
 
 
 def plan(sources: Mapping[str, SourceSettings]) -> list[SourcePlan]:
@@ -72,9 +72,9 @@ def ingest(
     if job.trial and total > job.trial.rows:
         wanted, total = _drawn_splits(wanted, job.trial), job.trial.rows
         job = replace(job, trial=job.trial._replace(rows=math.ceil(job.trial.rows / len(wanted))))
-    batches = {split.piece: split.batch for source in earlier for split in source.splits}
-    tasks = _tasks(wanted, batches, job.settings.publish.shard_samples)
-    results = engine.run("Reading", tasks, partial(_stage_batch, job), total=total, unit="rows")
+    bundles = {split.piece: split.bundle for source in earlier for split in source.splits}
+    tasks = _tasks(wanted, bundles, job.settings.publish.shard_samples)
+    results = engine.run("Reading", tasks, partial(_stage_bundle, job), total=total, unit="rows")
     staged = {
         (at.source, at.piece): result
         for task, of_task in zip(tasks, results, strict=True)
@@ -100,7 +100,7 @@ def ingest(
     ]
 
 
-def batch_count(plans: Sequence[SourcePlan], shard_samples: int) -> int:
+def bundle_count(plans: Sequence[SourcePlan], shard_samples: int) -> int:
     """For sources that are read for the first time."""
     return len(_tasks(_wanted([plans]), {}, shard_samples))
 
@@ -114,18 +114,18 @@ def _wanted(groups: Sequence[Sequence[SourcePlan]]) -> list[_Wanted]:
     ]
 
 
-def _tasks(wanted: Sequence[_Wanted], batches: Mapping[str | None, str | None], shard_samples: int) -> list[_Task]:
-    """Splits that were read together stay together. New ones fill batches as large as one file's splits would be."""
+def _tasks(wanted: Sequence[_Wanted], bundles: Mapping[str | None, str | None], shard_samples: int) -> list[_Task]:
+    """Splits that were read together stay together. New ones fill bundles as large as one file's splits would be."""
     alike: dict[tuple[int, str | None], list[_Wanted]] = {}
     for at in wanted:
-        alike.setdefault((at.source[0], batches.get(at.piece)), []).append(at)
-    tasks = [_Task(known, batch) for (_, batch), known in alike.items() if batch]
-    for new in (new for (_, batch), new in alike.items() if not batch):
-        # A batch becomes a segment, which cannot be spread over several shards.
+        alike.setdefault((at.source[0], bundles.get(at.piece)), []).append(at)
+    tasks = [_Task(known, bundle) for (_, bundle), known in alike.items() if bundle]
+    for new in (new for (_, bundle), new in alike.items() if not bundle):
+        # A bundle becomes a segment, which cannot be spread over several shards.
         size, room = min(shard_samples, rows_per_split(sum(at.split.rows for at in new), holds_images=True)), 0
         for at in new:
             rows = max(1, at.split.rows)
-            if rows > room or len(tasks[-1].wanted) == _MAX_BATCH_SPLITS:
+            if rows > room or len(tasks[-1].wanted) == _MAX_BUNDLE_SPLITS:
                 tasks.append(_Task([]))
                 room = size
             tasks[-1].wanted.append(at)
@@ -133,21 +133,21 @@ def _tasks(wanted: Sequence[_Wanted], batches: Mapping[str | None, str | None], 
     return tasks
 
 
-def _stage_batch(job: JobContext, task: _Task) -> list[dict[str, Any]]:
-    def is_whole(batch: dict[str, Any]) -> bool:
-        return job.store.exists(batch["records"]) and all(is_stored(job.store, pack) for pack in batch["packs"])
+def _stage_bundle(job: JobContext, task: _Task) -> list[dict[str, Any]]:
+    def is_whole(bundle: dict[str, Any]) -> bool:
+        return job.store.exists(bundle["records"]) and all(is_stored(job.store, pack) for pack in bundle["packs"])
 
     def staged() -> dict[str, Any]:
         was_read.update(unread)
-        return _read_batch(job, unread)
+        return _read_bundle(job, unread)
 
     pixels, was_read, splits = digest(job.stored_with, job.trial), set[str](), {}
     wanted = {
         digest(reading.READING_VERSION, at.piece, reading.stamp(at.split, at.settings), at.settings, pixels): at
         for at in task.wanted
     }
-    # An edit of one file leaves the others of its batch done.
-    if task.earlier_batch and (earlier := job.earlier_result("ingest", task.earlier_batch)) and is_whole(earlier):
+    # An edit of one file leaves the others of its bundle done.
+    if task.earlier_bundle and (earlier := job.earlier_result("ingest", task.earlier_bundle)) and is_whole(earlier):
         splits = earlier["splits"]
     if unread := {stamp: at for stamp, at in wanted.items() if stamp not in splits}:
         splits |= job.once("ingest", digest(list(unread)), staged, is_whole)["splits"]
@@ -155,7 +155,7 @@ def _stage_batch(job: JobContext, task: _Task) -> list[dict[str, Any]]:
     return [splits[stamp] for stamp in wanted]
 
 
-def _read_batch(job: JobContext, wanted: Mapping[str, _Wanted]) -> dict[str, Any]:
+def _read_bundle(job: JobContext, wanted: Mapping[str, _Wanted]) -> dict[str, Any]:
     rows: list[dict[str, Any]] = []
     facts, spans = [], {}
     seen: dict[bytes, dict[str, Any]] = {}
@@ -185,13 +185,13 @@ def _read_batch(job: JobContext, wanted: Mapping[str, _Wanted]) -> dict[str, Any
     records = conformed(with_columns(pa.Table.from_pylist(rows, RECORDS), **columns), RECORDS)
     # A URL that was taken down is not requested. Images are checked once all of them are there.
     records = erased(records, pc.and_(job.takedowns.removal.covers(records), pc.is_valid(records["url"])))
-    path, batch = job.stage_table("records", records), digest(list(wanted))
+    path, bundle = job.stage_table("records", records), digest(list(wanted))
     splits = {
         stamp: {
             "records": path,
             "start": start if len(wanted) > 1 else None,
             "piece": wanted[stamp].piece,
-            "batch": batch,
+            "bundle": bundle,
             "notes": notes.as_json(),
             "rows": stop - start,
             "pairs": sum(max(1, len(row["captions"])) for row in rows[start:stop]),

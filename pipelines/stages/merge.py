@@ -38,7 +38,7 @@ def merge(
     carried: Carried,
 ) -> Later[list[MergedSegment]]:
     """Sends pairs to the segment of their sample, where they join its carried ones. Gives the segments that got any."""
-    total = sum(at.batch.pairs for at in inputs if at.batch)
+    total = sum(at.bundle.pairs for at in inputs if at.bundle)
     # Whoever turns the filter on asks for it to judge the published samples too.
     judged = previous.parts if previous and previous.settings.get("filter.placeholders") else []
     ledgers = {segment: part.ledger.path for part in judged for segment in part.segments}
@@ -65,13 +65,13 @@ def merge_inputs(
 
 
 def _spread_pairs(job: JobContext, buckets: int, source: ShuffleInput) -> Iterator[Block]:
-    if not source.batch:
+    if not source.bundle:
         return spread_by_key(job, buckets, source)
-    pairs = read_pairs(job, source.path, source.batch)
-    # Pairs that join no sample still need a place in the ledger: one for each batch.
+    pairs = read_pairs(job, source.path, source.bundle)
+    # Pairs that join no sample still need a place in the ledger: one for each bundle.
     pairs = with_columns(
         pairs,
-        home=pa.repeat(f"unused-{min(source.batch.splits)}", len(pairs)),
+        home=pa.repeat(f"unused-{min(source.bundle.splits)}", len(pairs)),
         route=pc.coalesce(pairs["key"], pairs["source"]),
     )
     return by_hash(pairs, "route", buckets, source.tag)

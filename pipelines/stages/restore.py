@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pairloom.curation.core.tables import with_columns
-from pairloom.curation.dataset.batches import SPLIT_BITS, records_of
+from pairloom.curation.dataset.bundles import SPLIT_BITS, records_of
 from pairloom.curation.dataset.manifest import Manifest, Part, StagedSplit
 from pairloom.curation.dataset.privacy import without_private_data
 from pairloom.curation.dataset.restored import FACTS, NOT_REQUESTED, records_from, with_earlier_images

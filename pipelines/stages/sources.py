@@ -17,7 +17,7 @@ from pairloom.curation.sources.settings import SourceSettings
 from pairloom.pipelines.engine.chain import Chain, Later
 from pairloom.pipelines.engine.engine import Engine
 from pairloom.pipelines.stages.context import JobContext
-from pairloom.pipelines.stages.evaluation import NOTHING_BLOCKED
+from pairloom.pipelines.stages.excluded import NOTHING_BLOCKED
 from pairloom.pipelines.stages.fetch import Fetched, has_unsettled
 from pairloom.pipelines.stages.ingest import SourcePlan, ingest, plan
 from pairloom.pipelines.stages.restore import FILE_FAILURES, carry_images, restore_splits
@@ -264,4 +264,4 @@ def _owners(sources: Iterable[Source]) -> list[str]:
 def _is_same(old: StagedSplit | None, new: StagedSplit | None) -> bool:
     if old is new or not (old and new):
         return old is new
-    return (old.piece, old.batch) == (new.piece, new.batch) and not (old.restored or old.carried)
+    return (old.piece, old.bundle) == (new.piece, new.bundle) and not (old.restored or old.carried)

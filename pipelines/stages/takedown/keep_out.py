@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from pairloom.curation.core.blobs import digest
 from pairloom.curation.core.tables import run_starts, with_columns
-from pairloom.curation.dataset.batches import Batch
+from pairloom.curation.dataset.bundles import Bundle
 from pairloom.curation.dataset.leases import exclusive_lock
 from pairloom.curation.dataset.manifest import Manifest
 from pairloom.curation.dataset.schemas import IMAGES, conformed
@@ -42,14 +42,14 @@ class Checked(NamedTuple):
 
 
 def keep_out(
-    chain: Chain, job: JobContext, batches: Later[Sequence[Batch]], previous: Manifest | None, total: int
+    chain: Chain, job: JobContext, bundles: Later[Sequence[Bundle]], previous: Manifest | None, total: int
 ) -> Checked:
     """Once the chain has run, `erase_met` must be called."""
     if not (takedowns := job.takedowns):
         return Checked(lambda: job, list)
     restored = takedowns.restored(read_reviews(job.store))
     steps = partial(_by_pack, job), partial(_check_pack, job, stored_codes(previous), restored)
-    results = chain.add(batches, Stage("Checking takedowns", steps, total=total))
+    results = chain.add(bundles, Stage("Checking takedowns", steps, total=total))
 
     def informed() -> JobContext:
         found = sorted({key: detail for result in results() for key, detail in result["suspects"].items()}.items())
@@ -77,11 +77,11 @@ def _erase(engine: Engine, met_again: Removal) -> Takedowns:
     return takedowns
 
 
-def _by_pack(job: JobContext, batch: Batch) -> Iterator[Block]:
-    records = batch.read(job.store, _COLUMNS)
+def _by_pack(job: JobContext, bundle: Bundle) -> Iterator[Block]:
+    records = bundle.read(job.store, _COLUMNS)
     records = records.filter(pc.invert(is_erased(records)))
     yield from by_value(with_columns(records, home=records["pack"].fill_null("none")), "home", "records")
-    advance(batch.pairs)
+    advance(bundle.pairs)
 
 
 def _check_pack(

@@ -53,7 +53,7 @@ def spy(monkeypatch, owner, name, note):
 
 @pytest.fixture
 def cleaned(monkeypatch):
-    """The pairs of each batch that a job has cleaned."""
+    """The pairs of each bundle that a job has cleaned."""
     return spy(monkeypatch, clean, "advance", int)
 
 

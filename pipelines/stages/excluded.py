@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from pairloom.curation.core.errors import PairloomError
 from pairloom.curation.core.tables import with_columns
-from pairloom.curation.dataset.batches import records_of
+from pairloom.curation.dataset.bundles import records_of
 from pairloom.curation.dataset.carried import Carried
 from pairloom.curation.dataset.manifest import Source, StagedSplit
 from pairloom.curation.filters.blocklists import Blocklists
@@ -26,7 +26,7 @@ _NO_FILTERS = FilterSettings(min_side=0, blank=False)
 NOTHING_BLOCKED = Blocklists(frozenset(), frozenset())
 
 
-class Evaluation(NamedTuple):
+class ExcludedSource(NamedTuple):
     source: Source
     fetched: Fetched
     checked: Checked
@@ -45,14 +45,14 @@ class Evaluation(NamedTuple):
 
 def find_evaluation_images(
     chain: Chain, job: JobContext, sources: Sequence[Source], indexes: UrlIndexes
-) -> list[Evaluation]:
+) -> list[ExcludedSource]:
     job, found = replace(job, settings=job.settings.model_copy(update={"filter": _NO_FILTERS})), []
     for source in sources:
         fetched = fetch(chain, job, dict(enumerate(source.splits)), NOTHING_BLOCKED, indexes)
-        checked = keep_out(chain, job, fetched.batches, None, source.pair_count)
-        cleaned = clean(chain, checked.job, fetched.batches, NOTHING_BLOCKED, source.pair_count)
+        checked = keep_out(chain, job, fetched.bundles, None, source.pair_count)
+        cleaned = clean(chain, checked.job, fetched.bundles, NOTHING_BLOCKED, source.pair_count)
         images = find_images(chain, job, cleaned, [], Carried(), source.pair_count)
-        found.append(Evaluation(source, fetched, checked, images.changed))
+        found.append(ExcludedSource(source, fetched, checked, images.changed))
     return found
 
 

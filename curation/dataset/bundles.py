@@ -13,7 +13,7 @@ from pairloom.curation.dataset.manifest import StagedSplit
 SPLIT_BITS = 32
 
 
-class Batch(NamedTuple):
+class Bundle(NamedTuple):
     """The splits of a version that are in one table, by their numbers. The table may have other rows too."""
 
     records: str
@@ -53,13 +53,13 @@ class Batch(NamedTuple):
         return np.repeat(firsts, counts) + np.arange(counts.sum())
 
 
-def batches_of(splits: Mapping[int, StagedSplit]) -> list[Batch]:
-    batches: dict[str | int, Batch] = {}
+def bundles_of(splits: Mapping[int, StagedSplit]) -> list[Bundle]:
+    bundles: dict[str | int, Bundle] = {}
     for number, split in splits.items():
         name = number if split.start is None else split.records
-        batches.setdefault(name, Batch(split.records, {})).splits[number] = split
-    return list(batches.values())
+        bundles.setdefault(name, Bundle(split.records, {})).splits[number] = split
+    return list(bundles.values())
 
 
 def records_of(store: Store, split: StagedSplit) -> pa.Table:
-    return Batch(split.records, {0: split}).read(store)
+    return Bundle(split.records, {0: split}).read(store)
