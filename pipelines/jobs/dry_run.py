@@ -20,7 +20,7 @@ from pairloom.pipelines.jobs.preparation import Prepared
 from pairloom.pipelines.jobs.request import Request
 from pairloom.pipelines.jobs.work_plan import Shape, Trial, work_plan
 from pairloom.pipelines.stages.context import DryRunSample
-from pairloom.pipelines.stages.ingest import SourcePlan, batch_count, plan
+from pairloom.pipelines.stages.ingest import SourcePlan, bundle_count, plan
 from pairloom.pipelines.stages.sources import SourceList
 
 TRIAL_ROWS = 500
@@ -39,7 +39,7 @@ class Trials(NamedTuple):
         splits, tried = [split for source in sources for split in source.splits], self.many.shape
         rows = max(tried.rows, sum(split.rows for split in splits))
         urls = sum(split.urls for source in self.staged.content.sources for split in source.splits) / tried.rows
-        batches = batch_count(sources, settings.publish.shard_samples)
+        batches = bundle_count(sources, settings.publish.shard_samples)
         shape = tried.scaled(rows, len(splits), batches, urls, workers, settings)
         return {"rows": rows} | work_plan(self.few, self.many, shape, settings)
 
