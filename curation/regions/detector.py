@@ -16,6 +16,8 @@ from pairloom.curation.regions.settings import CANDIDATES
 from pairloom.curation.regions.speed import fastest_precision, speed_up
 
 _LEAST_SHARE_INSIDE = 0.5
+# One image already overflows a CPU's cache, and a few together share the reading of the weights.
+_CPU_BATCH_FACTOR = 5
 
 
 class Detector:
@@ -34,7 +36,8 @@ class Detector:
             for name in ("image_mean", "image_std")
         )
         vision = config.vision_config
-        self.batch_size = device.batch_size((vision.image_size // vision.patch_size) ** 2 * vision.hidden_size)
+        values = (vision.image_size // vision.patch_size) ** 2 * vision.hidden_size
+        self.batch_size = device.batch_size(values // _CPU_BATCH_FACTOR if device.kind == "cpu" else values)
         speed_up(self._towers.vision_model, self._towers.text_model, device, self._precision)
         self._model.to(device.torch)
         device.keep_freed_memory()
