@@ -184,7 +184,8 @@ def plan_verification(
     ranges = 1 + packs + (wanted - packs) * math.exp(-wanted * (1 + gap) / images)
     between = min(images - wanted, max(0, wanted - ranges) * gap / 2)
     read = segments * (asking + batches * (wanted + between)) * image_bytes
-    return VerificationPlan(images * candidates, candidates / len(RADII), segments * batches * ranges, read)
+    # A task also reads two ranges to find its segment's tables, and then the links that it has stored.
+    return VerificationPlan(images * candidates, candidates / len(RADII), segments * (batches * ranges + 3), read)
 
 
 def segment_buckets(images: int) -> int:
