@@ -1,6 +1,6 @@
 """Each seed picks a fault, a command and a moment. The command is then run again, and must end as if undisturbed.
 
-PAIRLOOM_FAULT_SEEDS=0-99 pytest tests/end_to_end/faults -s
+PAIRLOOM_FAULT_SEEDS=0-29 pytest tests/end_to_end/faults -s
 """
 
 import os
