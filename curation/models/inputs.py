@@ -54,8 +54,8 @@ class Preprocessor:
         return self.stacked([resized(rgb, *self.shape_for(*rgb.shape[:2]), self.resample) for rgb in pictures])
 
     def prepared(self, rgb: np.ndarray) -> np.ndarray:
-        """One image's row of `pixels`."""
-        return self.stacked([resized(rgb, *self.shape_for(*rgb.shape[:2]), self.resample)])[0]
+        """One image's row of `pixels`. By Pillow itself, so that a model's evaluation scores never move."""
+        return self.stacked([_by_pillow(rgb, *self.shape_for(*rgb.shape[:2]), self.resample)])[0]
 
     def shape_for(self, height: int, width: int) -> tuple[int, int]:
         """Nothing is cropped: a fixed-resolution model squeezes the whole picture into its square."""
@@ -85,7 +85,7 @@ class Preprocessor:
 def resized(rgb: np.ndarray, height: int, width: int, resample: int) -> np.ndarray:
     """With one of Pillow's filters. torch has the two usual ones too: within a level of Pillow's, and much quicker."""
     if resample not in _TORCH_FILTERS:
-        return np.asarray(Image.fromarray(rgb).resize((width, height), resample))
+        return _by_pillow(rgb, height, width, resample)
     if "torch" not in sys.modules:
         return resized_without_torch(rgb, height, width, resample)
     import torch
@@ -108,6 +108,11 @@ def resized_without_torch(rgb: np.ndarray, height: int, width: int, resample: in
             source, image = image, ImageData(*size, PixelType.U8x3)
             resizer.resize(source, image, options)
     return np.frombuffer(image.get_buffer(), np.uint8).reshape(height, width, 3)
+
+
+def _by_pillow(rgb: np.ndarray, height: int, width: int, resample: int) -> np.ndarray:
+    """Across first. Left to itself, Pillow 13.1 chooses the order by the picture's shape."""
+    return np.asarray(Image.fromarray(rgb).resize((width, len(rgb)), resample).resize((width, height), resample))
 
 
 @cache
