@@ -2,8 +2,10 @@
 PYTHON ?= $(file < .python-version)
 XLA_PYTHON ?= 3.13
 UV := .uv/bin/uv
+# The tests start hundreds of processes, each of which would compile the source again.
+unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: setup setup-xla demo test test-xla lint
+.PHONY: setup setup-xla demo test test-slow test-xla lint
 
 setup: .venv/.installed
 
@@ -13,7 +15,10 @@ demo: setup
 	.venv/bin/pairloom demo
 
 test: setup
-	OMP_NUM_THREADS=1 .venv/bin/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+	OMP_NUM_THREADS=1 .venv/bin/pytest --numprocesses auto --maxprocesses 4 --dist loadfile -m "not slow"
+
+test-slow: setup
+	OMP_NUM_THREADS=1 .venv/bin/pytest -m slow
 
 test-xla: setup-xla
 	OMP_NUM_THREADS=1 .venv-xla/bin/pytest --numprocesses 2 tests/trainer/distributed/test_xla*.py

@@ -50,7 +50,7 @@ def run_peer(folder: Path, precision: str) -> None:
 
 def write_peer_input(dataset: pairloom.Dataset, path: Path) -> float:
     """Gives the mean number of queries."""
-    from pairloom.curation.regions.detector import PROMPT
+    from pairloom.curation.regions.served import PROMPT
 
     samples = dataset.samples()
     queries = [[PROMPT.format(query.words) for query in text_queries(texts)] for texts in samples["texts"].to_pylist()]

@@ -1,4 +1,4 @@
-"""What the tests of takedown, gc and compact share."""
+"""What the tests of takedown, gc and compact share. Others use `in_this_process` too."""
 
 import pyarrow as pa
 import pyarrow.compute as pc

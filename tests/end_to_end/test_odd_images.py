@@ -17,6 +17,7 @@ from pairloom.trainer.loop.inputs import InputMaker
 from tests.curation.sources.making import tar_of, write
 from tests.drawing import encoded, picture
 from tests.trainer import small
+from tests.upkeep import in_this_process  # noqa: F401
 
 FORMATS = {"1.jpeg": "JPEG", "2.JPG": "JPEG", "3.png": "PNG", "4.webp": "WEBP", "5.jpg": "PNG"}
 MODES = {"rgba.png": ("RGBA", "PNG"), "grey.jpg": ("L", "JPEG"), "cmyk.jpg": ("CMYK", "JPEG")}

@@ -23,6 +23,7 @@ from pairloom.trainer.runs.logs import Log, summed_mixture
 from pairloom.trainer.runs.run import create_run
 from tests import drawing
 from tests.trainer.small import small
+from tests.upkeep import in_this_process  # noqa: F401
 
 WRONG = range(0, 200, 2)
 

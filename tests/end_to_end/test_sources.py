@@ -10,6 +10,7 @@ import pytest
 
 import pairloom
 from tests.curation.sources.making import json_lines, picture, tar_of, write
+from tests.upkeep import in_this_process  # noqa: F401
 
 EXACT_ONLY = {"dedup.near": False}
 

@@ -55,7 +55,7 @@ def test_shares_add_up_to_the_limit():
 
 def test_a_repeated_task_fetches_nothing_twice_and_a_lost_pack_is_forgotten(tmp_path):
     fetching = FetchSettings(allow_private=True)
-    outcomes = Outcomes(Store(tmp_path), fetching, ImageSettings())
+    outcomes = Outcomes(Store(tmp_path), fetching, ImageSettings(), ImageSettings())
     options = {"attempt": "one", "advance": lambda _: None}
     with Site() as site:
         first, again = (list(outcomes.fetch([site.urls(5)], Client(fetching, 2), **options)) for _ in range(2))

@@ -44,7 +44,7 @@ def test_photos_of_every_size_are_seen_as_transformers_sees_them(reference):
 def test_resizing_is_pillows_whatever_the_arrays_layout(resample):
     for size in SIZES[:-1]:
         (rgb := picture(*size)[::-1]).flags.writeable = False
-        expected = np.array(Image.fromarray(rgb).resize((48, 32), resample), int)
+        expected = np.array(Image.fromarray(rgb).resize((48, len(rgb)), resample).resize((48, 32), resample), int)
         assert np.abs(resized(rgb, 32, 48, resample) - expected).max() <= (2 if resample == Image.BICUBIC else 1)
 
 

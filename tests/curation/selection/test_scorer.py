@@ -9,6 +9,7 @@ from pairloom.curation.selection.plan import ScoringJob, plan_scoring
 from pairloom.curation.selection.receiver import Receiver
 from pairloom.curation.selection.settings import SelectionSettings
 from tests import drawing
+from tests.upkeep import in_this_process  # noqa: F401
 
 
 def plan_for(dataset, batch_size, **settings):

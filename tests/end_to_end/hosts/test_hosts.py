@@ -1,9 +1,8 @@
 """Three hosts with Dask and S3, of which one is lost while it embeds, give what one machine gives.
 
-PAIRLOOM_TEST_HOSTS=1 pytest tests/end_to_end/hosts
+pytest tests/end_to_end/hosts
 """
 
-import os
 import shutil
 import subprocess
 import sys
@@ -32,7 +31,7 @@ NO_DASHBOARD = ["--no-dashboard", "--dashboard-address=127.0.0.1:0"]
 PATIENCE_SECONDS = 2400
 
 
-@pytest.mark.skipif(not os.environ.get("PAIRLOOM_TEST_HOSTS"), reason="takes minutes; set PAIRLOOM_TEST_HOSTS=1")
+@pytest.mark.slow
 @pytest.mark.timeout(PATIENCE_SECONDS)
 def test_three_hosts_give_the_local_version_though_one_is_lost(tmp_path, reference):
     for module in ("distributed", "s3fs"):

@@ -12,6 +12,7 @@ import pairloom
 from benchmarks.drawn_photos import drawn_photo
 from pairloom.cli.main import main
 from tests.drawing import encoded, jpeg, write_table
+from tests.upkeep import in_this_process  # noqa: F401
 
 HOSTILE = '"><img src=x onerror=document.body.remove()><script>document.body.remove()</script>\x1b[2J'
 

@@ -17,6 +17,7 @@ from pairloom.trainer.loop.train import train_rank
 from tests import drawing
 from tests.trainer.breaking import flip_bit, outcome, train_until_crash
 from tests.trainer.small import small
+from tests.upkeep import in_this_process  # noqa: F401
 
 SHORT = small(steps=4, checkpoint_every=2).model_dump()
 no_gpu = pytest.mark.skipif(available_kind("auto") == "cuda", reason="this machine has a GPU")

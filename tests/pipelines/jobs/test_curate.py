@@ -168,6 +168,7 @@ def test_shard_that_cannot_be_written_fails_the_job_and_a_rerun_repairs_it(tmp_p
     assert curate(sources, out).version == 1
 
 
+@pytest.mark.slow
 def test_rows_spread_over_hundreds_of_shards_all_come_back(tmp_path):
     captions = [{"text": f"harbour {lang}", "lang": lang} for lang in "en de fr es it nl pt sv da fi".split()]  # noqa: SIM905
     tables = ([{"id": str(n), "image": jpeg(n), "captions": captions}] for n in range(300))

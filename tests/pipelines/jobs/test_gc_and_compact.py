@@ -54,18 +54,20 @@ def test_gc_frees_only_what_no_kept_version_or_unfinished_run_needs(tmp_path, ca
 def test_compact_evens_shards_refreshes_their_texts_and_is_not_undone(tmp_path):
     out, small = tmp_path / "out", {"id": "small", "image": jpeg(99, (20, 20)), "captions": []}
     first = [write_table(tmp_path / f"{n}.parquet", rows(range(3 * n, 3 * n + 3))) for n in range(3)]
-    curate(first, out)
+    # Files that arrive together share a segment, which `compact` never divides.
+    for source in first:
+        curate(source, out)
     again = {"id": "again", "image": jpeg(1), "captions": [{"text": "seen again on Tuesday", "lang": "en"}]}
     uneven = curate(write_table(tmp_path / "3.parquet", [*rows(range(9, 12)), again, small]), out)
-    assert [part.sample_count for part in uneven.manifest.parts] == [9, 3]
+    assert [part.sample_count for part in uneven.manifest.parts] == [3, 3, 3, 3]
 
     even = pairloom.compact(out, shard_samples=6)
     assert [part.sample_count for part in even.manifest.parts] == [6, 6] and problems(even) == []
-    assert even.ledger() == uneven.ledger() and even.report()["version"] == even.version == 3
+    assert even.ledger() == uneven.ledger() and even.report()["version"] == even.version == 5
     in_tars = {at["__key__"]: json.loads(at["json"]) for at in webdataset.WebDataset(even.shards, shardshuffle=False)}
     for sample in uneven.samples().to_pylist():
         assert [text["text"] for text in in_tars[sample["sample"]]["texts"]] == [at["text"] for at in sample["texts"]]
-    assert pairloom.compact(out).version == curate([], out).version == 3
+    assert pairloom.compact(out).version == curate([], out).version == 5
 
 
 def test_compact_keeps_each_embedding_with_its_sample_and_needs_no_staging(embedded, tmp_path):

@@ -10,6 +10,7 @@ from pairloom.curation.core.tables import vector_matrix
 from pairloom.curation.dataset.verify import problems
 from tests.curation.fetching.web import Site
 from tests.drawing import WORDS, encoded, jpeg, picture, rows, write_table
+from tests.upkeep import in_this_process  # noqa: F401
 
 
 def curate(source, out, settings, **options):

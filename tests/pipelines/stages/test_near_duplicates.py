@@ -13,6 +13,7 @@ from benchmarks.look_alikes import LOOK_ALIKES, draw_page, sentence
 from pairloom.curation.core.store import Store
 from pairloom.curation.dedup.reviews import record_review
 from pairloom.pipelines.stages.near_duplicates import resolve
+from tests.upkeep import in_this_process  # noqa: F401
 
 
 def source(folder, images):

@@ -151,6 +151,7 @@ def kubernetes_command(dataset, runs):
     return shlex.split(command)[1:]
 
 
+@pytest.mark.slow
 def test_the_kubernetes_job_outlasts_a_scorer_and_a_trainers_node_and_stops_at_a_damaged_shard(
     embedded, reference, tmp_path, cluster, single_thread, monkeypatch
 ):

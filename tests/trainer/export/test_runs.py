@@ -14,6 +14,7 @@ from pairloom.trainer.loop.local import train_locally
 from pairloom.trainer.model.loading import load_model
 from tests import drawing
 from tests.trainer.small import small
+from tests.upkeep import in_this_process  # noqa: F401
 
 
 @pytest.fixture(scope="module")

@@ -82,7 +82,8 @@ def test_fine_tuning_starts_from_the_given_model(embedded, reference, tmp_path):
     # The student still is the reference, so its loss follows from the cached score.
     chosen = run.selections()
     expected = np.logaddexp(0, -(np.exp(2.5) * chosen["reference_score"].to_numpy() - 4))
-    np.testing.assert_allclose(chosen["student_loss"], expected, atol=0.1)
+    # The log keeps four binary digits.
+    np.testing.assert_allclose(chosen["student_loss"], expected, rtol=2**-4, atol=0.02)
 
 
 def test_diverged_run_stops_with_a_reason(embedded, tmp_path):

@@ -28,6 +28,7 @@ from pairloom.trainer.model.teacher_spec import fitted_to_teacher, teacher_spec
 from pairloom.trainer.objectives.distillation import distillation_loss
 from tests import drawing
 from tests.trainer.small import small
+from tests.upkeep import in_this_process  # noqa: F401
 
 TEXTS, JPEGS = [drawing.caption(seed) for seed in range(8)], [drawing.jpeg(seed) for seed in range(8)]
 PLAIN = {"crop": 1, "flip": False, "tone": 0, "drop_patches": 0, "drop_tokens": 0}

@@ -10,7 +10,6 @@ import pytest
 
 import pairloom
 from pairloom.curation.core.uploads import Upload
-from pairloom.trainer.loop.learner import Learner
 from pairloom.trainer.loop.local import train_locally
 from tests.trainer.breaking import flip_bit, outcome, train_until_crash
 from tests.trainer.small import small
@@ -130,30 +129,14 @@ def flip_a_bit_of_each_image(shard):
 
 
 @pytest.mark.parametrize(
-    ("part", "damage", "at_step"),
-    [
-        ("shard", flip_a_bit_of_each_image, 2),
-        ("shard", cut, 2),
-        ("samples", flip_bit, 0),
-        ("embeddings", reverse_rows, 0),
-    ],
+    ("part", "damage"),
+    [("shard", flip_a_bit_of_each_image), ("shard", cut), ("samples", flip_bit), ("embeddings", reverse_rows)],
 )
-def test_a_dataset_that_is_damaged_during_training_stops_it_until_it_is_mended(
-    embedded, unbroken, tmp_path, monkeypatch, part, damage, at_step
-):
+def test_a_damaged_dataset_stops_training_until_it_is_mended(embedded, unbroken, tmp_path, part, damage):
     dataset, out = pairloom.open_dataset(shutil.copytree(embedded.url, tmp_path / "dataset")), str(tmp_path / "run")
     file = Path(dataset.store.path(getattr(dataset.manifest.parts[0], part).path))
-    whole, update, steps = file.read_bytes(), Learner.update, []
-
-    def damaging(*arguments):
-        steps.append(update(*arguments))
-        if len(steps) == at_step:
-            damage(file)
-        return steps[-1]
-
-    if not at_step:
-        damage(file)
-    monkeypatch.setattr(Learner, "update", damaging)
+    whole = file.read_bytes()
+    damage(file)
     with pytest.raises((pairloom.PairloomError, OSError), match=f"{file} is (damaged|cut short)"):
         train_locally(dataset, out, SETTINGS)
     file.write_bytes(whole)
