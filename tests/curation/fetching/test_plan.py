@@ -60,7 +60,7 @@ def test_a_repeated_task_fetches_nothing_twice_and_a_lost_pack_is_forgotten(tmp_
     with Site() as site:
         first, again = (list(outcomes.fetch([site.urls(5)], Client(fetching, 2), **options)) for _ in range(2))
     assert first == again and site.image_hits().total() == 5
-    (file,) = outcomes.files()
+    (file,) = outcomes.unindexed(has_index=False)
     assert len(outcomes.read_settled(file)) == 5
     Store(tmp_path).remove("staging/packs")
     assert len(outcomes.read_settled(file)) == 0
