@@ -9,7 +9,7 @@ from pairloom.curation.models.devices import Device
 from pairloom.curation.models.int8 import EXACT_BLOCKS, Rotation, make_int8
 from pairloom.curation.models.layers import Block
 from pairloom.curation.models.packed import PackedLinear, packs
-from pairloom.curation.models.text import InProjection
+from pairloom.curation.models.text import InProjection, TextTower
 
 
 def make_fast(tower: Any, device: Device, precision: str, int8: bool) -> nn.Module:
@@ -17,7 +17,7 @@ def make_fast(tower: Any, device: Device, precision: str, int8: bool) -> nn.Modu
     dtype = getattr(torch, precision)
     # The text tower's last block computes one position, from weights that it reads itself.
     blocks = [block for block in tower.blocks if type(block) is Block]
-    exact = EXACT_BLOCKS if int8 else len(blocks)
+    exact = len(blocks) if not int8 else 0 if isinstance(tower, TextTower) else EXACT_BLOCKS
     for block in blocks[:exact] if packs(device, precision) else ():
         first_norm, qkv, out, second_norm, up, down = block.layers()
         qkv, out, up, down = (PackedLinear(layer, dtype) for layer in (qkv, out, up, down))
