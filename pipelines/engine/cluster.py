@@ -14,6 +14,10 @@ _WAIT_SECONDS = 60
 _ANY_LOOPBACK_PORT = "127.0.0.1:0"
 
 
+class WorkerLost(PairloomError):
+    """A pipeline failed after a worker had left. Dask mixes the outputs of a step's attempts, and those may differ."""
+
+
 class Cluster:
     def __init__(self, scheduler: str | None, workers: int) -> None:
         """Without a scheduler's address, starts that many workers on this machine."""
@@ -33,6 +37,13 @@ class Cluster:
     @property
     def threads(self) -> int:
         return sum(self._client.nthreads().values())
+
+    @property
+    def addresses(self) -> set[str]:
+        """Of the workers. There are none if the scheduler does not answer."""
+        with suppress(Exception):
+            return set(self._client.nthreads())
+        return set()
 
     def check_workers(self, store: Store, name: str) -> None:
         store.write_note(name, "")

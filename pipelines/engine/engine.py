@@ -16,7 +16,7 @@ from pairloom.curation.core.errors import UsageError
 from pairloom.curation.core.store import SCRATCH, Store
 from pairloom.pipelines.engine import routing
 from pairloom.pipelines.engine.calls import Cargo, steps_of
-from pairloom.pipelines.engine.cluster import Cluster
+from pairloom.pipelines.engine.cluster import Cluster, WorkerLost
 from pairloom.pipelines.engine.failures import unmarked
 from pairloom.pipelines.engine.meters import showing_progress
 from pairloom.pipelines.engine.parcels import require_all
@@ -157,6 +157,7 @@ class Engine:
         self.pipelines += 1
         # Fused stages run at the same time, so each gets the share of the time that its calls took.
         shares: dict[str, float] = defaultdict(float)
+        at_start = self._cluster.addresses if self._cluster else set()
         try:
             if self._pool and self._spool:
                 work = PoolWork(self._pool, tasks, steps)
@@ -172,9 +173,12 @@ class Engine:
             else:
                 stored = StoredWork(self.store, self.scratch_name(), tasks, steps)
                 results, shares[titles] = self._run_elsewhere(stages, stored), 1
+            require_all(titles, len(tasks), (check for check, _ in results.values()))
         except Exception as error:
-            raise unmarked(error) or error from None
-        require_all(titles, len(tasks), (check for check, _ in results.values()))
+            cause = unmarked(error) or error
+            if self._cluster and (left := self._cluster.addresses) and (lost := at_start - left):
+                raise WorkerLost(f"{titles} failed after the cluster lost {min(lost)}: {cause}") from cause
+            raise cause from None
         seconds, whole = time.monotonic() - started, sum(shares.values())
         for title, share in shares.items():
             self.seconds[title] = self.seconds.get(title, 0) + seconds * share / whole

@@ -30,6 +30,7 @@ finally:
 # The local runner deals elements out in advance. More bundles than workers lets a free worker take the next.
 _BUNDLES_PER_WORKER = 3
 _DASK_PARTITIONS_PER_THREAD = 4, 32
+_NUDGE_SECONDS = 10
 _DASK_RUNNER = "apache_beam.runners.dask.dask_runner.DaskRunner"
 _HOW_TO_INSTALL = (
     "give the workers an image that has it (--beam-option sdk_container_image=IMAGE), "
@@ -128,10 +129,21 @@ def run_on_dask(address: str, options: Sequence[str], stages: Sequence[Stage], w
     # The runner opens a client for each pipeline and never closes it. Closing also cancels what is left of a failure.
     with closing(result.client):
         try:
+            _wait_nudging(result.client, result.futures)
             # Its own `wait_until_finish` takes work that was cancelled, as by a restart of the cluster, for done.
             result.client.gather(result.futures)
         except CancelledError:
             raise PairloomError("the Dask cluster cancelled a pipeline; the same command goes on from there") from None
+
+
+def _wait_nudging(client: Any, futures: Sequence[Any]) -> None:
+    """After losing a worker, Dask can leave tasks queued beside idle workers until another task arrives."""
+    for future in futures:
+        while not future.done():
+            try:
+                future.exception(_NUDGE_SECONDS)
+            except TimeoutError:
+                client.submit(int, pure=False)
 
 
 def run_on(

@@ -11,8 +11,11 @@ from pairloom.curation.dataset.reader import Dataset
 from pairloom.curation.dataset.repair import broken_staging, give_up
 from pairloom.curation.dataset.retiring import retire
 from pairloom.curation.takedown.removals import Takedowns
+from pairloom.pipelines.engine.cluster import WorkerLost
 from pairloom.pipelines.engine.engine import Engine, Runner
 from pairloom.pipelines.stages.takedown.sweep import lease_kind, needs_sweep, sweep
+
+_MOST_LOSSES = 10
 
 
 class Published(NamedTuple):
@@ -27,8 +30,8 @@ class Attempt(NamedTuple):
 
 
 def publish_next(store: Store, runner: Runner, prepare: Callable[[], Attempt], preload: str) -> Published:
-    """Starts again, from the work that is staged, whenever the dataset has changed under it or staging is damaged."""
-    repaired: set[str] = set()
+    """Starts again, from the work that is staged, if the dataset changes, staging is damaged or a worker is lost."""
+    repaired, losses = set[str](), 0
     while True:
         seen = epoch(store)
         attempt = prepare()
@@ -44,6 +47,10 @@ def publish_next(store: Store, runner: Runner, prepare: Callable[[], Attempt], p
             try:
                 if outcome := _published(engine, attempt, seen, repaired):
                     return outcome
+            except WorkerLost as error:
+                if (losses := losses + 1) > _MOST_LOSSES:
+                    raise
+                say(f"{error}; starting again from what is staged.")
             finally:
                 # The trace has the next sweep erase what this job stored without knowing of a takedown.
                 lease.end(leave_trace=lease_kind(Takedowns.read(store)) != kind)

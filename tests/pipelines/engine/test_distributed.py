@@ -3,7 +3,7 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
 
 import pytest
@@ -16,7 +16,7 @@ from pairloom.curation.core.store import Store
 from pairloom.curation.core.uploads import Upload
 from pairloom.curation.dataset import leases
 from pairloom.curation.dataset.verify import problems
-from pairloom.pipelines.engine import passwords, routing
+from pairloom.pipelines.engine import passwords, routing, runners
 from pairloom.pipelines.engine.engine import Engine, Runner
 from tests import commands
 from tests.curation.fetching.web import Site, status
@@ -137,6 +137,40 @@ def test_a_pipeline_that_the_cluster_cancels_is_not_taken_for_done(cluster, tmp_
         error = stage.exception()
         ENDED.set()
     assert "cancelled a pipeline" in str(error)
+
+
+def test_tasks_that_the_scheduler_left_queued_are_started(cluster, tmp_path, monkeypatch):
+    scheduler, start_queued = cluster.scheduler, cluster.scheduler.stimulus_queue_slots_maybe_opened
+
+    def only_when_nudged(stimulus_id):
+        if any(str(key).startswith("int-") for key in scheduler.tasks):
+            monkeypatch.setattr(scheduler, "stimulus_queue_slots_maybe_opened", start_queued)
+            start_queued(stimulus_id=stimulus_id)
+
+    monkeypatch.setattr(runners, "_NUDGE_SECONDS", 1)
+    monkeypatch.setattr(scheduler, "stimulus_queue_slots_maybe_opened", only_when_nudged)
+    with Engine(Store(tmp_path), Runner(name="dask", scheduler=cluster.scheduler_address), "") as engine:
+        assert engine.run("Shuffling", range(12), spread_oddly, go_home, listed, total=0)
+    assert scheduler.stimulus_queue_slots_maybe_opened == start_queued
+
+
+@pytest.mark.parametrize("loses_a_worker", [True, False])
+def test_a_job_starts_again_only_if_it_failed_after_losing_a_worker(cluster, tmp_path, monkeypatch, loses_a_worker):
+    run_on_dask, source = runners.run_on_dask, write_table(tmp_path / "a.parquet", rows(range(4)))
+
+    def fail_once(*_):
+        monkeypatch.setattr(runners, "run_on_dask", run_on_dask)
+        if loses_a_worker:
+            cluster.scale(1)
+            commands.wait_for(lambda: len(cluster.scheduler.workers) == 1)
+        raise KeyError("a text")
+
+    cluster.scale(2)
+    commands.wait_for(lambda: len(cluster.scheduler.workers) == 2)
+    monkeypatch.setattr(runners, "run_on_dask", fail_once)
+    options = {"runner": "dask", "scheduler": cluster.scheduler_address, "settings": {"dedup.near": False}}
+    with nullcontext() if loses_a_worker else pytest.raises(KeyError):
+        assert len(pairloom.curate(source, tmp_path / "out", workers=1, **options)) == 4
 
 
 def test_a_folders_marker_in_a_bucket_is_no_entry(bucket):
