@@ -125,6 +125,7 @@ def test_the_size_cap_holds_however_the_body_is_sent(monkeypatch):
     assert [failure.reason for failure in refused] == ["too_large"] * 3 and fits.body == bytes(900_000)
 
 
+@pytest.mark.slow
 def test_a_host_that_limits_its_rate_delivers_everything():
     allowance = {"left": 0, "until": 0.0, "refused": 0}
 

@@ -89,6 +89,7 @@ def test_a_job_is_resumed_after_the_machine_goes_down_and_can_be_cancelled(tmp_p
         pairloom.open_dataset(served.root / "dataset")
 
 
+@pytest.mark.slow
 def test_training_is_saved_when_the_service_ends_and_when_it_is_cancelled(tmp_path, embedded):
     with Served(tmp_path) as served:
         shutil.copytree(embedded.url, served.root / "dataset")

@@ -5,6 +5,7 @@ import subprocess
 import sys
 from contextlib import ExitStack, contextmanager
 
+import pytest
 from PIL import ImageOps
 
 import pairloom
@@ -55,7 +56,8 @@ def job_service(folder, environment):
         ]
 
 
-def test_the_portable_job_api_gives_the_local_version(tmp_path):
+@pytest.mark.parametrize("embeds", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_the_portable_job_api_gives_the_local_version(tmp_path, request, embeds):
     photo = drawn_photo(0)
     copies = [{"image": encoded(image), "text": "A harbour"} for image in (photo, ImageOps.mirror(photo), picture(0))]
     with Site() as site:
@@ -65,6 +67,8 @@ def test_the_portable_job_api_gives_the_local_version(tmp_path):
         sources += [write_table(tmp_path / "b.parquet", copies), f"{site.url}/list.csv?token=hunter2"]
         site.routes["/list.csv"] = lambda request: request.send_error(403)
         settings = {"fetch.allow_private": True}
+        if embeds:
+            settings |= {"embed.enabled": True, "embed.model": request.getfixturevalue("reference")}
         with job_service(tmp_path, {"PAIRLOOM_SOURCE_URLS": sources[-1]}) as options:
             local = pairloom.curate(sources, tmp_path / "local", settings=settings, workers=1)
             remote = pairloom.curate(
@@ -72,4 +76,5 @@ def test_the_portable_job_api_gives_the_local_version(tmp_path):
             )
     assert remote.ledger() == local.ledger() and remote.manifest.parts == local.manifest.parts
     assert set(remote.report()["reasons"]) >= {"exact_duplicate", "near_duplicate"} and problems(remote) == []
+    assert len(remote.embeddings()) == 19 * embeds
     assert len(remote) == 19 and not any(b"hunter2" in content for content in files_of(tmp_path).values())
