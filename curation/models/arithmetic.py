@@ -17,7 +17,9 @@ def make_fast(tower: Any, device: Device, precision: str, int8: bool) -> nn.Modu
     dtype = getattr(torch, precision)
     # The text tower's last block computes one position, from weights that it reads itself.
     blocks = [block for block in tower.blocks if type(block) is Block]
-    exact = len(blocks) if not int8 else 0 if isinstance(tower, TextTower) else EXACT_BLOCKS
+    exact = len(blocks)
+    if int8:
+        exact = 0 if isinstance(tower, TextTower) else EXACT_BLOCKS
     for block in blocks[:exact] if packs(device, precision) else ():
         first_norm, qkv, out, second_norm, up, down = block.layers()
         qkv, out, up, down = (PackedLinear(layer, dtype) for layer in (qkv, out, up, down))
